@@ -1,0 +1,40 @@
+# Refuses a binding to a reserved node unless the pod is on that node's list in an active MigrationPlan.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpu-defrag-fence
+spec:
+  # A broken fence must never stop the cluster from scheduling. The daemon probes it before it evicts.
+  failurePolicy: Ignore
+  # Not a ConfigMap: once the policy is reinstalled, the API server goes on using a ConfigMap's old contents.
+  paramKind:
+    apiVersion: gpu-defrag.dev/v1alpha1
+    kind: MigrationPlan
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/binding, bindings]
+  matchConditions:
+    - name: not-a-system-namespace
+      expression: "!(request.namespace in ['kube-system', 'defrag-system'])"
+  validations:
+    - expression: >-
+        !has(params.status.fence) || !(object.target.name in params.status.fence) ||
+        (request.namespace + '/' + object.metadata.name) in params.status.fence[object.target.name]
+      messageExpression: >-
+        'node ' + object.target.name + ' is reserved by MigrationPlan ' + params.metadata.name
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpu-defrag-fence
+spec:
+  policyName: gpu-defrag-fence
+  validationActions: [Deny]
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector:
+      matchLabels:
+        gpu-defrag.dev/active: "true"

@@ -1,0 +1,166 @@
+"""What the planner is asked, and what it answers.
+
+A plan moves pods in waves and then places the gang. The moves of one wave may happen in any order, so each
+must be allowed whatever the others have done so far. Any plan therefore stays valid with one move a wave.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+Vector = tuple[int, ...]
+"""One amount for each resource. The first resource is the gang's device: packing is judged by it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A pod fits if `free` covers every resource that the pod asks for. `free` is negative when overdrawn."""
+
+    name: str
+    free: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """A running count of certain pods in each topology domain."""
+
+    domain_of: Mapping[str, str]
+    """By node. A pod on any other node is not counted."""
+    fixed: Mapping[str, int] = field(default_factory=dict)
+    """By domain: the counted pods that are not in `Problem.pods`."""
+
+
+@dataclass(frozen=True)
+class Apart:
+    """No other counted pod is in the domain. A node without a domain passes.
+
+    A moving pod is held against those there when its wave starts, bar itself, and the wave's other arrivals.
+    A gang pod is held against the final state, the rest of the gang included.
+    """
+
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Near:
+    """A counted pod is in the domain. A node without a domain fails.
+
+    For a moving pod, that one is there when the wave starts and does not leave in it. For a gang pod, it is
+    there after the last wave; the rest of the gang does not count (see `Together`).
+    """
+
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The domain's count, with this pod, is at most `max_skew` above the lowest. No domain fails.
+
+    For a moving pod, its domain counts all the wave's arrivals and only its own departure, while the lowest
+    counts all departures and no arrival. For a gang pod, both are taken from the final state.
+    """
+
+    tally: Tally
+    max_skew: int
+    lowest_is_zero: bool = False
+
+
+Rule = Apart | Near | Spread
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What a pod needs from its node. Equal sets of `nodes` should be one object, which compares faster."""
+
+    requests: Vector
+    nodes: frozenset[str]
+    rules: tuple[Rule, ...] = ()
+    counted_in: frozenset[Tally] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """At most `evictions` (one or more) of the pods that carry this limit go in one wave, or in one plan."""
+
+    name: str
+    evictions: int
+    per_wave: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """A pod that may be evicted. Those that may not are only missing from `Node.free`."""
+
+    name: str
+    node: str
+    holds: Vector
+    replacement: Shape
+    counted_in: frozenset[Tally] = frozenset()
+    limits: tuple[Limit, ...] = ()
+    harm: tuple[int, ...] = ()
+    """Summed over the victims and compared in order, to choose between plans of equal size. Not negative."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """The gang's pods of one shape."""
+
+    name: str
+    count: int
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Together:
+    """All pods of these roles go to one domain, and none to a node without a domain."""
+
+    roles: frozenset[str]
+    domain_of: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Problem:
+    nodes: tuple[Node, ...]
+    pods: tuple[Pod, ...]
+    roles: tuple[Role, ...]
+    together: tuple[Together, ...] = ()
+    max_evictions: int = 64
+
+
+class Verdict(StrEnum):
+    PLANNED = "planned"
+    FITS = "fits"
+    IMPOSSIBLE = "impossible"
+    """Proven: no plan within `max_evictions` exists."""
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True)
+class Move:
+    """The destination is another node, and has room after the earlier waves. Waves count from 1."""
+
+    pod: str
+    source: str
+    destination: str
+    wave: int
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The node for one pod of a role."""
+
+    role: str
+    node: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    verdict: Verdict
+    moves: tuple[Move, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    lower_bound: int = 0
+    """Proven: no plan has fewer evictions."""
+
+    @property
+    def optimal(self) -> bool:
+        return self.verdict in (Verdict.PLANNED, Verdict.FITS) and len(self.moves) == self.lower_bound
