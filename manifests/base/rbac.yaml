@@ -1,0 +1,96 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: defrag
+  namespace: defrag-system
+---
+# All that `defrag plan` needs. Bind it to anyone who should see plans.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-defrag-reader
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  - apiGroups: [gpu-defrag.dev]
+    resources: [migrationplans]
+    verbs: [get, list, watch]
+---
+# What carrying a plan out adds. It cannot delete a pod, so every move respects disruption budgets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpu-defrag-migrator
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events, pods/binding, pods/eviction]
+    verbs: [create]
+  - apiGroups: [gpu-defrag.dev]
+    resources: [migrationplans]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
+    resourceNames: [gpu-defrag-fence]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpu-defrag-lease
+  namespace: defrag-system
+rules:
+  # RBAC cannot limit `create` to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [defrag]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-defrag-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-defrag-reader}
+subjects:
+  - {kind: ServiceAccount, name: defrag, namespace: defrag-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpu-defrag-migrator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-defrag-migrator}
+subjects:
+  - {kind: ServiceAccount, name: defrag, namespace: defrag-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpu-defrag-lease
+  namespace: defrag-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-defrag-lease}
+subjects:
+  - {kind: ServiceAccount, name: defrag, namespace: defrag-system}

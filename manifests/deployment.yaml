@@ -1,0 +1,35 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: defrag
+  namespace: defrag-system
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpu-defrag
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpu-defrag
+    spec:
+      serviceAccountName: defrag
+      tolerations:
+        # After a restart it must be able to come back and release its own reservations.
+        - key: status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved
+          operator: Exists
+          effect: NoSchedule
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: defrag
+          image: gpu-defrag:0.1.0
+          args: [run, --dry-run] # Remove --dry-run to allow evictions.
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+            limits: {memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
