@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane on loopback, with only the kubelet played."""

@@ -1,0 +1,30 @@
+"""Installs etcd and the Kubernetes programs from conda-forge, once for each version."""
+
+import asyncio
+import fcntl
+import os
+from pathlib import Path
+
+import rattler
+
+VERSION = os.environ.get("KUBE_VERSION", "1.34")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-defrag"
+
+
+def install():
+    """Returns the folder that holds the programs."""
+    prefix = CACHE / f"kubernetes-{VERSION}"
+    complete = prefix / ".complete"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Every pytest worker arrives here at once.
+        if not complete.exists():
+            asyncio.run(_download(prefix))
+            complete.touch()
+    return prefix / "bin"
+
+
+async def _download(prefix):
+    specs = [f"kubernetes-server {VERSION}.*", f"kubernetes-client {VERSION}.*", "etcd"]
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, prefix, show_progress=False)

@@ -1,0 +1,102 @@
+"""Plays every node's kubelet: bound pods become Ready, and deleted pods stop."""
+
+import threading
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from urllib3.exceptions import HTTPError
+
+from tests.plane.client import ApiError
+
+RETRY_SECONDS = 0.2
+
+
+def nobody(pod):
+    return False
+
+
+def everybody(pod):
+    return True
+
+
+class Kubelet:
+    def __init__(self, api):
+        self._api = api
+        self._closed = threading.Event()
+        self._stopping = set()
+        self.behave()
+        threading.Thread(target=self._watch, name="kubelet", daemon=True).start()
+
+    def behave(self, *, stop_delay=0, never_stops=nobody, never_ready=nobody):
+        """Replaces the whole behaviour, also for pods that were being held. A Ready pod stays Ready."""
+        self._stop_delay, self._never_stops, self._never_ready = stop_delay, never_stops, never_ready
+        for pod in self._api.list("Pod", None):
+            self._sync(pod)
+
+    def close(self):
+        self._closed.set()
+
+    def _watch(self):
+        while not self._closed.wait(RETRY_SECONDS):
+            with suppress(HTTPError, ApiError):  # The API server may be restarting; a new watch replays all.
+                for event, pod in self._api.watch("Pod"):
+                    if event in ("ADDED", "MODIFIED"):
+                        self._sync(pod)
+
+    def _sync(self, pod):
+        metadata, status = pod["metadata"], pod["status"]
+        if "nodeName" not in pod["spec"]:
+            return
+        if "deletionTimestamp" in metadata:
+            if metadata["uid"] not in self._stopping and not self._never_stops(pod):
+                self._stopping.add(metadata["uid"])
+                self._stop_after(self._stop_delay, pod)
+        elif status["phase"] == "Pending":
+            self._report(pod, "Running", ready=not self._never_ready(pod))
+        elif status["phase"] == "Running" and not is_ready(pod) and not self._never_ready(pod):
+            self._report(pod, "Running", ready=True)
+
+    def _stop_after(self, seconds, pod):
+        timer = threading.Timer(seconds, self._stop, [pod])
+        timer.daemon = True
+        timer.start()
+
+    def _stop(self, pod):
+        metadata = pod["metadata"]
+        try:
+            if pod["status"]["phase"] != "Succeeded":
+                self._report(pod, "Failed", ready=False)
+            only_this = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+            self._api.delete("Pod", metadata["name"], metadata["namespace"], **only_this)
+        except (HTTPError, ApiError) as error:
+            if not _outdated(error) and not self._closed.is_set():
+                self._stop_after(RETRY_SECONDS, pod)
+
+    def _report(self, pod, phase, *, ready):
+        metadata = pod["metadata"]
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": now}]
+        status = {"phase": phase, "startTime": pod["status"].get("startTime", now), "conditions": conditions}
+        # The UID keeps a late report off a StatefulSet's next pod of the same name.
+        change = {"metadata": {"uid": metadata["uid"]}, "status": status}
+        path = self._api.path("Pod", metadata["name"], metadata["namespace"]) + "/status"
+        try:
+            self._api.request(
+                "PATCH", path, change, {"Content-Type": "application/strategic-merge-patch+json"}
+            )
+        except ApiError as error:
+            if not _outdated(error):
+                raise
+
+
+def _outdated(error):
+    """Whether the pod is gone, or another has taken its name."""
+    return isinstance(error, ApiError) and (error.status in (404, 409) or "metadata.uid" in str(error))
+
+
+def is_ready(pod):
+    return condition(pod, "Ready").get("status") == "True"
+
+
+def condition(pod, kind):
+    return next((found for found in pod["status"].get("conditions", []) if found["type"] == kind), {})
