@@ -1,0 +1,22 @@
+"""`defrag run` as a long-lived process."""
+
+import signal
+
+from tests.e2e import outcomes, scenarios
+from tests.plane.waiting import wait_for
+
+
+def test_the_daemon_starts_a_gang_that_arrives_later_and_stops_on_sigterm(cluster):
+    scenarios.fragment(cluster, scenarios.SIMPLE)
+    ran_before = outcomes.running_apps(cluster)
+    daemon = cluster.start_defrag("run", "--interval", "1s")
+    wait_for(cluster.writes, "the daemon to take the Lease")
+
+    scenarios.submit(cluster, gpus=4)
+    wait_for(lambda: outcomes.phases(cluster) == ["Succeeded"])
+    daemon.signal(signal.SIGTERM)
+
+    assert daemon.wait(timeout=30) == 0
+    assert len(outcomes.evicted(cluster)) == 2
+    outcomes.assert_all_run(cluster, {scenarios.GANG: 1, **ran_before})
+    outcomes.assert_nothing_reserved(cluster)
