@@ -1,1 +1,45 @@
 """Finds the fewest evictions that make room for a gang. Pure: a `Problem` in, a `Plan` out."""
+
+from planner.problem import (
+    Apart,
+    Limit,
+    Move,
+    Near,
+    Node,
+    Placement,
+    Plan,
+    Pod,
+    Problem,
+    Role,
+    Rule,
+    Shape,
+    Spread,
+    Tally,
+    Together,
+    Vector,
+    Verdict,
+)
+from planner.replay import InvalidPlan
+from planner.search import solve
+
+__all__ = [
+    "Apart",
+    "InvalidPlan",
+    "Limit",
+    "Move",
+    "Near",
+    "Node",
+    "Placement",
+    "Plan",
+    "Pod",
+    "Problem",
+    "Role",
+    "Rule",
+    "Shape",
+    "Spread",
+    "Tally",
+    "Together",
+    "Vector",
+    "Verdict",
+    "solve",
+]

@@ -1,0 +1,145 @@
+"""A problem as arrays. Nodes, pods, roles and domains are numbered in input order, so names decide nothing.
+
+Whatever needs a pass over the pods is built on first use: a gang that fits never pays for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, zip_longest
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.problem import Apart, Problem, Rule, Shape, Tally, Vector
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+NO_DOMAIN = -1
+
+
+@dataclass(frozen=True)
+class Census:
+    """A tally before any move. `counts` ends in a spare entry, so that `NO_DOMAIN` can index it."""
+
+    domain: Ints
+    fixed: Ints
+    counts: Ints
+
+
+class Cluster:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.pods = problem.pods
+        self.roles = tuple(role for role in problem.roles if role.count)
+        self.index = {node.name: n for n, node in enumerate(problem.nodes)}
+        self.size = len(problem.nodes)
+        self.resources = len(self.roles[0].shape.requests)
+        self.free = self.table(node.free for node in problem.nodes)
+        self.groups = [
+            (members, self._number_domains(group.domain_of)[0])
+            for group in problem.together
+            if (members := [r for r, role in enumerate(self.roles) if role.name in group.roles])
+        ]
+        """For each `Together`: its roles, and each node's domain."""
+        self._allowed: dict[tuple[frozenset[str], tuple[Rule, ...]], Mask] = {}
+        self._censuses: dict[Tally, Census] = {}
+
+    def table(self, vectors: Iterable[Vector]) -> Ints:
+        """One row for each resource and one column for each vector."""
+        return np.fromiter(chain.from_iterable(vectors), np.int64).reshape(-1, self.resources).T.copy()
+
+    @cached_property
+    def source(self) -> Ints:
+        return np.fromiter((self.index[pod.node] for pod in self.pods), np.int64)
+
+    @cached_property
+    def holds(self) -> Ints:
+        holds = self.table(pod.holds for pod in self.pods)
+        if holds.sum(axis=1, dtype=float).max() >= 2**62:
+            raise ValueError("the pods hold 2**62 units or more of one resource; use a larger unit")
+        return holds
+
+    @cached_property
+    def requests(self) -> Ints:
+        return self.table(pod.replacement.requests for pod in self.pods)
+
+    @cached_property
+    def harm(self) -> NDArray[np.float64]:
+        """One row for each kind of harm. Only for ranking candidates, since floats round."""
+        rows = list(zip_longest(*(pod.harm for pod in self.pods), fillvalue=0))
+        return np.array(rows, float).reshape(len(rows), len(self.pods))
+
+    @cached_property
+    def counted(self) -> Mapping[Tally, list[int]]:
+        counted = defaultdict(list)
+        for p, pod in enumerate(self.pods):
+            for tally in pod.counted_in:
+                counted[tally].append(p)
+        return counted
+
+    def harm_of(self, pod: int) -> tuple[int, ...]:
+        """Padded with zeros to one length for all pods."""
+        harm = self.pods[pod].harm
+        return harm + (0,) * (len(self.harm) - len(harm))
+
+    def census(self, tally: Tally) -> Census:
+        if tally not in self._censuses:
+            domain, names = self._number_domains(tally.domain_of)
+            fixed = np.array([*(tally.fixed.get(name, 0) for name in names), 0])
+            counts = fixed.copy()
+            np.add.at(counts, domain[self.source[self.counted[tally]]], 1)
+            self._censuses[tally] = Census(domain, fixed, counts)
+        return self._censuses[tally]
+
+    def allowed(self, shape: Shape) -> Mask:
+        """The nodes left once those are struck out where no move could satisfy the shape's rules."""
+        key = shape.nodes, shape.rules
+        if key not in self._allowed:
+            mask = np.zeros(self.size, bool)
+            mask[[self.index[name] for name in shape.nodes if name in self.index]] = True
+            for rule in shape.rules:
+                census = self.census(rule.tally)
+                if isinstance(rule, Apart):
+                    mask &= census.fixed[census.domain] == 0
+                else:
+                    mask &= census.domain != NO_DOMAIN
+            self._allowed[key] = mask
+        return self._allowed[key]
+
+    def hosts(self, role: int) -> Mask:
+        """The allowed nodes that have a domain in each of the role's groups."""
+        mask = self.allowed(self.roles[role].shape)
+        for members, domain in self.groups:
+            if role in members:
+                mask = mask & (domain != NO_DOMAIN)
+        return mask
+
+    def _number_domains(self, domain_of: Mapping[str, str]) -> tuple[Ints, list[str]]:
+        numbers: dict[str, int] = {}
+        domain = [
+            numbers.setdefault(domain_of[name], len(numbers)) if name in domain_of else NO_DOMAIN
+            for name in self.index
+        ]
+        # A domain with none of our nodes can still be the lowest of a spread.
+        return np.array(domain, np.int64), list(dict.fromkeys(chain(numbers, domain_of.values())))
+
+
+def covers(free: Ints, requests: Vector) -> Mask:
+    """Which columns of `free` have room for the requests."""
+    mask = np.ones(free.shape[1], bool)
+    for row, amount in zip(free, requests, strict=True):
+        if amount:
+            mask &= row >= amount
+    return mask
+
+
+def capacity(free: Ints, requests: Vector, at_most: int) -> Ints:
+    """How many pods with these requests each column of `free` has room for."""
+    count = np.full(free.shape[1], at_most)
+    for row, amount in zip(free, requests, strict=True):
+        if amount:
+            np.minimum(count, row // amount, out=count)
+    return np.maximum(count, 0)

@@ -1,0 +1,20 @@
+"""The wall-clock limit of one search."""
+
+import time
+
+
+class OutOfTime(Exception):
+    """Unwinds the search, which answers with what it had found and proven until then."""
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0.0, self._end - time.monotonic())
+
+    def check(self) -> None:
+        if not self.seconds_left:
+            raise OutOfTime

@@ -1,0 +1,199 @@
+"""The integer program of a plan within some nodes.
+
+Equal pods on a node share a variable for their departures, and pods that need the same of their next node share
+variables for their arrivals. The gang arrives in a stage of its own, after the last wave.
+
+With a number of waves the program is exact. Without, it is a relaxation: it constrains only the final state, so
+its moves may have no workable order.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from planner.cluster import Cluster, Ints, Mask, capacity
+from planner.deadline import Deadline
+from planner.ledger import Arrival, Departure, Ledger
+from planner.problem import Limit, Shape
+from planner.relief import Relief
+from planner.solver import Program, Terms
+from planner.state import Seat, Step
+
+
+@dataclass
+class Stream:
+    """Pods that can take each other's destinations."""
+
+    shape: Shape
+    classes: dict[Hashable, list[int]] = field(default_factory=dict)
+    """Interchangeable pods on one node, least harm first."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The nodes that a plan may touch, and the pods on them that it may move."""
+
+    cluster: Cluster
+    relief: Relief
+    nodes: Mask
+
+    def streams(self, by_harm: bool = False) -> list[Stream]:
+        streams: dict[Hashable, Stream] = {}
+        for node in np.flatnonzero(self.nodes).tolist():
+            for p in self.relief.on(node):
+                pod = self.cluster.pods[p]
+                # A rule does not hold the pod against itself, so it matters where the pod is counted now.
+                own = tuple(
+                    self.cluster.census(rule.tally).domain[node] if rule.tally in pod.counted_in else None
+                    for rule in pod.replacement.rules
+                )
+                stream = streams.setdefault((pod.replacement, own), Stream(pod.replacement))
+                key = node, pod.holds, pod.counted_in, pod.limits, pod.harm if by_harm else ()
+                stream.classes.setdefault(key, []).append(p)
+        return list(streams.values())
+
+    def is_within(self, variables: int) -> bool:
+        """Whether one wave takes at most so many variables."""
+        pods = self.nodes[self.cluster.source[self.relief.pods]].sum()
+        return bool(pods <= variables and pods + len(self.streams()) * self.nodes.sum() <= variables)
+
+
+class Model:
+    def __init__(
+        self, scope: Scope, max_evictions: int, waves: int | None, deadline: Deadline, *, ties: bool = False
+    ) -> None:
+        """`ties` adds what only matters between plans of one size: each pod's harm, and per-wave limits."""
+        self.program = Program()
+        self._scope, self._cluster, self._max_evictions = scope, scope.cluster, max_evictions
+        self._waves = waves or 1
+        self._ledger = Ledger(scope.cluster, self.program, self._waves, ordered=waves is not None)
+        self._flows: list[tuple[list[Departure], list[Arrival]]] = []
+        for stream in scope.streams(by_harm=ties):
+            deadline.check()
+            for wave in range(self._waves):
+                self._add_flow(stream, wave)
+        self._departures = [departure for departures, _ in self._flows for departure in departures]
+        self._seats = [self._add_role(r) for r in range(len(self._cluster.roles))]
+        self._add_groups()
+        self._add_limits(per_wave=ties and waves is not None)
+        self._ledger.constrain(deadline)
+
+    @property
+    def evictions(self) -> Terms:
+        return [(departure.variable, 1) for departure in self._departures]
+
+    @property
+    def harms(self) -> list[Terms]:
+        harms: defaultdict[int, Terms] = defaultdict(list)
+        for departure in self._departures:
+            for kind, amount in enumerate(self._cluster.harm_of(departure.pods[0])):
+                harms[kind].append((departure.variable, amount))
+        return list(harms.values())
+
+    @property
+    def looseness(self) -> Terms:
+        """Each device that arrives costs more, the more devices its node had free."""
+        emptiness = np.unique(self._cluster.free[0], return_inverse=True)[1].tolist()
+        return [(a.variable, a.shape.requests[0] * emptiness[a.node]) for a in self._ledger.arrivals]
+
+    def read(self, values: Sequence[int]) -> tuple[list[list[Step]], list[Seat]]:
+        waves: list[list[Step]] = [[] for _ in range(self._waves)]
+        taken: set[int] = set()
+        for departures, arrivals in self._flows:
+            pods = []
+            for departure in departures:
+                pods += [p for p in departure.pods if p not in taken][: values[departure.variable]]
+            taken.update(pods)
+            if pods:
+                nodes = [arrival.node for arrival in arrivals for _ in range(values[arrival.variable])]
+                waves[departures[0].wave] += _pair(pods, nodes, self._cluster.source)
+        seats = [
+            Seat(r, arrival.node)
+            for r, arrivals in enumerate(self._seats)
+            for arrival in arrivals
+            for _ in range(values[arrival.variable])
+        ]
+        return [wave for wave in waves if wave], seats
+
+    def _add_flow(self, stream: Stream, wave: int) -> None:
+        program, classes = self.program, list(stream.classes.values())
+        most = min(sum(map(len, classes)), self._max_evictions)
+        departures = [self._ledger.depart(pods, wave, min(len(pods), most)) for pods in classes]
+        allowed = self._cluster.allowed(stream.shape)
+        arrivals = self._add_arrivals(stream.shape, allowed, wave, most, mover=classes[0][0])
+        total = program.variable(most)
+        program.exactly([*((d.variable, 1) for d in departures), (total, -1)], 0)
+        program.exactly([*((a.variable, 1) for a in arrivals), (total, -1)], 0)
+        # Hall's condition for pairing them so that no pod returns to the node it left.
+        leaving = defaultdict(list)
+        for departure in departures:
+            leaving[departure.node].append((departure.variable, 1))
+        for arrival in arrivals:
+            if arrival.node in leaving:
+                program.at_most([*leaving[arrival.node], (arrival.variable, 1), (total, -1)], 0)
+        self._flows.append((departures, arrivals))
+
+    def _add_role(self, r: int) -> list[Arrival]:
+        role = self._cluster.roles[r]
+        arrivals = self._add_arrivals(role.shape, self._cluster.hosts(r), self._waves, role.count, mover=None)
+        self.program.exactly([(arrival.variable, 1) for arrival in arrivals], role.count)
+        return arrivals
+
+    def _add_arrivals(
+        self, shape: Shape, allowed: Mask, wave: int, most: int, mover: int | None
+    ) -> list[Arrival]:
+        free, relief = self._cluster.free, self._scope.relief
+        nodes = np.flatnonzero(allowed & self._scope.nodes)
+        at_best = free + relief.total if self._ledger.gone_by(wave) else free
+        room = capacity(at_best[:, nodes], shape.requests, most).tolist()
+        evictions = relief.evictions(free, nodes, shape.requests).tolist()
+        return [
+            self._ledger.arrive(shape, node, wave, upper, mover, after)
+            for node, upper, after in zip(nodes.tolist(), room, evictions, strict=True)
+            if upper and after + (mover is not None) <= self._max_evictions
+        ]
+
+    def _add_groups(self) -> None:
+        for members, domain in self._cluster.groups:
+            seats: defaultdict[int, defaultdict[int, Terms]] = defaultdict(lambda: defaultdict(list))
+            for r in members:
+                for arrival in self._seats[r]:
+                    seats[domain[arrival.node]][r].append((arrival.variable, 1))
+            for by_role in seats.values():
+                chosen = self.program.variable(1)
+                for r in members:
+                    self.program.exactly([*by_role[r], (chosen, -self._cluster.roles[r].count)], 0)
+
+    def _add_limits(self, per_wave: bool) -> None:
+        by_class: defaultdict[tuple[int, int], Terms] = defaultdict(list)
+        by_limit: defaultdict[tuple[Limit, int | None], Terms] = defaultdict(list)
+        by_wave: defaultdict[int, list[int]] = defaultdict(list)
+        for departure in self._departures:
+            by_class[departure.pods[0], len(departure.pods)].append((departure.variable, 1))
+            by_wave[departure.wave].append(departure.variable)
+            for limit in dict.fromkeys(self._cluster.pods[departure.pods[0]].limits):
+                if per_wave or not limit.per_wave:
+                    by_limit[limit, departure.wave if limit.per_wave else None].append(
+                        (departure.variable, 1)
+                    )
+        for (_, size), terms in by_class.items():
+            self.program.at_most(terms, size)
+        for (limit, _), terms in by_limit.items():
+            self.program.at_most(terms, limit.evictions)
+        self.program.at_most(self.evictions, self._max_evictions)
+        for wave in range(1, self._waves):  # Empty waves come last, which spares the solver equal plans.
+            earlier = [(x, -self._max_evictions) for x in by_wave[wave - 1]]
+            self.program.at_most([*((x, 1) for x in by_wave[wave]), *earlier], 0)
+
+
+def _pair(pods: list[int], nodes: list[int], source: Ints) -> Iterator[Step]:
+    """Give each pod one of the nodes, never its own. Serving the busiest node first cannot get stuck."""
+    while pods:
+        busiest = Counter([*source[pods].tolist(), *nodes]).most_common(1)[0][0]
+        pod = next((p for p in pods if source[p] == busiest), pods[0])
+        node = next(n for n in nodes if n != busiest) if source[pod] == busiest else busiest
+        pods.remove(pod)
+        nodes.remove(node)
+        yield Step(pod, node)

@@ -1,0 +1,134 @@
+"""Checks a plan against the contract in `problem.py`, in plain integers and with no code from the search."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from planner.problem import Apart, Near, Plan, Pod, Problem, Rule, Shape, Spread, Tally
+
+Located = tuple[str, frozenset[Tally]]
+"""A pod's node, and the tallies that count the pod."""
+
+
+class InvalidPlan(Exception):
+    """The plan breaks the contract. From `solve`, this is a bug in the planner."""
+
+
+def replay(problem: Problem, plan: Plan) -> None:
+    """Carry the plan out on paper, and raise `InvalidPlan` at the first thing that is not allowed."""
+    victims = _victims(problem, plan)
+    world = _World(problem)
+    for number in sorted({move.wave for move in plan.moves}):
+        world.run_wave([(victims[move.pod], move.destination) for move in plan.moves if move.wave == number])
+    world.admit(_gang(problem, plan))
+
+
+def _require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise InvalidPlan(complaint)
+
+
+def _victims(problem: Problem, plan: Plan) -> dict[str, Pod]:
+    moves = plan.moves
+    names = {move.pod for move in moves}
+    victims = {pod.name: pod for pod in problem.pods if pod.name in names}
+    waves = {move.wave for move in moves}
+    _require(len(names) == len(moves), "a pod moves twice")
+    _require(len(moves) <= problem.max_evictions, "too many evictions")
+    _require(plan.lower_bound <= len(moves), "the plan beats its own lower bound")
+    _require(waves == set(range(1, len(waves) + 1)), "the waves do not count from 1 without gaps")
+    for move in moves:
+        _require(move.pod in victims, f"{move.pod} may not be evicted")
+        _require(move.source == victims[move.pod].node, f"{move.pod} is not on {move.source}")
+        _require(move.destination != move.source, f"{move.pod} returns to its own node")
+    spent = Counter(
+        (limit, move.wave if limit.per_wave else None)
+        for move in moves
+        for limit in set(victims[move.pod].limits)
+    )
+    for (limit, _), evictions in spent.items():
+        _require(evictions <= limit.evictions, f"the limit {limit.name} is exceeded")
+    return victims
+
+
+def _gang(problem: Problem, plan: Plan) -> list[tuple[str, Shape, str]]:
+    placed = Counter(placement.role for placement in plan.placements)
+    wanted = Counter({role.name: role.count for role in problem.roles})
+    _require(placed == wanted, "the placements are not those of the gang")
+    for group in problem.together:
+        domains = {group.domain_of.get(p.node) for p in plan.placements if p.role in group.roles}
+        _require(len(domains) <= 1 and None not in domains, f"{sorted(group.roles)} are not in one domain")
+    shapes = {role.name: role.shape for role in problem.roles}
+    return [(p.role, shapes[p.role], p.node) for p in plan.placements]
+
+
+class _World:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._free = {node.name: node.free for node in problem.nodes}
+        self._arrived: list[Located] = []
+        self._departed: list[Located] = []
+        self._initial: dict[Tally, Counter[str]] = {}
+
+    def run_wave(self, moves: Sequence[tuple[Pod, str]]) -> None:
+        arrivals = [(node, pod.replacement.counted_in) for pod, node in moves]
+        departures = [(pod.node, pod.counted_in) for pod, _ in moves]
+        for pod, node in moves:
+            self._take_room(pod.name, pod.replacement, node)
+            for rule in pod.replacement.rules:
+                crowded = self._count(rule.tally, arrivals, [(pod.node, pod.counted_in)])
+                deserted = self._count(rule.tally, [], departures)
+                here = deserted if isinstance(rule, Near) else crowded
+                _check_rule(pod.name, pod.replacement, rule, node, here, deserted)
+        for pod, _ in moves:
+            self._free[pod.node] = tuple(map(sum, zip(self._free[pod.node], pod.holds, strict=True)))
+        self._arrived += arrivals
+        self._departed += departures
+
+    def admit(self, gang: Sequence[tuple[str, Shape, str]]) -> None:
+        arrivals = [(node, shape.counted_in) for _, shape, node in gang]
+        counts: dict[Rule, Counter[str]] = {}
+        for name, shape, node in gang:
+            self._take_room(name, shape, node)
+            for rule in shape.rules:
+                if rule not in counts:
+                    counts[rule] = self._count(rule.tally, [] if isinstance(rule, Near) else arrivals, [])
+                _check_rule(name, shape, rule, node, counts[rule], counts[rule])
+
+    def _take_room(self, name: str, shape: Shape, node: str) -> None:
+        _require(node in shape.nodes and node in self._free, f"{name} is not allowed on {node}")
+        pairs = list(zip(self._free[node], shape.requests, strict=True))
+        _require(all(free >= amount for free, amount in pairs if amount), f"{node} has no room for {name}")
+        self._free[node] = tuple(free - amount for free, amount in pairs)
+
+    def _count(self, tally: Tally, arriving: Iterable[Located], leaving: Iterable[Located]) -> Counter[str]:
+        if tally not in self._initial:
+            self._initial[tally] = Counter(tally.fixed)
+            pods = ((pod.node, pod.counted_in) for pod in self._problem.pods if tally in pod.counted_in)
+            self._initial[tally].update(_domains(tally, pods))
+        counts = self._initial[tally].copy()
+        counts.update(_domains(tally, [*self._arrived, *arriving]))
+        counts.subtract(_domains(tally, [*self._departed, *leaving]))
+        return counts
+
+
+def _domains(tally: Tally, pods: Iterable[Located]) -> list[str]:
+    return [
+        tally.domain_of[node] for node, counted_in in pods if tally in counted_in and node in tally.domain_of
+    ]
+
+
+def _check_rule(
+    name: str, shape: Shape, rule: Rule, node: str, here: Counter[str], low: Counter[str]
+) -> None:
+    """The pod's own domain is read from `here`, and the lowest domain from `low`."""
+    domain = rule.tally.domain_of.get(node)
+    match rule:
+        case Apart():
+            holds = domain is None or here[domain] == (rule.tally in shape.counted_in)
+        case Near():
+            holds = domain is not None and here[domain] > 0
+        case Spread():
+            domains = set(rule.tally.domain_of.values())
+            lowest = 0 if rule.lowest_is_zero else min((low.get(d, 0) for d in domains), default=0)
+            holds = domain is not None and here[domain] - lowest <= rule.max_skew
+    _require(holds, f"{name} breaks a {type(rule).__name__} rule on {node}")
