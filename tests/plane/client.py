@@ -1,6 +1,7 @@
 """A small API client for plain dicts of any kind, independent of the one under test."""
 
 import json
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import urllib3
@@ -15,6 +16,15 @@ class ApiError(Exception):
     def __init__(self, status, message):
         super().__init__(f"{status}: {message}")
         self.status = status
+
+
+@contextmanager
+def _unless_absent():
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise
 
 
 class Client:
@@ -39,6 +49,11 @@ class Client:
     def get(self, kind, name, namespace=NAMESPACE):
         return self.request("GET", self.path(kind, name, namespace))
 
+    def exists(self, kind, name, namespace=NAMESPACE):
+        with _unless_absent():
+            return bool(self.get(kind, name, namespace))
+        return False
+
     def list(self, kind, namespace=NAMESPACE, **query):
         return self.request("GET", self.path(kind, namespace=namespace), **query)["items"]
 
@@ -50,12 +65,10 @@ class Client:
 
     def delete(self, kind, name=None, namespace=NAMESPACE, **options):
         """Deletes the object if it exists, or without a name all of that kind."""
-        try:
-            body = {"propagationPolicy": "Background", **options}
-            self.request("DELETE", self.path(kind, name, namespace), body)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        with _unless_absent():
+            self.request(
+                "DELETE", self.path(kind, name, namespace), {"propagationPolicy": "Background", **options}
+            )
 
     def watch(self, kind):
         """Yields (event type, object) in all namespaces, starting with what exists."""

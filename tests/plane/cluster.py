@@ -30,7 +30,13 @@ class Cluster:
     def create(self, *objects):
         """Creates objects that `clean` will remove, and returns them as stored."""
         self._created += objects
-        return [self.api.create(obj) for obj in objects]
+        return [self._create(obj) for obj in objects]
+
+    def _create(self, obj):
+        stored = self.api.create(obj)
+        if obj["kind"] == "CustomResourceDefinition":
+            wait_for(lambda: condition(self.api.get(*_address(obj)), "Established").get("status") == "True")
+        return stored
 
     def lay_out(self, nodes, placed):
         """Builds a cluster from `(workload, [a node name for each pod])` pairs, and waits until all run.
@@ -88,9 +94,10 @@ class Cluster:
         return self.processes[-1]
 
     def defrag(self, command, *flags, status=0, kubeconfig=None):
-        """Runs it to its end, and checks its exit status."""
+        """Runs it to its end, and checks that it exits with `status`."""
         process = self.start_defrag(command, *flags, kubeconfig=kubeconfig)
         assert process.wait() == status, process.stderr
+        assert "Traceback" not in process.stderr, process.stderr  # A crash exits 1 too.
         return process
 
     def plans(self, *flags):
@@ -115,7 +122,8 @@ class Cluster:
             if obj["kind"] != "Pod" or obj["metadata"]["namespace"] == HOME:
                 self.api.delete(*_address(obj))
         wait_for(lambda: all(self._sweep(namespace) for namespace in namespaces - {HOME}), "pods to go")
-        wait_for(self._all_gone, "the test's objects to go")
+        others = [_address(obj) for obj in self._created if obj["kind"] not in SWEPT]
+        wait_for(lambda: not any(self.api.exists(*address) for address in others), f"{others} to go")
         for namespace in (NAMESPACE, "default"):
             self.api.delete("Event", namespace=namespace)
 
@@ -125,11 +133,6 @@ class Cluster:
         for kind in left:
             self.api.delete(kind, namespace=namespace, gracePeriodSeconds=0)
         return not left
-
-    def _all_gone(self):
-        for kind, name, namespace in (_address(obj) for obj in self._created if obj["kind"] not in SWEPT):
-            assert not self.api.list(kind, namespace, fieldSelector=f"metadata.name={name}"), f"{kind} {name}"
-        return True
 
 
 def _address(obj):

@@ -98,5 +98,5 @@ def is_ready(pod):
     return condition(pod, "Ready").get("status") == "True"
 
 
-def condition(pod, kind):
-    return next((found for found in pod["status"].get("conditions", []) if found["type"] == kind), {})
+def condition(obj, kind):
+    return next((found for found in obj["status"].get("conditions") or [] if found["type"] == kind), {})
