@@ -142,4 +142,4 @@ def capacity(free: Ints, requests: Vector, at_most: int) -> Ints:
     for row, amount in zip(free, requests, strict=True):
         if amount:
             np.minimum(count, row // amount, out=count)
-    return np.maximum(count, 0)
+    return count.clip(min=0)

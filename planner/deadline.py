@@ -1,6 +1,6 @@
 """The wall-clock limit of one search."""
 
-import time
+from time import monotonic
 
 
 class OutOfTime(Exception):
@@ -9,11 +9,11 @@ class OutOfTime(Exception):
 
 class Deadline:
     def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+        self._end = monotonic() + seconds
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return max(0.0, self._end - monotonic())
 
     def check(self) -> None:
         if not self.seconds_left:

@@ -1,4 +1,4 @@
-"""The departures and arrivals of an integer program, and the rows that give each arrival room and its rules."""
+"""The departures and arrivals of an integer program, and the rows that make each arrival legal."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -81,7 +81,7 @@ class Ledger:
             freed = [(d.variable, -pods[d.pods[0]].holds[i]) for d in gone]
             # A node may stay overdrawn in a resource that no arrival asks for.
             self._program.at_most_if([x for x, _ in taken], taken + freed, free)
-        # Implied by the rows above, but not in fractions: this stops pods being spread thinly over small gaps.
+        # Implied by the rows above, but not in fractions: this stops pods being smeared over small gaps.
         for arrival in arrivals:
             if arrival.after_evictions and (arrival.wave == wave or not self._ordered):
                 enough = [(departure.variable, -1) for departure in gone]

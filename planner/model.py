@@ -1,63 +1,24 @@
 """The integer program of a plan within some nodes.
 
-Equal pods on a node share a variable for their departures, and pods that need the same of their next node share
-variables for their arrivals. The gang arrives in a stage of its own, after the last wave.
+Equal pods on a node share a variable for their departures, and pods that need the same of their next node
+share variables for their arrivals. The gang arrives in a stage of its own, after the last wave.
 
-With a number of waves the program is exact. Without, it is a relaxation: it constrains only the final state, so
-its moves may have no workable order.
+With a number of waves the program is exact. Without, it is a relaxation: it constrains only the final state,
+so its moves may have no workable order.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from planner.cluster import Cluster, Ints, Mask, capacity
+from planner.cluster import Ints, Mask, capacity
 from planner.deadline import Deadline
 from planner.ledger import Arrival, Departure, Ledger
 from planner.problem import Limit, Shape
-from planner.relief import Relief
+from planner.scope import Scope, Stream
 from planner.solver import Program, Terms
 from planner.state import Seat, Step
-
-
-@dataclass
-class Stream:
-    """Pods that can take each other's destinations."""
-
-    shape: Shape
-    classes: dict[Hashable, list[int]] = field(default_factory=dict)
-    """Interchangeable pods on one node, least harm first."""
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The nodes that a plan may touch, and the pods on them that it may move."""
-
-    cluster: Cluster
-    relief: Relief
-    nodes: Mask
-
-    def streams(self, by_harm: bool = False) -> list[Stream]:
-        streams: dict[Hashable, Stream] = {}
-        for node in np.flatnonzero(self.nodes).tolist():
-            for p in self.relief.on(node):
-                pod = self.cluster.pods[p]
-                # A rule does not hold the pod against itself, so it matters where the pod is counted now.
-                own = tuple(
-                    self.cluster.census(rule.tally).domain[node] if rule.tally in pod.counted_in else None
-                    for rule in pod.replacement.rules
-                )
-                stream = streams.setdefault((pod.replacement, own), Stream(pod.replacement))
-                key = node, pod.holds, pod.counted_in, pod.limits, pod.harm if by_harm else ()
-                stream.classes.setdefault(key, []).append(p)
-        return list(streams.values())
-
-    def is_within(self, variables: int) -> bool:
-        """Whether one wave takes at most so many variables."""
-        pods = self.nodes[self.cluster.source[self.relief.pods]].sum()
-        return bool(pods <= variables and pods + len(self.streams()) * self.nodes.sum() <= variables)
 
 
 class Model:
@@ -75,7 +36,9 @@ class Model:
             for wave in range(self._waves):
                 self._add_flow(stream, wave)
         self._departures = [departure for departures, _ in self._flows for departure in departures]
-        self._seats = [self._add_role(r) for r in range(len(self._cluster.roles))]
+        self._seats = [
+            self._add_role(r, hosts) for r, hosts in enumerate(scope.hosts(max_evictions, deadline))
+        ]
         self._add_groups()
         self._add_limits(per_wave=ties and waves is not None)
         self._ledger.constrain(deadline)
@@ -135,9 +98,9 @@ class Model:
                 program.at_most([*leaving[arrival.node], (arrival.variable, 1), (total, -1)], 0)
         self._flows.append((departures, arrivals))
 
-    def _add_role(self, r: int) -> list[Arrival]:
+    def _add_role(self, r: int, hosts: Mask) -> list[Arrival]:
         role = self._cluster.roles[r]
-        arrivals = self._add_arrivals(role.shape, self._cluster.hosts(r), self._waves, role.count, mover=None)
+        arrivals = self._add_arrivals(role.shape, hosts, self._waves, role.count, mover=None)
         self.program.exactly([(arrival.variable, 1) for arrival in arrivals], role.count)
         return arrivals
 

@@ -56,8 +56,9 @@ class Near:
 class Spread:
     """The domain's count, with this pod, is at most `max_skew` above the lowest. No domain fails.
 
-    For a moving pod, its domain counts all the wave's arrivals and only its own departure, while the lowest
-    counts all departures and no arrival. For a gang pod, both are taken from the final state.
+    The pod itself counts only if its shape is counted in the tally. The lowest is over the values of
+    `domain_of`. For a moving pod, its domain counts all the wave's arrivals and only its own departure, while
+    the lowest counts all departures and no arrival. For a gang pod, both are taken from the final state.
     """
 
     tally: Tally

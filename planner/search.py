@@ -11,11 +11,11 @@ from planner.bound import lower_bound
 from planner.cluster import Cluster
 from planner.deadline import Deadline, OutOfTime
 from planner.greedy import Greedy
-from planner.model import Model, Scope
-from planner.neighbourhood import neighbourhood
+from planner.model import Model
 from planner.problem import Move, Placement, Plan, Problem, Verdict
 from planner.relief import Relief, movable
 from planner.replay import replay
+from planner.scope import Scope, neighbourhood
 from planner.solver import value
 from planner.state import State
 from planner.waves import Schedule, arrange, schedule
@@ -29,7 +29,7 @@ TIE_TREE_NODES = 50
 
 
 def solve(problem: Problem, time_limit_seconds: float = 10.0) -> Plan:
-    """The plan with the fewest evictions found in the time. Raises `InvalidPlan` rather than return a bad one."""
+    """The plan with the fewest evictions found in the time. Raises `InvalidPlan` if its replay fails."""
     deadline = Deadline(time_limit_seconds)
     if not any(role.count for role in problem.roles):
         return Plan(Verdict.FITS)
@@ -75,8 +75,8 @@ class Search:
             self._offer(Greedy(cluster, at_once, relief, self._target, deadline).plan())
         for size in NEIGHBOURHOOD_SIZES:
             if not self._settled and 4 * size <= cluster.size:
-                nodes = neighbourhood(cluster, relief, self.best and self.best.final, size, deadline)
-                self._search_exactly(Scope(cluster, relief, nodes))
+                best = self.best.final if self.best else None
+                self._search_exactly(neighbourhood(cluster, relief, best, size, deadline))
         whole = Scope(cluster, relief, everywhere)
         if not self._settled:
             self._search_exactly(whole)

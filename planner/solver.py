@@ -1,9 +1,9 @@
 """Integer programs with exact integer rows, solved by HiGHS through PuLP.
 
 HiGHS works in floats, to a tolerance, and cannot tell 10**12 bytes from one more. So it never sees a large
-coefficient. Such a row is first rounded so that it admits every true solution, which keeps bounds valid. If the
-answer then breaks the true row, that row is written out digit by digit with carries and the program is solved
-again.
+coefficient. Such a row is first rounded so that it admits every true solution, which keeps bounds valid. If
+the answer then breaks the true row, that row is written out digit by digit with carries and the program is
+solved again.
 """
 
 import math
@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from threading import TIMEOUT_MAX
 from typing import Any
 
 import highspy
@@ -135,7 +136,7 @@ def _run_until(
     pool = ThreadPoolExecutor(1, thread_name_prefix="highs")
     try:
         running = pool.submit(_run, deadline, upper, rows, objective, max_nodes)
-        return running.result(deadline.seconds_left + GRACE_SECONDS)
+        return running.result(min(deadline.seconds_left + GRACE_SECONDS, TIMEOUT_MAX))
     except TimeoutError:
         raise OutOfTime from None
     finally:

@@ -1,4 +1,4 @@
-"""Turns a set of moves into a schedule: put them in order, drop the needless ones, and group them in waves."""
+"""Turns moves into a schedule: puts them in order, drops the needless ones, and groups them in waves."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ def arrange(cluster: Cluster, steps: Sequence[Step], seats: Sequence[Seat]) -> S
 
 
 def schedule(final: State, waves: Sequence[Sequence[Step]] = ()) -> Schedule:
-    """Waves for a valid sequence of moves, less those that the plan can do without. Sound `waves` are kept."""
+    """Waves for a valid sequence of moves, less the needless ones. `waves` offers a sound grouping."""
     while True:
         waves = waves or _group(final.cluster, final.steps)
         steps = [step for wave in waves for step in wave]

@@ -1,0 +1,136 @@
+"""The planner's answer by exhaustion, for clusters of a few nodes. Shares no code with the planner.
+
+Any plan stays valid with one move a wave, so a breadth-first search over single moves sees every plan.
+"""
+
+from collections import Counter
+from itertools import chain, combinations_with_replacement, product
+
+from planner import Apart, Near, Problem
+
+
+def fewest_evictions(problem: Problem) -> int | None:
+    """None if there is no plan within `max_evictions`."""
+    return next((evictions for evictions, _ in _solutions(problem)), None)
+
+
+def least_harm(problem: Problem) -> tuple[int, ...] | None:
+    """Among the plans with the fewest evictions."""
+    for _, solutions in _solutions(problem):
+        return min(total_harm(problem.pods[p] for p, _ in moved) for moved in solutions)
+    return None
+
+
+def total_harm(pods):
+    return tuple(map(sum, zip(*(pod.harm for pod in pods), strict=True)))
+
+
+def _solutions(problem):
+    """Yields each number of evictions that has plans, with those plans as sets of (pod, destination)."""
+    twin = {}
+    previous_twin = []
+    for p, pod in enumerate(problem.pods):
+        key = pod.node, pod.holds, pod.replacement, pod.counted_in, pod.limits, pod.harm
+        previous_twin.append(twin.get(key))
+        twin[key] = p
+    level = {frozenset()}
+    for evictions in range(min(problem.max_evictions, len(problem.pods)) + 1):
+        if evictions:
+            level = {moved | {move} for moved in level for move in _moves(problem, moved, previous_twin)}
+        seated = (moved for moved in level if _gang_fits(problem, moved))
+        if (first := next(seated, None)) is not None:
+            yield evictions, chain([first], seated)
+
+
+def _world(problem, moved):
+    """What is free on each node, and where each pod is with the tallies that count it."""
+    free = {node.name: list(node.free) for node in problem.nodes}
+    located = [(pod.node, pod.counted_in) for pod in problem.pods]
+    for p, node in moved:
+        pod = problem.pods[p]
+        located[p] = node, pod.replacement.counted_in
+        for i, (held, asked) in enumerate(zip(pod.holds, pod.replacement.requests, strict=True)):
+            free[pod.node][i] += held
+            free[node][i] -= asked
+    return free, located
+
+
+def _moves(problem, moved, previous_twin):
+    free, located = _world(problem, moved)
+    gone = {p for p, _ in moved}
+    spent = Counter(limit for p in gone for limit in set(problem.pods[p].limits))
+    for p, pod in enumerate(problem.pods):
+        # Of identical pods on one node, the first goes first.
+        if p in gone or not (previous_twin[p] is None or previous_twin[p] in gone):
+            continue
+        if any(not limit.per_wave and spent[limit] >= limit.evictions for limit in pod.limits):
+            continue
+        shape, others = pod.replacement, located[:p] + located[p + 1 :]
+        for node in free:
+            if (
+                node != pod.node
+                and _has_room(free, node, [shape])
+                and all(_obeys(rule, node, shape, others, lowest_with_pod=False) for rule in shape.rules)
+            ):
+                yield p, node
+
+
+def _has_room(free, node, shapes):
+    asked = map(sum, zip(*(shape.requests for shape in shapes), strict=True))
+    return all(node in shape.nodes for shape in shapes) and all(
+        amount <= room for amount, room in zip(asked, free[node], strict=True) if amount
+    )
+
+
+def _obeys(rule, node, shape, others, lowest_with_pod):
+    tally = rule.tally
+    if node not in tally.domain_of:
+        return isinstance(rule, Apart)
+    counts = {domain: tally.fixed.get(domain, 0) for domain in tally.domain_of.values()}
+    for place, counted_in in others:
+        if tally in counted_in and place in tally.domain_of:
+            counts[tally.domain_of[place]] += 1
+    domain = tally.domain_of[node]
+    if isinstance(rule, Apart):
+        return counts[domain] == 0
+    if isinstance(rule, Near):
+        return counts[domain] > 0
+    with_pod = counts | {domain: counts[domain] + (tally in shape.counted_in)}
+    lowest = 0 if rule.lowest_is_zero else min((with_pod if lowest_with_pod else counts).values())
+    return with_pod[domain] - lowest <= rule.max_skew
+
+
+def _gang_fits(problem, moved):
+    free, located = _world(problem, moved)
+    choices = [
+        combinations_with_replacement(
+            [node for node in free if _has_room(free, node, [role.shape])], role.count
+        )
+        for role in problem.roles
+    ]
+    return any(
+        _seats_hold(
+            problem,
+            free,
+            located,
+            [(role, node) for role, nodes in zip(problem.roles, choice, strict=True) for node in nodes],
+        )
+        for choice in product(*choices)
+    )
+
+
+def _seats_hold(problem, free, located, seats):
+    for node in {node for _, node in seats}:
+        if not _has_room(free, node, [role.shape for role, place in seats if place == node]):
+            return False
+    for group in problem.together:
+        domains = {group.domain_of.get(node) for role, node in seats if role.name in group.roles}
+        if len(domains) > 1 or None in domains:
+            return False
+    gang = [(node, role.shape.counted_in) for role, node in seats]
+    for i, (role, node) in enumerate(seats):
+        for rule in role.shape.rules:
+            others = located if isinstance(rule, Near) else located + gang[:i] + gang[i + 1 :]
+            if not _obeys(rule, node, role.shape, others, lowest_with_pod=True):
+                return False
+    return True

@@ -1,0 +1,99 @@
+"""Random planner problems: small ones that brute force can settle, and large ones."""
+
+from dataclasses import replace
+
+from planner import Apart, Limit, Near, Node, Pod, Problem, Role, Shape, Spread, Tally, Together
+from tests.planner.brute_force import fewest_evictions
+
+FEATURES = ("memory", "limits", "racks", "mixed", "rules")
+TERABYTE = 10**12
+
+
+def small(rng, features):
+    """Most draws are easy (the gang fits, or no move could help), so few of those are kept."""
+    while True:
+        problem = _draw(rng, features)
+        spare = sum(max(node.free[0], 0) for node in problem.nodes)
+        if spare < sum(role.count * role.shape.requests[0] for role in problem.roles) and rng.random() < 0.95:
+            continue
+        if rng.random() < {None: 0.02, 0: 0.01, 1: 0.2}.get(fewest_evictions(problem), 1):
+            return problem
+
+
+def _draw(rng, features):
+    names = [f"n{n}" for n in range(rng.randint(3, 4))]
+    racks = {name: f"r{rng.randrange(2)}" for name in names if rng.random() < 0.9}
+    hosts = {name: name for name in names}
+    tallies = [
+        Tally(domain_of, {domain: 1 for domain in sorted(set(domain_of.values())) if rng.random() < 0.15})
+        for domain_of in (hosts, racks)
+        if "rules" in features
+    ]
+    limits = [Limit("wave", rng.randint(1, 2)), Limit("plan", rng.randint(1, 2), per_wave=False)]
+
+    def amounts(gpus):
+        # A few bytes decide whether a pod fits, which is far below a solver's tolerance.
+        return (gpus, rng.randint(0, 2) * TERABYTE + rng.randint(0, 1)) if "memory" in features else (gpus,)
+
+    def counted_in():
+        return frozenset(tally for tally in tallies if rng.random() < 0.35)
+
+    def shape(requests, counted):
+        rules = [
+            rng.choice([Apart(tally), Near(tally), Spread(tally, rng.randint(1, 2), rng.random() < 0.2)])
+            for tally in tallies
+            if rng.random() < 0.3
+        ]
+        return Shape(
+            requests, frozenset(name for name in names if rng.random() < 0.85), tuple(rules), counted
+        )
+
+    nodes = [Node(name, (rng.choice([-1, 0, 1, 1, 2, 2, 3, 3]),)) for name in names]
+    if "memory" in features:
+        nodes = [Node(n.name, (*n.free, rng.randint(-1, 4) * TERABYTE + rng.randint(-1, 2))) for n in nodes]
+    pods = []
+    for p in range(rng.randint(4, 7)):
+        if pods and rng.random() < 0.3:
+            pods.append(replace(rng.choice(pods), name=f"p{p}", node=rng.choice(names)))
+            continue
+        holds, counted = amounts(rng.choice([0, 1, 1, 1, 2, 2, 3, 4])), counted_in()
+        changed = rng.random() < 0.15
+        replacement = shape(amounts(rng.randint(0, 3)), counted_in()) if changed else shape(holds, counted)
+        carried = tuple(limit for limit in limits if "limits" in features and rng.random() < 0.5)
+        harm = rng.randint(0, 1), rng.randint(0, 5)
+        pods.append(Pod(f"p{p}", rng.choice(names), holds, replacement, counted, carried, harm))
+    sizes = [(rng.randint(2, 5), rng.randint(1, 2))]
+    if "mixed" in features:
+        sizes.append((rng.randint(0, 3), rng.randint(1, 2)))
+    roles = [Role(f"role{r}", n, shape(amounts(gpus), counted_in())) for r, (gpus, n) in enumerate(sizes)]
+    groups = [Together(frozenset(role.name for role in roles), racks)] if rng.random() < 0.8 else []
+    groups += [
+        Together(frozenset([role.name]), rng.choice([hosts, racks])) for role in roles if rng.random() < 0.3
+    ]
+    together = tuple(groups) if "racks" in features else ()
+    return Problem(tuple(nodes), tuple(pods), tuple(roles), together, rng.choice([2, 3, 64, 64]))
+
+
+def large(rng, size, *, gang=4, fill=0.9, small_pods=0, in_one_rack=False, distinct=False):
+    """Nodes of 8 GPUs, 96 cores and a terabyte, sixteen to a rack. Some pods on each are pinned."""
+    names = [f"n{n}" for n in range(size)]
+    anywhere = frozenset(names)
+    nodes, pods = [], []
+    for name in names:
+        sizes, spare = [0] * small_pods, 8
+        while spare > 0 and (spare == 8 or rng.random() < fill):
+            sizes.append(rng.choice([gpus for gpus in (1, 1, 1, 2, 4, 8) if gpus <= spare]))
+            spare -= sizes[-1]
+        free = (8, 96_000, TERABYTE)
+        for gpus in sizes:
+            jitter = rng.randrange(10**6) if distinct else 0
+            holds = (gpus, gpus * 8000 or 250, (gpus * 10**11 or 10**9) + jitter)
+            free = tuple(room - amount for room, amount in zip(free, holds, strict=True))
+            if rng.random() > 0.15:
+                pods.append(
+                    Pod(f"p{len(pods)}", name, holds, Shape(holds, anywhere), harm=(rng.randrange(9),))
+                )
+        nodes.append(Node(name, free))
+    racks = Together(frozenset(["worker"]), {name: f"r{n // 16}" for n, name in enumerate(names)})
+    worker = Role("worker", gang, Shape((8, 64_000, 8 * 10**11), anywhere))
+    return Problem(tuple(nodes), tuple(pods), (worker,), (racks,) if in_one_rack else ())
