@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, zip_longest
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,8 +69,11 @@ class Cluster:
     @cached_property
     def harm(self) -> NDArray[np.float64]:
         """One row for each kind of harm. Only for ranking candidates, since floats round."""
-        rows = list(zip_longest(*(pod.harm for pod in self.pods), fillvalue=0))
-        return np.array(rows, float).reshape(len(rows), len(self.pods))
+        harms = [pod.harm for pod in self.pods]
+        lengths = np.fromiter(map(len, harms), np.int64)
+        table = np.zeros((len(harms), lengths.max(initial=0)))
+        table[np.arange(table.shape[1]) < lengths[:, None]] = np.fromiter(chain.from_iterable(harms), float)
+        return table.T
 
     @cached_property
     def counted(self) -> Mapping[Tally, list[int]]:

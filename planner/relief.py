@@ -16,13 +16,14 @@ NEVER = 2**30
 class Relief:
     """What evicting some of `pods` frees on each node, with every resource at its most favourable."""
 
-    def __init__(self, cluster: Cluster, pods: Ints) -> None:
+    def __init__(self, cluster: Cluster, pods: Ints, deadline: Deadline) -> None:
         self.pods = pods
         if len(pods):
             source, holds, harm = cluster.source[pods], cluster.holds[:, pods], cluster.harm[:, pods]
         else:
             source, holds, harm = pods, cluster.table(()), np.zeros((0, 0))
         self._start = np.concatenate(([0], np.bincount(source, minlength=cluster.size).cumsum()))
+        deadline.check()
         by_harm = np.lexsort((*harm[::-1], source))
         orders = [by_harm[np.lexsort((-row[by_harm], source[by_harm]))] for row in holds]
         self._by_node = pods[by_harm]
@@ -62,6 +63,7 @@ def movable(cluster: Cluster, deadline: Deadline) -> tuple[Ints, Ints]:
     by_reach = defaultdict(list)
     for p, pod in enumerate(cluster.pods):
         by_reach[pod.replacement.nodes, pod.replacement.rules].append(p)
+    deadline.check()
     waiting = [np.array(pods) for pods in by_reach.values()]
     free, rounds = cluster.free.copy(), []
     while True:

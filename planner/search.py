@@ -22,7 +22,8 @@ from planner.waves import Schedule, arrange, schedule
 
 # Effort is limited by size and not by time, so that the answer does not depend on the machine.
 MAX_VARIABLES = 60_000
-MAX_TIE_VARIABLES = 600
+MAX_TIE_VARIABLES = 1800
+MAX_TIE_VARIABLES_A_WAVE = 600
 NEIGHBOURHOOD_SIZES = (16, 64, 256)
 NEIGHBOURHOOD_TREE_NODES = 200
 TIE_TREE_NODES = 50
@@ -63,15 +64,15 @@ class Search:
     def run(self) -> None:
         cluster, deadline = self.cluster, self.deadline
         everywhere = np.ones(cluster.size, bool)
-        self._try_without_evictions(Scope(cluster, Relief(cluster, np.arange(0)), everywhere))
+        self._try_without_evictions(Scope(cluster, Relief(cluster, np.arange(0), deadline), everywhere))
         if self._settled:
             return
         direct, eventually = movable(cluster, deadline)
-        relief = Relief(cluster, eventually)
+        relief = Relief(cluster, eventually, deadline)
         self._max_evictions = min(self._max_evictions, len(eventually))
         self.bound = max(self.bound, lower_bound(cluster, relief, deadline))
         if not self._settled:
-            at_once = relief if len(direct) == len(eventually) else Relief(cluster, direct)
+            at_once = relief if len(direct) == len(eventually) else Relief(cluster, direct, deadline)
             self._offer(Greedy(cluster, at_once, relief, self._target, deadline).plan())
         for size in NEIGHBOURHOOD_SIZES:
             if not self._settled and 4 * size <= cluster.size:
@@ -80,7 +81,7 @@ class Search:
         whole = Scope(cluster, relief, everywhere)
         if not self._settled:
             self._search_exactly(whole)
-        if self.best and whole.is_within(MAX_TIE_VARIABLES):
+        if self.best:
             self._lessen_harm(whole, self.best)
             self._shorten_and_pack(whole, self.best)
 
@@ -132,7 +133,10 @@ class Search:
             waves = min(2 * (waves or 1), self._target)
 
     def _lessen_harm(self, scope: Scope, best: Schedule) -> None:
+        """Each kind of harm in turn. Waves are modelled only if a gentler final state has no order."""
         for waves in (None, best.evictions):
+            if not _is_small(scope, waves or 1):
+                return
             model = Model(scope, best.evictions, waves, self.deadline, ties=True)
             values = None
             for harm in model.harms:
@@ -140,13 +144,16 @@ class Search:
                     values = model.program.minimise(harm, self.deadline, TIE_TREE_NODES).values or values
                     if values:
                         model.program.at_most(harm, value(harm, values))
-            final = self._arrange(model, values)
-            self._offer(final)
-            if final or not values:
+            if not values or tuple(value(harm, values) for harm in model.harms) >= best.final.cost[1:]:
+                return
+            if final := self._arrange(model, values):
+                self._offer(final)
                 return
 
     def _shorten_and_pack(self, scope: Scope, best: Schedule) -> None:
         for waves in range(1, len(best.waves) + 1):
+            if not _is_small(scope, waves):
+                return
             model = Model(scope, best.evictions, waves, self.deadline, ties=True)
             for harm, amount in zip(model.harms, best.final.cost[1:], strict=False):
                 model.program.at_most(harm, amount)
@@ -166,3 +173,8 @@ class Search:
             candidate = schedule(final)
             if not self.best or candidate.final.cost < self.best.final.cost:
                 self.best = candidate
+
+
+def _is_small(scope: Scope, waves: int) -> bool:
+    """Whether ties are worth an integer program."""
+    return scope.is_within(min(MAX_TIE_VARIABLES // waves, MAX_TIE_VARIABLES_A_WAVE))
