@@ -1,0 +1,3 @@
+from defrag.cli.main import main
+
+main()

@@ -1,0 +1,103 @@
+"""The options that commands share. Those for settings are made from `Settings`, so the two cannot drift."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from defrag import settings
+from defrag.cluster.api import Api
+from defrag.cluster.files import read_files
+from defrag.cluster.live import read_cluster
+from defrag.cluster.snapshot import Snapshot
+from defrag.workloads.registry import KINDS
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+def _qualified(name: str | None) -> str | None:
+    if name is not None and not (name.count("/") == 1 and all(name.split("/"))):
+        raise typer.BadParameter("expected NAMESPACE/NAME")
+    return name
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="The format of the result.")]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--file", "-f", help="Read a file, a folder or - (standard input) instead of the cluster."),
+]
+GangName = Annotated[
+    str | None, typer.Option("--gang", metavar="NS/NAME", callback=_qualified, help="Only this gang.")
+]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What every command is given."""
+
+    settings: settings.Settings
+    kubeconfig: Path | None
+    context: str | None
+
+    def connect(self) -> Api:
+        return Api(self.kubeconfig, self.context)
+
+    def snapshot(self, files: list[Path] | None) -> Snapshot:
+        return read_files(files, KINDS, datetime.now(UTC)) if files else read_cluster(self.connect(), KINDS)
+
+
+def with_invocation(
+    shows: Callable[[settings.Setting], bool],
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replaces a command's first parameter with the cluster's options and the flags of some settings."""
+    names = [name for name, setting in settings.SETTINGS.items() if shows(setting)]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(
+            *, kubeconfig: Path | None, context: str | None, config: Path | None, **given: Any
+        ) -> None:
+            flags = {name: given.pop(name) for name in names}
+            command(Invocation(settings.load(flags, os.environ, config), kubeconfig, context), **given)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        shared = [
+            _option(
+                "kubeconfig", Path, help="Default: KUBECONFIG, ~/.kube/config, or the pod's service account."
+            ),
+            _option("context", str, help="The kubeconfig context."),
+            _option("config", Path, envvar="DEFRAG_CONFIG", help="A YAML file of settings."),
+        ]
+        parameters = [*own, *shared, *map(_flag, names)]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+def _flag(name: str) -> inspect.Parameter:
+    setting = settings.SETTINGS[name]
+    if setting.parse is settings.switch:
+        return _option(name, bool, help=setting.help, show_default=False)
+    default = setting.default.replace(",", ", ")
+    metavar = setting.parse.__name__.removeprefix("positive_").replace("str", "text").upper()
+    return _option(
+        name, str, help=setting.help + (f" Default: {default}" if default else ""), metavar=metavar
+    )
+
+
+def _option(name: str, kind: Any, **details: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(**details)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

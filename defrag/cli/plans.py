@@ -1,0 +1,121 @@
+"""Shows decisions, for scripts and for people."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from defrag.cli.terminal import indented, plural, table, text
+from defrag.migration.record import MigrationPlan
+from defrag.policy.decide import Decision, NodeChange, Verdict
+
+_COLOURS = {Verdict.PLANNED: "green", Verdict.IMPOSSIBLE: "red", Verdict.UNDECIDED: "yellow"}
+_LONGEST_BAR = 16
+
+
+def document(decisions: Sequence[Decision]) -> dict[str, Any]:
+    return {"version": 1, "plans": [_entry(decision) for decision in decisions]}
+
+
+def _entry(decision: Decision) -> dict[str, Any]:
+    gang = decision.waiting.gang.ref
+    return {
+        "gang": {"kind": gang.kind, "namespace": gang.namespace, "name": gang.name},
+        "verdict": decision.verdict,
+        "evictions": len(decision.moves),
+        "lowerBound": decision.lower_bound,
+        "optimal": decision.optimal,
+        "moves": [
+            {
+                "pod": move.victim.pod.key,
+                "from": move.victim.pod.node,
+                "to": move.destination,
+                "wave": move.wave,
+            }
+            for move in decision.moves
+        ],
+        "shrinks": [],
+        "placements": [{"pod": pod.key, "node": node} for pod, node in decision.placements],
+        "reasons": [{"code": each.reason, "message": each.detail} for each in decision.reasons],
+    }
+
+
+def view(decisions: Sequence[Decision]) -> Iterator[RenderableType]:
+    if not decisions:
+        yield text("No GPU gang is waiting.")
+    for index, decision in enumerate(decisions):
+        if index:
+            yield ""
+        yield from _decision(decision)
+
+
+def _decision(decision: Decision) -> Iterator[RenderableType]:
+    waiting = decision.waiting
+    wants = f"waits for {waiting.gpus} {waiting.device} in {plural(len(waiting.pods), 'pod')}"
+    yield text(waiting.gang.ref, "bold") + text(f" {wants}")
+    yield indented(
+        text(decision.verdict, f"bold {_COLOURS.get(decision.verdict, '')}") + text(_summary(decision))
+    )
+    if decision.moves:
+        moves = (
+            (
+                m.wave,
+                m.victim.pod.key,
+                m.victim.pod.requests.get(waiting.device, 0),
+                m.victim.pod.node,
+                m.destination,
+            )
+            for m in decision.moves
+        )
+        yield from ("", indented(table(("WAVE", "MOVE", "GPUS", "FROM", "TO"), moves)), "")
+        nodes = (_node_row(decision, change) for change in decision.changes)
+        yield indented(table(("NODE", "GPUS BEFORE", "GPUS AFTER", "GANG PODS"), nodes))
+        yield indented(text("# in use   G the gang   . free", "dim"))
+    if decision.reasons:
+        rows = ((text(each.reason, "cyan"), each.detail) for each in decision.reasons)
+        yield from [""] * bool(decision.moves)
+        yield indented(table(("", ""), rows))
+
+
+def _summary(decision: Decision) -> str:
+    if decision.verdict is Verdict.FITS:
+        return f": there is room on {', '.join(change.node for change in decision.changes)}"
+    if not decision.moves:
+        return ""
+    proof = "proven minimal" if decision.optimal else f"not proven minimal (at least {decision.lower_bound})"
+    waves = plural(max(move.wave for move in decision.moves), "wave")
+    return f": {plural(len(decision.moves), 'eviction')} in {waves}, {proof}"
+
+
+def _node_row(decision: Decision, change: NodeChange) -> tuple[str, Text, Text, str]:
+    pods = [pod.name for pod, node in decision.placements if node == change.node]
+    before, after = bar(change.total, change.used_before), bar(change.total, change.used_after, change.gang)
+    return change.node, before, after, ", ".join(pods)
+
+
+def bar(total: int, used: int, gang: int = 0) -> Text:
+    figures = text(f"{used}/{total}")
+    if not 0 < max(total, used) <= _LONGEST_BAR:
+        return figures
+    return Text.assemble(
+        "#" * (used - gang), ("G" * gang, "green"), ("." * (total - used), "dim"), " ", figures
+    )
+
+
+def migration_entry(plan: MigrationPlan) -> dict[str, Any]:
+    gang, status = plan.spec.gang, plan.status
+    return {
+        "name": plan.name,
+        "gang": {"kind": gang.kind, "namespace": gang.namespace, "name": gang.name},
+        "phase": status.phase,
+        "evictions": status.evictions,
+        "reason": status.reason,
+        "message": status.message,
+    }
+
+
+def migrations_view(plans: Sequence[MigrationPlan]) -> Iterator[RenderableType]:
+    if plans:
+        rows = ((p.name, p.spec.gang, p.status.phase, p.status.evictions, p.status.message) for p in plans)
+        yield from ("", table(("MIGRATION", "GANG", "PHASE", "EVICTIONS", "DETAIL"), rows))

@@ -1,0 +1,54 @@
+"""Writes results to standard output. Text from the cluster stays text: never markup, never a control code."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+import yaml
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from defrag.cli.options import Format
+
+WIDTH = 100
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def text(content: object, style: str = "") -> Text:
+    return Text(printable(str(content)), style, overflow="fold")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
+    for header in headers:
+        grid.add_column(header, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return grid
+
+
+def indented(content: RenderableType) -> Padding:
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def show(output: Format, document: object, view: Iterable[RenderableType]) -> None:
+    if output is Format.JSON:
+        print(json.dumps(document, indent=2))
+    elif output is Format.YAML:
+        print(yaml.safe_dump(json.loads(json.dumps(document)), sort_keys=False), end="")
+    else:
+        console = Console(highlight=False, markup=False, emoji=False)
+        console.width = min(console.width, WIDTH) if sys.stdout.isatty() else WIDTH
+        with console.capture() as captured:
+            for part in view:
+                console.print(part)
+        sys.stdout.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())

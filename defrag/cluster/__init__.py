@@ -1,0 +1,1 @@
+"""API objects, live or from files, as a frozen snapshot. The only layer that talks to the API server."""

@@ -1,0 +1,106 @@
+"""Reads a snapshot from what `kubectl get -o json` or `-o yaml` saved."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from defrag.cluster.codec import decode
+from defrag.cluster.documents import documents, label, read_text
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Resource, Struct
+from defrag.cluster.pods import Named, Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.errors import InputError
+
+_Kinds = Mapping[tuple[str, str], type[Resource]]
+_TABLE_HEADER = re.compile(r"\s*(NAMESPACE +)?NAME +[A-Z]")
+
+
+class _Head(Struct):
+    api_version: str = ""
+    kind: str = ""
+    metadata: Named | None = None
+    items: list[msgspec.Raw] | None = None
+
+
+def read_files(paths: Sequence[Path], kinds: Iterable[type[Resource]], now: datetime) -> Snapshot:
+    known = {(kind.KIND.group, kind.KIND.name): kind for kind in kinds}
+    found: dict[tuple[type[Resource], str], tuple[Resource, Path]] = {}
+    for path in _expand(paths):
+        for resource in _read_file(path, known):
+            first, origin = found.setdefault((type(resource), resource.key), (resource, path))
+            if first is not resource and first != resource:
+                raise InputError(
+                    f"{label(path)}: {resource.ref} differs from its copy in {label(origin)}; keep only one"
+                )
+    snapshot = Snapshot.of((resource for resource, _ in found.values()), now)
+    if not snapshot.all(Node):
+        raise InputError(f"{', '.join(map(label, paths))}: no Node objects; add `kubectl get nodes -o json`")
+    return snapshot
+
+
+def _expand(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        elif inside := [
+            p for p in sorted(path.rglob("[!.]*")) if p.suffix.lower() in (".json", ".yaml", ".yml")
+        ]:
+            yield from inside
+        else:
+            raise InputError(f"{path}: the folder has no .json, .yaml or .yml file")
+
+
+def _read_file(path: Path, known: _Kinds) -> list[Resource]:
+    text = read_text(path)
+    if _TABLE_HEADER.match(text):
+        raise InputError(f"{label(path)}: this is a `kubectl get` table; save it with -o json or -o yaml")
+    if not (found := documents(path, text)):
+        raise InputError(f"{label(path)}: the file is empty")
+    try:
+        return [resource for document in found for resource in _resources(document, known, _Head())]
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InputError(f"{label(path)}: {error}") from error
+
+
+def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resource]:
+    match memoryview(raw)[:1].tobytes():
+        case b"{":
+            head = decode(raw, _Head)
+        case b"[":
+            head = _Head(kind="List", items=decode(raw, list[msgspec.Raw]))
+        case _:
+            raise ValueError("expected Kubernetes objects as JSON or YAML; is the file truncated?")
+    if head.kind.endswith("List"):
+        for item in head.items or ():
+            yield from _resources(item, known, head)
+        return
+    if head.items is not None:
+        # kubectl prints `kind: List` after the items, so YAML that was cut anywhere among them lacks it.
+        raise ValueError("the file is truncated: its list of items has no `kind: List` after it")
+    # The API's own lists, such as a PodList, name the kind once.
+    name = head.kind or parent.kind.removesuffix("List")
+    api_version = head.api_version or (parent.api_version if parent.kind != "List" else "")
+    if not (name and api_version and head.metadata and head.metadata.name):
+        raise ValueError("an object lacks its apiVersion, kind or name; is the file truncated?")
+    if kind := known.get((api_version.rpartition("/")[0], name)):
+        try:
+            yield _completed(decode(raw, kind))
+        except (msgspec.ValidationError, ValueError) as error:
+            raise ValueError(f"{name} {head.metadata.name}: {error}") from error
+
+
+def _completed(resource: Resource) -> Resource:
+    """Refuses what the API server would never hold, and fills in what it would."""
+    if isinstance(resource, Pod) and not resource.spec.containers:
+        raise ValueError("it has no containers; is the file truncated?")
+    if resource.KIND.namespaced and not resource.namespace:
+        resource = replace(resource, metadata=replace(resource.metadata, namespace="default"))
+    if not resource.uid:
+        uid = f"{resource.KIND.name}:{resource.key}"
+        resource = replace(resource, metadata=replace(resource.metadata, uid=uid))
+    return resource

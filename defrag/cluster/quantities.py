@@ -1,0 +1,50 @@
+"""Resource quantities, and the integer amounts that the scheduler makes of them."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+
+from kubernetes.utils.quantity import parse_quantity
+
+Amounts = Mapping[str, int]
+"""By resource: CPU in thousandths of a core, everything else in whole units."""
+
+
+class Quantity(int):
+    """In thousandths."""
+
+    def __str__(self) -> str:
+        return f"{int(self)}m" if self % 1000 else str(self // 1000)
+
+
+@lru_cache(maxsize=4096)
+def quantity(written: str | float) -> Quantity:
+    value = parse_quantity(str(written))
+    if not value.is_finite() or not 0 <= value < 2**63:
+        raise ValueError(f"{written!r} is out of range for a quantity")
+    return Quantity(math.ceil(value * 1000))
+
+
+def amount(resource: str, value: int) -> int:
+    return value if resource in ("cpu", "limits.cpu") else -(-value // 1000)
+
+
+def amounts(quantities: Mapping[str, int]) -> dict[str, int]:
+    return {resource: amount(resource, value) for resource, value in quantities.items()}
+
+
+def total(first: Amounts, second: Amounts) -> dict[str, int]:
+    return {**first, **{name: first.get(name, 0) + value for name, value in second.items()}}
+
+
+def largest(first: Amounts, second: Amounts) -> dict[str, int]:
+    return {**first, **{name: max(first.get(name, 0), value) for name, value in second.items()}}
+
+
+def printed(resource: str, value: int) -> str:
+    if resource in ("cpu", "limits.cpu"):
+        return str(Quantity(value))
+    for suffix, size in (("Gi", 2**30), ("Mi", 2**20)):
+        if value >= size:
+            return f"{round(value / size, 1):g}{suffix}"
+    return str(value)

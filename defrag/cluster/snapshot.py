@@ -1,0 +1,120 @@
+"""The cluster at one moment."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar, cast
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Ref, Resource, key
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Budget, Namespace, PriorityClass, Quota
+from defrag.cluster.storage import Claim, CsiNode, PersistentVolume
+
+R = TypeVar("R", bound=Resource)
+
+CORE_KINDS: tuple[type[Resource], ...] = (
+    *(Node, Pod, Namespace, Budget, Quota, PriorityClass),
+    *(Claim, PersistentVolume, CsiNode),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    objects: Mapping[type[Resource], Mapping[str, Resource]]
+    """By type, then by `Resource.key`."""
+    now: datetime
+
+    @classmethod
+    def of(cls, resources: Iterable[Resource], now: datetime) -> "Snapshot":
+        objects: dict[type[Resource], dict[str, Resource]] = defaultdict(dict)
+        # In a fixed order, so that the order of a file does not change the plan.
+        for resource in sorted(resources, key=lambda each: each.key):
+            objects[type(resource)][resource.key] = resource
+        return cls(dict(objects), now)
+
+    def all(self, kind: type[R]) -> Collection[R]:
+        return cast(Collection[R], self.objects.get(kind, {}).values())
+
+    def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
+        return cast(R | None, self.objects.get(kind, {}).get(key(namespace, name)))
+
+    def within(self, kind: type[R], namespace: str) -> Sequence[R]:
+        if kind not in self._by_namespace:
+            self._by_namespace[kind] = defaultdict(list)
+            for resource in self.all(kind):
+                self._by_namespace[kind][resource.namespace].append(resource)
+        return cast(Sequence[R], self._by_namespace[kind].get(namespace, ()))
+
+    def find(self, ref: Ref, namespace: str = "") -> Resource | None:
+        """That very object: not a later one of the same name."""
+        kind = self._kinds.get((ref.group, ref.kind))
+        found = self.get(kind, ref.name, ref.namespace or namespace) if kind else None
+        return found if found and found.uid == ref.uid else None
+
+    def owner(self, resource: Resource) -> Resource | None:
+        return self.find(ref, resource.namespace) if (ref := resource.controller) else None
+
+    def lineage(self, resource: Resource) -> Sequence[Resource]:
+        """The object and its controllers, nearest first."""
+        chain = [resource]
+        while (owner := self.owner(chain[-1])) and all(owner is not each for each in chain):
+            chain.append(owner)
+        return chain
+
+    def pods_of(self, owner_uid: str) -> Sequence[Pod]:
+        """The pods that this object controls directly."""
+        return self._pods_by_owner.get(owner_uid, ())
+
+    def nearest(self, pod: Pod, name: str, *, label: bool = False) -> str | None:
+        """An annotation or label of the pod, or else of its owners, or else of its namespace."""
+        for resource in (pod, *self._ancestors(pod)):
+            value = (resource.metadata.labels if label else resource.metadata.annotations).get(name)
+            if value is not None:
+                return value
+        return None
+
+    def priority(self, pod: Pod) -> int:
+        if pod.spec.priority is not None:
+            return pod.spec.priority
+        # A template has only the class's name: admission fills in the number.
+        if named := self.get(PriorityClass, pod.spec.priority_class_name):
+            return named.value
+        return min((each.value for each in self.all(PriorityClass) if each.global_default), default=0)
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        namespace = self.get(Namespace, name)
+        return {"kubernetes.io/metadata.name": name} | (namespace.metadata.labels if namespace else {})
+
+    def namespace_annotations(self, name: str) -> Mapping[str, str]:
+        return namespace.metadata.annotations if (namespace := self.get(Namespace, name)) else {}
+
+    def _ancestors(self, pod: Pod) -> Sequence[Resource]:
+        siblings = (pod.namespace, pod.controller)
+        if (found := self._ancestors_by_owner.get(siblings)) is None:
+            namespace = self.get(Namespace, pod.namespace)
+            found = [*self.lineage(pod)[1:], *([namespace] if namespace else [])]
+            self._ancestors_by_owner[siblings] = found
+        return found
+
+    @cached_property
+    def _ancestors_by_owner(self) -> dict[object, Sequence[Resource]]:
+        return {}
+
+    @cached_property
+    def _by_namespace(self) -> dict[type[Resource], dict[str, list[Resource]]]:
+        return {}
+
+    @cached_property
+    def _kinds(self) -> Mapping[tuple[str, str], type[Resource]]:
+        return {(kind.KIND.group, kind.KIND.name): kind for kind in self.objects}
+
+    @cached_property
+    def _pods_by_owner(self) -> Mapping[str, Sequence[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.all(Pod):
+            if owner := pod.controller:
+                pods[owner.uid].append(pod)
+        return pods

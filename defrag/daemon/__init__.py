@@ -1,0 +1,1 @@
+"""Runs cycles: once, or on a schedule."""

@@ -1,0 +1,17 @@
+"""The labels, annotations and taint that we own."""
+
+GROUP = "gpu-defrag.dev"
+
+# Set by users, on a pod, its owner or its namespace.
+MOVE = f"{GROUP}/move"
+COST = f"{GROUP}/cost"
+GANG = f"{GROUP}/gang"
+GANG_SIZE = f"{GROUP}/gang-size"
+
+# Set by us.
+ACTIVE = f"{GROUP}/active"
+RESERVATION = f"{GROUP}/reservation"
+# Cluster Autoscaler leaves taints with this prefix out of the templates that it copies from live nodes.
+TAINT = "status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved"
+
+NAMESPACE = "defrag-system"

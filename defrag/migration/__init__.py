@@ -1,0 +1,1 @@
+"""Carries a plan out: a pure step function, and a thin runner for its effects."""

@@ -1,0 +1,43 @@
+"""What a step asks to be done. Each effect is safe to repeat, and is asked for until it shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from defrag.cluster.nodes import Node, Taint, Toleration
+from defrag.cluster.pods import Pod
+
+
+@dataclass(frozen=True)
+class MarkNode:
+    """Applies only if the node is still as it was seen, since its taints are replaced as a whole."""
+
+    node: Node
+    taints: tuple[Taint, ...]
+    annotations: Mapping[str, str | None]
+    """None removes one."""
+
+
+@dataclass(frozen=True)
+class Tolerate:
+    pod: Pod
+    tolerations: tuple[Toleration, ...]
+
+
+@dataclass(frozen=True)
+class Bind:
+    pod: Pod
+    node: str
+
+
+@dataclass(frozen=True)
+class Evict:
+    pod: Pod
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Reread:
+    """The next observation must be read afresh, not taken from the watches."""
+
+
+Effect = MarkNode | Tolerate | Bind | Evict | Reread

@@ -1,0 +1,152 @@
+"""Replays the rest of a plan on the cluster as it is now. Nothing is evicted unless this passes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from defrag.cluster.pods import Pod
+from defrag.migration.record import MigrationPlan, Move, Phase, victim_of
+from defrag.migration.tracking import expected_pod
+from defrag.policy.problem import Answer, Question
+from defrag.policy.protection import refuse_unfenced
+from defrag.policy.situation import Situation
+from defrag.policy.victims import Judge, Victim
+from defrag.policy.waiting import Waiting, refuse_held
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.occupancy import Occupancy
+
+_SECONDS = 5.0
+_CLOSED_BUDGET = (Reason.BUDGET_EXHAUSTED, Reason.BUDGET_STALE)
+
+
+class Finding(Enum):
+    HOLDS = auto()
+    ROOM_ALREADY = auto()
+    """The gang fits on the reserved nodes without the remaining evictions."""
+
+
+@dataclass(frozen=True)
+class NotYet:
+    why: Refusal
+
+
+def place_gang(plan: MigrationPlan, waiting: Waiting, situation: Situation, occupancy: Occupancy) -> Answer:
+    """On the reserved nodes, evicting nobody. A pod that is already admitted keeps its node."""
+    admitted = plan.status.admitted
+    only_on = {pod.uid: [admitted[pod.key]] if pod.key in admitted else plan.nodes for pod in waiting.pods}
+    return Question(situation, occupancy, waiting, only_on=only_on).answer(_SECONDS)
+
+
+def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
+    """With the homes of the replacements that are on their way counted as taken."""
+    occupancy = occupancy.copy()
+    for move in plan.unhoused():
+        occupancy.add(expected_pod(plan, move, occupancy.snapshot), move.destination)
+    return occupancy
+
+
+def recheck(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Finding | NotYet | Refusal:
+    if refusal := refuse_held(waiting, situation) or refuse_unfenced(waiting, situation):
+        return refusal
+    start = with_replacements(plan, situation.settled)
+    if place_gang(plan, waiting, situation, start).placements:
+        return Finding.ROOM_ALREADY
+    victims = _judge_again(plan, waiting, situation)
+    if not isinstance(victims, dict):
+        return victims
+    fewer = Question(situation, start, waiting, list(victims.values()), len(victims) - 1)
+    if fewer.answer(_SECONDS).placements:
+        return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
+    replay = _Replay(plan, waiting, situation, victims)
+    if refusal := replay.on(start):
+        return refusal
+    if refusal := replay.on(_without_our_victims(plan, with_replacements(plan, situation.actual))):
+        return NotYet(Refusal(Reason.PODS_TERMINATING, f"terminating pods hold room: {refusal.detail}"))
+    return next(_exceeded_limits(plan, victims), Finding.HOLDS)
+
+
+def leaves_room(
+    plan: MigrationPlan, waiting: Waiting, situation: Situation, newcomers: Sequence[tuple[Pod, str]]
+) -> bool:
+    """Would the plan still hold with these pods on these nodes?"""
+    occupancy = with_replacements(plan, situation.settled)
+    for pod, node in newcomers:
+        if situation.fit.refusal(pod, node, occupancy):
+            return False
+        occupancy.add(pod, node)
+    victims = {} if plan.status.phase is Phase.ADMITTING else _judge_again(plan, waiting, situation)
+    return isinstance(victims, dict) and not _Replay(plan, waiting, situation, victims).on(occupancy)
+
+
+def _judge_again(
+    plan: MigrationPlan, waiting: Waiting, situation: Situation
+) -> dict[str, Victim] | NotYet | Refusal:
+    judge, victims, closed = Judge(situation), {}, None
+    for move in plan.spec.moves:
+        if plan.progress(move).stopped or not (pod := victim_of(move, situation.snapshot)):
+            continue
+        verdict = judge.for_gang(pod, waiting.priority)
+        if isinstance(verdict, Victim):
+            victims[pod.uid] = verdict
+        elif verdict.reason in _CLOSED_BUDGET and plan.status.evictions:
+            # A budget reopens a little after the pods of the last wave are Ready.
+            closed = NotYet(verdict.about(f"pod {pod.key}"))
+        else:
+            return verdict.about(f"pod {pod.key}")
+    return closed or victims
+
+
+def _exceeded_limits(plan: MigrationPlan, victims: Mapping[str, Victim]) -> Iterator[NotYet | Refusal]:
+    taken = Counter[tuple[str, int]]()
+    for move in plan.spec.moves:
+        for limit in victims[move.pod.uid].limits if move.pod.uid in victims else ():
+            span = (limit.name, move.wave if limit.per_wave else 0)
+            taken[span] += 1
+            if taken[span] > limit.evictions:
+                refusal = Refusal(Reason.EVICTION_LIMIT, f"{limit.name}: only {limit.evictions} may go now")
+                yield NotYet(refusal) if limit.per_wave and plan.status.evictions else refusal
+
+
+def _without_our_victims(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
+    for move in plan.spec.moves:
+        if plan.progress(move).stopped and (pod := victim_of(move, occupancy.snapshot)):
+            occupancy.remove(pod)
+    return occupancy
+
+
+@dataclass(frozen=True)
+class _Replay:
+    plan: MigrationPlan
+    waiting: Waiting
+    situation: Situation
+    victims: Mapping[str, Victim]
+
+    def on(self, start: Occupancy) -> Refusal | None:
+        occupancy, moves = start.copy(), self.plan.spec.moves
+        for wave in range(self.plan.status.wave, max(move.wave for move in moves) + 1):
+            if refusal := self._wave([move for move in moves if move.wave == wave], occupancy):
+                return refusal
+        if not place_gang(self.plan, self.waiting, self.situation, occupancy).placements:
+            return Refusal(Reason.SLOT_TAKEN, "the gang would no longer fit after the moves")
+        return None
+
+    def _wave(self, moves: Sequence[Move], occupancy: Occupancy) -> Refusal | None:
+        plan, leaving = self.plan, []
+        for move in moves:
+            if victim := self.victims.get(move.pod.uid):
+                # A replacement need not keep clear of the pod that it replaces.
+                occupancy.remove(victim.pod)
+                if refusal := self.situation.fit.refusal(victim.replacement, move.destination, occupancy):
+                    return replace(
+                        refusal, detail=f"{victim.pod.key} on {move.destination}: {refusal.detail}"
+                    )
+                occupancy.add(victim.replacement, move.destination)
+                occupancy.add(victim.pod, move.source)
+                leaving.append(victim.pod)
+            elif move.wave > plan.status.wave and not plan.progress(move).housed:
+                # It went of its own accord, before its turn.
+                occupancy.add(expected_pod(plan, move, occupancy.snapshot), move.destination)
+        for pod in leaving:
+            occupancy.remove(pod)
+        return None

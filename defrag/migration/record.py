@@ -1,0 +1,200 @@
+"""The MigrationPlan: the journal from which any process can finish or undo a migration."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from defrag import keys
+from defrag.cluster.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy.decide import Decision
+from defrag.policy.situation import Situation
+from defrag.reasons import Reason, Refusal
+from defrag.settings import Settings
+
+
+class Phase(StrEnum):
+    RESERVING = "Reserving"
+    MOVING = "Moving"
+    ADMITTING = "Admitting"
+    UNWINDING = "Unwinding"
+    """Given up, but still holding the homes of pods that were already evicted."""
+    RELEASING = "Releasing"
+    SUCCEEDED = "Succeeded"
+    ABORTED = "Aborted"
+
+
+class Move(Struct):
+    pod: Ref
+    owner: Ref
+    source: str = field(name="from")
+    destination: str = field(name="to")
+    wave: int
+    requests: dict[str, int]
+    """The replacement's, as `Amounts`."""
+    grace_seconds: int
+    replacement_labels: dict[str, str] = {}
+    was_ready: bool = True
+
+
+class Placement(Struct):
+    pod: str
+    node: str
+
+
+class Spec(Struct):
+    gang: Ref
+    gang_key: str
+    moves: tuple[Move, ...]
+    placements: tuple[Placement, ...]
+    lower_bound: int
+    untainted: tuple[str, ...] = ()
+    """Reserved by the fence alone."""
+    fenced: bool = True
+    """Was the fence installed when this was planned?"""
+
+
+class Siblings(Struct):
+    """Tells an owner's present pods from later ones, by the API server's clock, in a few bytes."""
+
+    newest: datetime = LONG_AGO
+    uids: tuple[str, ...] = ()
+    """Of the pods made in that same second."""
+
+    @classmethod
+    def of(cls, pods: Iterable[Pod]) -> "Siblings":
+        pods = list(pods)
+        newest = max((pod.created for pod in pods), default=LONG_AGO)
+        return cls(newest, tuple(pod.uid for pod in pods if pod.created == newest))
+
+    def predate(self, pod: Pod) -> bool:
+        return pod.created >= self.newest and pod.uid not in self.uids
+
+
+class Progress(Struct):
+    siblings: Siblings = Siblings()
+    requested: bool = False
+    """Written before the eviction is sent."""
+    stopped: bool = False
+    """The victim was seen terminating or gone."""
+    replacement: str = ""
+    housed: bool = False
+    """The replacement is bound, or its owner wants none."""
+    done: bool = False
+
+
+class Status(Struct):
+    phase: Phase
+    evictions: int
+    deadline: datetime
+    started_at: datetime
+    wave: int = 1
+    not_before: datetime = LONG_AGO
+    progress: dict[str, Progress] = {}
+    """By the victim's UID."""
+    admitted: dict[str, str] = {}
+    """The node of each gang pod that may now go in, by namespace/name."""
+    opened: bool = False
+    """The taints are off, for a queue to choose the gang's nodes."""
+    fence: dict[str, tuple[str, ...]] = {}
+    fence_down_since: datetime | None = None
+    reason: str = ""
+    message: str = ""
+    finished_at: datetime | None = None
+
+
+class MigrationPlan(Resource, kw_only=True):
+    KIND = Kind(keys.GROUP, "MigrationPlan", "migrationplans", ("v1alpha1",), namespaced=False)
+
+    spec: Spec
+    status: Status
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in (Phase.SUCCEEDED, Phase.ABORTED)
+
+    @property
+    def failed(self) -> bool:
+        """Not when the gang or an operator made the plan needless."""
+        needless = (Reason.NOT_NEEDED, Reason.GANG_GONE, Reason.CANCELLED)
+        return self.status.phase is Phase.ABORTED and self.status.reason not in needless
+
+    @property
+    def slot(self) -> list[str]:
+        return list(dict.fromkeys(placement.node for placement in self.spec.placements))
+
+    @property
+    def nodes(self) -> list[str]:
+        """Every node that the plan empties or fills."""
+        moved = (node for move in self.spec.moves for node in (move.source, move.destination))
+        return list(dict.fromkeys((*self.slot, *moved)))
+
+    def progress(self, move: Move) -> Progress:
+        return self.status.progress[move.pod.uid]
+
+    def unhoused(self) -> list[Move]:
+        """The moves whose victim has stopped, and whose replacement has no node yet."""
+        started = (move for move in self.spec.moves if move.wave <= self.status.wave)
+        return [move for move in started if self.progress(move).stopped and not self.progress(move).housed]
+
+    def with_status(self, **changes: Any) -> "MigrationPlan":
+        return replace(self, status=replace(self.status, **changes))
+
+    def releasing(self, why: Refusal) -> "MigrationPlan":
+        """The first reason to stop is the one that is kept."""
+        reason, message = self.status.reason or why.reason, self.status.message or why.detail
+        return self.with_status(phase=Phase.RELEASING, fence={}, reason=reason, message=message)
+
+    def closed(self, now: datetime) -> "MigrationPlan":
+        phase = Phase.SUCCEEDED if self.status.reason == Reason.GANG_STARTED else Phase.ABORTED
+        labels = {key: value for key, value in self.metadata.labels.items() if key != keys.ACTIVE}
+        return replace(
+            self.with_status(phase=phase, finished_at=now), metadata=replace(self.metadata, labels=labels)
+        )
+
+
+def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
+    """By UID, because a StatefulSet reuses the name. A pod in a terminal phase is gone."""
+    pod = snapshot.get(Pod, move.pod.name, move.pod.namespace)
+    return pod if pod and pod.uid == move.pod.uid and not pod.finished else None
+
+
+def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Settings) -> datetime:
+    grace = max(move.grace_seconds for move in moves if move.wave == wave)
+    return now + timedelta(seconds=grace) + settings.startup_allowance
+
+
+def new_plan(decision: Decision, situation: Situation, suffix: str) -> MigrationPlan:
+    gang, snapshot = decision.waiting.gang.ref, situation.snapshot
+    moves = tuple(
+        Move(
+            *(move.victim.pod.ref, move.victim.owner.ref, move.victim.pod.node, move.destination, move.wave),
+            requests=dict(move.victim.replacement.requests),
+            grace_seconds=move.victim.pod.spec.termination_grace_period_seconds,
+            replacement_labels=dict(move.victim.successor.labels),
+            was_ready=move.victim.pod.ready,
+        )
+        for move in decision.moves
+    )
+    placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
+    untainted = tuple(sorted({move.destination for move in decision.moves if move.victim.preempts}))
+    spec = Spec(
+        gang, decision.waiting.key, moves, placements, decision.lower_bound, untainted, situation.fenced
+    )
+    status = Status(
+        Phase.RESERVING,
+        evictions=0,
+        deadline=wave_deadline(moves, 1, snapshot.now, situation.settings),
+        started_at=snapshot.now,
+        progress={move.pod.uid: Progress(Siblings.of(snapshot.pods_of(move.owner.uid))) for move in moves},
+    )
+    # A gang's name may be a label's value, which allows characters that an object's name does not.
+    stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.name.lower())[:40].strip("-")
+    metadata = Metadata(name=f"{stem or 'gang'}-{suffix}", labels={keys.ACTIVE: "true"})
+    plan = MigrationPlan(metadata=metadata, spec=spec, status=status)
+    return plan.with_status(fence=dict.fromkeys(plan.nodes, ()))

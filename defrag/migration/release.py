@@ -1,0 +1,76 @@
+"""Undoes reservations without the step function: it needs only the plans and the nodes."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import structlog
+
+from defrag.cluster.api import Api, ApiError
+from defrag.cluster.live import list_all
+from defrag.cluster.nodes import Node
+from defrag.errors import ClusterError
+from defrag.migration import holds
+from defrag.migration.performer import perform
+from defrag.migration.record import MigrationPlan
+from defrag.reasons import Refusal
+
+log = structlog.get_logger()
+
+_ATTEMPTS = 8
+
+
+def list_plans(api: Api) -> list[MigrationPlan]:
+    """Oldest first."""
+    return sorted(list_all(api, MigrationPlan).items, key=lambda plan: plan.status.started_at)
+
+
+def cancel(api: Api, name: str, why: Refusal) -> MigrationPlan | None:
+    """The record changes first, so that a process that is still at work on it fails its next write."""
+    _amend(api, name, lambda plan: plan.releasing(why))
+    sweep(api)
+    return _amend(api, name, lambda plan: plan.closed(datetime.now(UTC)))
+
+
+def sweep(api: Api) -> list[str]:
+    """Frees the nodes that no live plan holds, and returns their names."""
+    freed: dict[str, None] = {}
+    for attempt in range(_ATTEMPTS):
+        # Nodes first: a plan is recorded before it marks any, so each mark seen here has its plan listed.
+        nodes = list_all(api, Node).items
+        if not any(holds.sweep(nodes, ())):
+            return list(freed)
+        live = [plan.name for plan in _plans_if_installed(api) if holds.held_nodes(plan)]
+        if not (marks := list(holds.sweep(nodes, live))):
+            return list(freed)
+        time.sleep(0.1 * attempt)
+        if refusal := perform(api, marks):
+            raise ClusterError(f"cannot release nodes: {refusal.detail}")
+        for mark in marks:
+            log.info("node_swept", node=mark.node.name)
+            freed[mark.node.name] = None
+    raise ClusterError(f"nodes are still reserved after {_ATTEMPTS} attempts: {', '.join(freed)}")
+
+
+def _plans_if_installed(api: Api) -> list[MigrationPlan]:
+    try:
+        return list_plans(api)
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return []
+        raise
+
+
+def _amend(api: Api, name: str, change: Callable[[MigrationPlan], MigrationPlan]) -> MigrationPlan | None:
+    for attempt in range(_ATTEMPTS):
+        plan = api.get(MigrationPlan, name)
+        if plan is None or plan.finished:
+            return plan
+        try:
+            return api.update(change(plan))
+        except ApiError as error:
+            if not (error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)):
+                raise
+            time.sleep(0.1 * attempt)
+    raise ClusterError(f"MigrationPlan {name} could not be updated in {_ATTEMPTS} attempts")

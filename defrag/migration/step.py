@@ -1,0 +1,250 @@
+"""The protocol, as a pure function: a record and an observation in, a record and effects out.
+
+The runner stores the record before it performs the effects, and only if nobody has changed it meanwhile.
+"""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.migration import holds, steering
+from defrag.migration.effects import Effect, Evict, Reread
+from defrag.migration.recheck import Finding, NotYet, leaves_room, place_gang, recheck, with_replacements
+from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline
+from defrag.migration.tracking import track
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import Waiting, find_waiting, gang_key, still_needed
+from defrag.reasons import Reason, Refusal
+from defrag.schedulers import scheduler_of
+from defrag.settings import Settings
+
+SETTLE = timedelta(seconds=1)
+"""For schedulers to notice a taint, and for bindings that were already under way to land."""
+FENCE_PATIENCE = timedelta(seconds=45)
+"""A policy that was just installed is inert for a while."""
+
+Outcome = tuple[MigrationPlan, list[Effect]]
+
+
+@dataclass(frozen=True)
+class Observation:
+    snapshot: Snapshot
+    """Only its nodes are needed once the plan is releasing."""
+    fresh: bool
+    """Read from the API server just now, rather than from watches that may lag."""
+    fence_works: bool = True
+    refused: Refusal | None = None
+    """An effect failed in a way that trying again will not mend."""
+
+
+def step(plan: MigrationPlan, seen: Observation, settings: Settings) -> Outcome:
+    if plan.status.phase is Phase.RELEASING:
+        return _release(plan, seen)
+    after, effects = _Step(plan, seen, settings).take()
+    gives_up = after.status.reason not in (plan.status.reason, Reason.GANG_STARTED)
+    if not seen.fresh and (gives_up or any(isinstance(effect, Evict) for effect in effects)):
+        return plan, [Reread()]
+    return after, effects
+
+
+def _release(plan: MigrationPlan, seen: Observation) -> Outcome:
+    if not seen.fresh:
+        return plan, [Reread()]
+    if marks := list(holds.mark(plan, seen.snapshot)):
+        return plan, [*marks, Reread()]
+    return plan.closed(seen.snapshot.now), []
+
+
+class _Step:
+    def __init__(self, plan: MigrationPlan, seen: Observation, settings: Settings) -> None:
+        self.seen, self.snapshot, self.now, self.settings = seen, seen.snapshot, seen.snapshot.now, settings
+        self.plan = track(plan, seen.snapshot)
+        self.situation = Situation(seen.snapshot, settings, plan.spec.fenced and seen.fence_works, plan.nodes)
+        self.waiting = self._find_gang()
+        self.evictions: list[Effect] = []
+
+    def take(self) -> Outcome:
+        if self.plan.status.phase is not Phase.UNWINDING and (why := self.seen.refused or self._advance()):
+            self._update(phase=Phase.UNWINDING, reason=why.reason, message=why.detail)
+        status = self.plan.status
+        late = self.now >= status.deadline
+        if status.phase is Phase.UNWINDING:
+            homes = holds.held_nodes(self.plan)
+            if late or self.seen.refused or all(self._refuse_node(node) for node in homes):
+                return self.plan.with_status(phase=Phase.RELEASING, fence={}), [Reread()]
+        elif late and not self.evictions:
+            detail = f"{status.phase.lower()} took too long: {status.message or self._awaited()}"
+            return self.plan.with_status(message="").releasing(Refusal(Reason.TIMED_OUT, detail)), [Reread()]
+        plan, effects = steering.steer(self.plan, self._passes(), self.situation)
+        return plan, [*self.evictions, *effects, *holds.mark(plan, self.snapshot)]
+
+    def _advance(self) -> Refusal | None:
+        """Moves the record on. Returns the reason to stop, which may be success."""
+        if not self.waiting:
+            return self._without_waiting_gang()
+        unfinished = (
+            move.destination for move in self.plan.spec.moves if not self.plan.progress(move).housed
+        )
+        for node in (*self.plan.slot, *unfinished):
+            if refusal := self._refuse_node(node):
+                return refusal
+        if self.plan.status.phase is Phase.ADMITTING:
+            return self._admit(self.waiting)
+        nodes = filter(None, (self.snapshot.get(Node, name) for name in self.plan.nodes))
+        if not all(holds.is_secured(self.plan, node) for node in nodes):
+            self._update(phase=Phase.RESERVING)
+        elif self.plan.status.phase is Phase.RESERVING:
+            self._update(phase=Phase.MOVING, not_before=self.now + SETTLE)
+        else:
+            return self._move(self.waiting)
+        return None
+
+    def _move(self, waiting: Waiting) -> Refusal | None:
+        plan, wave = self.plan, self.plan.status.wave
+        moves = [move for move in plan.spec.moves if move.wave == wave]
+        if not all(plan.progress(move).stopped for move in moves):
+            return (
+                self._evict(waiting)
+                if self.now >= plan.status.not_before and self._fence_is_known()
+                else None
+            )
+        if all(move.wave <= wave for move in plan.spec.moves):
+            self._update(phase=Phase.ADMITTING)
+            return self._admit(waiting)
+        if all(plan.progress(move).done for move in moves):
+            self._update(
+                wave=wave + 1, deadline=wave_deadline(plan.spec.moves, wave + 1, self.now, self.settings)
+            )
+        return None
+
+    def _fence_is_known(self) -> bool:
+        """To work, or to be down for so long that the plan must be judged without it."""
+        if self.seen.fence_works or not self.plan.spec.fenced:
+            self._update(fence_down_since=None)
+            return True
+        if (since := self.plan.status.fence_down_since) is None:
+            self._update(fence_down_since=self.now, deadline=self.plan.status.deadline + FENCE_PATIENCE)
+        return since is not None and self.now - since >= FENCE_PATIENCE
+
+    def _evict(self, waiting: Waiting) -> Refusal | None:
+        match recheck(self.plan, waiting, self.situation):
+            case Refusal() as refusal:
+                return refusal
+            case NotYet(why):
+                self._update(message=why.detail)
+            case Finding.ROOM_ALREADY:
+                self._update(phase=Phase.ADMITTING, message="")
+            case Finding.HOLDS:
+                self._request_evictions()
+        return None
+
+    def _request_evictions(self) -> None:
+        plan, status = self.plan, self.plan.status
+        left = [
+            (move, victim_of(move, self.snapshot))
+            for move in plan.spec.moves
+            if not plan.progress(move).stopped
+        ]
+        due = [(move, pod) for move, pod in left if pod and move.wave == status.wave]
+        if not any(plan.progress(move).requested for move, _ in due):
+            self._update(deadline=wave_deadline(plan.spec.moves, status.wave, self.now, self.settings))
+        elif self.now >= status.deadline:
+            return
+        progress = dict(status.progress)
+        for move, pod in due:
+            siblings = Siblings.of(self.snapshot.pods_of(move.owner.uid))
+            progress[pod.uid] = replace(progress[pod.uid], requested=True, siblings=siblings)
+        self._update(progress=progress, not_before=self.now + SETTLE, message="")
+        if len(left) > 1 and not status.evictions:
+            # A webhook that would refuse the last eviction should do so before the first is wasted.
+            self.evictions += (Evict(pod, dry_run=True) for _, pod in left if pod)
+        self.evictions += (Evict(pod) for _, pod in due)
+
+    def _admit(self, waiting: Waiting) -> Refusal | None:
+        plan, situation = self.plan, self.situation
+        if plan.status.opened and not waiting.gang.queued:
+            return None  # The queue has chosen its nodes.
+        if not place_gang(plan, waiting, situation, with_replacements(plan, situation.settled)).placements:
+            if self._overdue_victims():
+                return None
+            return Refusal(Reason.SLOT_TAKEN, "the gang no longer fits on the reserved nodes")
+        # Where the gang's pods pick their own nodes, they could pick a replacement's.
+        if plan.unhoused() and (waiting.gang.queued or scheduler_of(waiting.pods[0]).judges_roles_together):
+            return None
+        existing = {pod.key for pod in waiting.gang.members}
+        if plan.status.opened:
+            return None
+        placements = place_gang(
+            plan, waiting, situation, with_replacements(plan, situation.actual)
+        ).placements
+        admitted = {pod.key: node for pod, node in placements if pod.key in existing}
+        opened = bool(placements) and waiting.gang.queued
+        if (admitted or opened) and not plan.status.admitted:
+            self._update(deadline=max(plan.status.deadline, self.now + self.settings.startup_allowance))
+        self._update(admitted=plan.status.admitted | admitted, opened=opened)
+        return None
+
+    def _without_waiting_gang(self) -> Refusal | None:
+        plan, key = self.plan, self.plan.spec.gang_key
+        gang = next((each for each in self.situation.gangs if gang_key(each.ref) == key), None)
+        if gang and still_needed(gang) > 0 and plan.status.phase is Phase.ADMITTING:
+            return None  # It was admitted, and its pods are being made.
+        names = plan.status.admitted or [placement.pod for placement in plan.spec.placements]
+        pods = (self.snapshot.get(Pod, name) for name in names)
+        if not (still_needed(gang) <= 0 if gang else all(pod and pod.node for pod in pods)):
+            return Refusal(Reason.GANG_GONE, "the gang no longer waits")
+        if plan.status.phase is Phase.ADMITTING:
+            return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
+        return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
+
+    def _find_gang(self) -> Waiting | None:
+        key = self.plan.spec.gang_key
+        for waiting in find_waiting(self.situation):
+            # A queued gang of one is known by its job until its pod exists.
+            if waiting.key == key or (gang_key(waiting.gang.ref) == key and not waiting.running):
+                return waiting
+        return None
+
+    def _passes(self) -> list[steering.Pass]:
+        plan, situation = self.plan, self.situation
+        passes = list(steering.replacement_passes(plan, situation))
+        if self.waiting and plan.status.phase is not Phase.UNWINDING:
+            passes += steering.gang_passes(plan, self.waiting, situation)
+            daemons = [(each.pod, each.nodes[0]) for each in steering.pending_daemons(plan, situation)]
+            if daemons and leaves_room(plan, self.waiting, situation, daemons):
+                passes += (steering.Pass(pod, [node]) for pod, node in daemons)
+        return passes
+
+    def _refuse_node(self, name: str) -> Refusal | None:
+        if name not in self.situation.actual.nodes:
+            return Refusal(Reason.NODE_GONE, f"node {name} is gone")
+        refusal = self.situation.fit.left_out.get(name)
+        return refusal.about(f"node {name}") if refusal else None
+
+    def _overdue_victims(self) -> list[str]:
+        """Those that we evicted, and that are still there."""
+        stopped = (move for move in self.plan.spec.moves if self.plan.progress(move).stopped)
+        return [pod.key for move in stopped if (pod := victim_of(move, self.snapshot))]
+
+    def _awaited(self) -> str:
+        plan = self.plan
+        if victims := self._overdue_victims():
+            return f"{victims[0]} has not stopped"
+        for move in plan.spec.moves:
+            progress, name = plan.progress(move), f"{move.pod.namespace}/{move.pod.name}"
+            if progress.requested and not progress.stopped:
+                return f"the eviction of {name} was not accepted"
+            if progress.stopped and not (
+                progress.housed if plan.status.phase is Phase.ADMITTING else progress.done
+            ):
+                return f"the replacement of {name} is not {'Ready' if progress.housed else 'bound'}"
+        return (
+            "the gang is not bound" if plan.status.phase is Phase.ADMITTING else "the nodes are not reserved"
+        )
+
+    def _update(self, **changes: object) -> None:
+        self.plan = self.plan.with_status(**changes)

@@ -1,0 +1,64 @@
+"""Follows victims out and their replacements in."""
+
+from msgspec.structs import replace
+
+from defrag.cluster.objects import Metadata
+from defrag.cluster.pods import Container, Pod, PodSpec, Resources
+from defrag.cluster.quantities import Quantity
+from defrag.cluster.snapshot import Snapshot
+from defrag.migration.record import MigrationPlan, Move, Progress, victim_of
+from defrag.workloads.adapter import Controller
+
+
+def track(plan: MigrationPlan, snapshot: Snapshot) -> MigrationPlan:
+    progress = dict(plan.status.progress)
+    for move in plan.spec.moves:
+        if not progress[move.pod.uid].done:
+            claimed = {
+                (m.pod.namespace, progress[m.pod.uid].replacement) for m in plan.spec.moves if m is not move
+            }
+            progress[move.pod.uid] = _advance(move, progress[move.pod.uid], snapshot, claimed)
+    return plan.with_status(
+        progress=progress, evictions=sum(p.requested and p.stopped for p in progress.values())
+    )
+
+
+def replacement_of(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod | None:
+    pod = snapshot.get(Pod, plan.progress(move).replacement, move.pod.namespace)
+    return pod if pod and pod.live and pod.uid != move.pod.uid else None
+
+
+def expected_pod(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod:
+    """The replacement or, until its owner has made it, a stand-in that takes the same room."""
+    requests = {r: Quantity(n if r == "cpu" else n * 1000) for r, n in move.requests.items() if r != "pods"}
+    return replacement_of(plan, move, snapshot) or Pod(
+        metadata=Metadata(move.pod.name, move.pod.namespace, f"expected:{move.pod.uid}"),
+        spec=PodSpec(containers=(Container(resources=Resources(requests)),)),
+    )
+
+
+def _advance(move: Move, progress: Progress, snapshot: Snapshot, claimed: set[tuple[str, str]]) -> Progress:
+    victim = victim_of(move, snapshot)
+    if victim and victim.live:
+        return progress
+    siblings = snapshot.pods_of(move.owner.uid)
+    candidates = [
+        pod
+        for pod in siblings
+        if (pod.live or pod.status.phase == "Succeeded")
+        and progress.siblings.predate(pod)
+        and (pod.namespace, pod.name) not in claimed
+        and move.replacement_labels.items() <= pod.labels.items()
+    ]
+    # The one already chosen; otherwise one that needs our help, before one that has found a home.
+    new = min(candidates, key=lambda pod: (pod.name != progress.replacement, bool(pod.node)), default=None)
+    if new:
+        housed, ready = bool(new.node), new.ready or new.finished or not move.was_ready
+    else:
+        owner = snapshot.find(move.owner)
+        wanted = owner.wanted_pods() if isinstance(owner, Controller) and not owner.deleting else 0
+        housed = ready = sum(pod.live and bool(pod.node) for pod in siblings) >= wanted
+    name = new.name if new else progress.replacement
+    return replace(
+        progress, stopped=True, replacement=name, housed=housed, done=housed and ready and not victim
+    )

@@ -1,0 +1,168 @@
+"""Decides for each waiting gang in turn, on the cluster as the earlier decisions leave it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from defrag.cluster.pods import Pod
+from defrag.policy import diagnosis
+from defrag.policy.problem import Answer, Move, Question
+from defrag.policy.protection import refuse_unprotected
+from defrag.policy.situation import Situation
+from defrag.policy.victims import Judge, Victim
+from defrag.policy.waiting import Waiting, refuse_brief, refuse_held
+from defrag.reasons import Reason, Refusal
+from defrag.settings import spoken
+
+
+class Verdict(StrEnum):
+    PLANNED = "planned"
+    FITS = "fits"
+    IMPOSSIBLE = "impossible"
+    UNDECIDED = "undecided"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    """A touched node's GPUs."""
+
+    node: str
+    total: int
+    used_before: int
+    used_after: int
+    gang: int
+    """How many of `used_after` the gang takes."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    waiting: Waiting
+    verdict: Verdict
+    reasons: tuple[Refusal, ...] = ()
+    moves: tuple[Move, ...] = ()
+    placements: tuple[tuple[Pod, str], ...] = ()
+    lower_bound: int = 0
+    optimal: bool = False
+    changes: tuple[NodeChange, ...] = ()
+
+
+def decide(situation: Situation, queue: Iterable[Waiting]) -> Iterator[Decision]:
+    decider = _Decider(situation)
+    return map(decider.decide, queue)
+
+
+class _Decider:
+    def __init__(self, situation: Situation) -> None:
+        self._situation, self._settings = situation, situation.settings
+        self._occupancy = situation.settled.copy()
+        self._judge = Judge(situation)
+        self._spent = Counter[str]()
+
+    def decide(self, waiting: Waiting) -> Decision:
+        situation = self._situation
+        if refusal := refuse_held(waiting, situation) or refuse_brief(waiting, situation):
+            return Decision(waiting, Verdict.SKIPPED, (refusal,))
+        if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
+            return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._uncounted_nodes()))
+        deadline = time.monotonic() + self._settings.time_limit.total_seconds()
+        question = Question(situation, self._occupancy, waiting)
+        answer = question.answer(deadline - time.monotonic())
+        staying: Mapping[str, Refusal] = {}
+        if not answer.placements:
+            victims, staying = self._victims(waiting)
+            question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
+            answer = question.answer(deadline - time.monotonic())
+        if not answer.placements:
+            return self._without_plan(waiting, answer, staying)
+        if answer.moves and (refusal := refuse_unprotected(waiting, answer, situation)):
+            return Decision(waiting, Verdict.SKIPPED, (refusal,))
+        reasons = (*self._remarks(answer), *self._uncounted_nodes())
+        changes = self._apply(waiting, answer)
+        plan, verdict = answer.plan, Verdict(answer.plan.verdict)
+        return Decision(
+            waiting,
+            verdict,
+            reasons,
+            answer.moves,
+            answer.placements,
+            plan.lower_bound,
+            plan.optimal,
+            changes,
+        )
+
+    def _victims(self, waiting: Waiting) -> tuple[Sequence[Victim], Mapping[str, Refusal]]:
+        victims, staying, left_out = [], {}, self._situation.fit.left_out
+        for pod in self._occupancy.pods():
+            # A pod without a node of its own is nominated, or was put here by an earlier decision.
+            if not pod.node or pod.node in left_out:
+                continue
+            verdict = self._judge.for_gang(pod, waiting.priority)
+            if isinstance(verdict, Victim):
+                verdict = self._after_earlier_plans(verdict)
+            if isinstance(verdict, Victim):
+                victims.append(verdict)
+            else:
+                staying[pod.uid] = verdict
+        return victims, staying
+
+    def _after_earlier_plans(self, victim: Victim) -> Victim | Refusal:
+        if not any(limit.name in self._spent for limit in victim.limits):
+            return victim
+        limits = tuple(
+            replace(each, evictions=each.evictions - self._spent[each.name]) for each in victim.limits
+        )
+        for limit in limits:
+            if limit.evictions < 1:
+                return Refusal(Reason.EVICTION_LIMIT, f"earlier plans use up the {limit.name}")
+        return replace(victim, limits=limits)
+
+    def _without_plan(self, waiting: Waiting, answer: Answer, staying: Mapping[str, Refusal]) -> Decision:
+        if Verdict(answer.plan.verdict) is Verdict.UNDECIDED:
+            detail = f"no plan was found, and none ruled out, in {spoken(self._settings.time_limit)}"
+            reason = Refusal(Reason.TIME_LIMIT, detail)
+            return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
+        detail = f"no plan of up to {self._settings.max_evictions} evictions gives every pod a home"
+        obstacles = diagnosis.obstacles(waiting, self._situation, self._occupancy, staying)
+        reasons = (Refusal(Reason.NO_PLAN, detail), *obstacles, *self._uncounted_nodes())
+        return Decision(waiting, Verdict.IMPOSSIBLE, reasons)
+
+    def _remarks(self, answer: Answer) -> Iterator[Refusal]:
+        for move in answer.moves:
+            if move.victim.successor.only_replica:
+                yield Refusal(
+                    Reason.ONLY_REPLICA, f"{move.victim.pod.key} is an only replica: it is down meanwhile"
+                )
+        nodes = {node for _, node in answer.placements} | {move.destination for move in answer.moves}
+        leaving = [pod.key for pod in self._situation.actual.leaving() if pod.node in nodes]
+        if leaving:
+            yield Refusal(
+                Reason.PODS_TERMINATING, f"terminating pods still hold room: {', '.join(leaving[:5])}"
+            )
+
+    def _uncounted_nodes(self) -> Iterator[Refusal]:
+        left_out, uncounted = self._situation.fit.left_out, (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
+        return diagnosis.summary(
+            ((n, r) for n, r in left_out.items() if r.reason in uncounted), "left out node"
+        )
+
+    def _apply(self, waiting: Waiting, answer: Answer) -> tuple[NodeChange, ...]:
+        occupancy, device = self._occupancy, waiting.device
+        touched = {node for move in answer.moves for node in (move.victim.pod.node, move.destination)}
+        gang = Counter[str]()
+        for pod, node in answer.placements:
+            gang[node] += pod.requests.get(device, 0)
+        before = {node: occupancy.free(node, device) for node in sorted(touched.union(gang))}
+        for move in answer.moves:
+            occupancy.remove(move.victim.pod)
+            occupancy.add(move.victim.replacement, move.destination)
+            self._spent.update(limit.name for limit in move.victim.limits if not limit.per_wave)
+        for pod, node in answer.placements:
+            occupancy.add(pod, node)
+        totals = {node: occupancy.nodes[node].allocatable.get(device, 0) for node in before}
+        return tuple(
+            NodeChange(node, total, total - before[node], total - occupancy.free(node, device), gang[node])
+            for node, total in totals.items()
+        )

@@ -1,0 +1,51 @@
+"""Could we hold this plan's room until the right pods have it?"""
+
+from collections.abc import Iterator
+
+from defrag.cluster.pods import Pod
+from defrag.policy.problem import Answer
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import Waiting
+from defrag.reasons import Reason, Refusal
+from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.scheduling.neighbours import Stance
+
+
+def of_daemon_set(pod: Pod) -> bool:
+    return pod.controller is not None and pod.controller.kind == "DaemonSet"
+
+
+def tolerant_pending(situation: Situation) -> Iterator[Pod]:
+    """The pending pods that would walk through our taint."""
+    pods = situation.snapshot.all(Pod)
+    return (pod for pod in pods if pod.pending and ignores_our_taint(pod) and not of_daemon_set(pod))
+
+
+def refuse_unfenced(waiting: Waiting, situation: Situation) -> Refusal | None:
+    if waiting.gang.queued and not situation.fenced:
+        return Refusal(Reason.NO_FENCE, "its queue admits it only to untainted nodes, and no fence works")
+    for pod in tolerant_pending(situation):
+        if not (situation.fenced and scheduler_of(pod).retries_refused_binding):
+            return Refusal(Reason.NO_FENCE, f"pod {pod.key} tolerates our taint, and no fence holds it back")
+    return None
+
+
+def refuse_unprotected(waiting: Waiting, answer: Answer, situation: Situation) -> Refusal | None:
+    return refuse_unfenced(waiting, situation) or _refuse_stray(waiting, answer, situation)
+
+
+def _refuse_stray(waiting: Waiting, answer: Answer, situation: Situation) -> Refusal | None:
+    """With pod affinity the first member to land chooses the domain, and no taint keeps it off free room."""
+    if not answer.confined or waiting.running or waiting.gang.queued:
+        return None
+    fit, occupancy = situation.fit, situation.settled
+    reserved = {node for _, node in answer.placements} | {move.destination for move in answer.moves}
+    for pod, home in answer.placements:
+        for constraint in () if may_bind(pod) else fit.neighbours.constraints(pod):
+            domain_of = constraint.domains.of
+            for node in sorted(fit.allowed_nodes(pod) - reserved) if constraint.stance is Stance.NEAR else ():
+                if domain_of.get(node) != domain_of.get(home) and not fit.refusal(pod, node, occupancy):
+                    return Refusal(
+                        Reason.UNSTEERABLE, f"pod {pod.key} could land on {node} and strand the rest"
+                    )
+    return None

@@ -1,0 +1,59 @@
+"""Would the namespace's ResourceQuotas let a replacement be created?"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Quota, Scope
+from defrag.cluster.quantities import amounts, printed
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from planner import Limit
+
+
+def quota_limits(snapshot: Snapshot, victim: Pod, replacement: Pod) -> Iterator[Limit | Refusal]:
+    """The victim gives its share back as it ends, so only growth, or a quota since lowered, is in the way."""
+    for quota in snapshot.within(Quota, victim.namespace):
+        if not _covers(quota, replacement):
+            continue
+        returned = _usage(victim) if _covers(quota, victim) else Counter()
+        taken, used = _usage(replacement), amounts({_canonical(k): v for k, v in quota.status.used.items()})
+        hard = amounts({_canonical(k): v for k, v in (quota.status.hard | quota.spec.hard).items()})
+        for name, allowed in hard.items():
+            growth, headroom = taken[name] - returned[name], allowed - used.get(name, 0)
+            if taken[name] and growth > headroom:
+                total = printed(name, used.get(name, 0) + growth)
+                yield Refusal(
+                    Reason.RESOURCE_QUOTA, f"its replacement would bring {quota.ref} to {total} {name}"
+                )
+            elif growth > 0:
+                yield Limit(f"{quota.ref} {name}", headroom // growth, per_wave=False)
+
+
+def _canonical(name: str) -> str:
+    return "pods" if name == "count/pods" else name.removeprefix("requests.")
+
+
+def _usage(pod: Pod) -> Counter[str]:
+    usage = Counter(pod.requests)
+    for container in (
+        *pod.spec.containers,
+        *(c for c in pod.spec.init_containers if c.restart_policy == "Always"),
+    ):
+        usage.update(amounts({f"limits.{name}": value for name, value in container.resources.limits.items()}))
+    return usage
+
+
+def _covers(quota: Quota, pod: Pod) -> bool:
+    best_effort = not {"cpu", "memory"} & pod.requests.keys()
+    terms = (*pod.spec.affinity.pod_affinity.required, *pod.spec.affinity.pod_anti_affinity.required)
+    traits = {
+        "BestEffort" if best_effort else "NotBestEffort": "",
+        "NotTerminating" if pod.spec.active_deadline_seconds is None else "Terminating": "",
+    }
+    if pod.spec.priority_class_name:
+        traits["PriorityClass"] = pod.spec.priority_class_name
+    if any(term.namespaces or term.namespace_selector for term in terms):
+        traits["CrossNamespacePodAffinity"] = ""
+    scopes = (*map(Scope, quota.spec.scopes), *quota.spec.scope_selector.match_expressions)
+    return all(scope.requirement().matches(traits) for scope in scopes)

@@ -1,0 +1,64 @@
+"""Predicts the pod that will replace a victim.
+
+It is made from the owner's template, which may have changed since; then admission adds what it added to the
+victim: sidecars, default requests, a runtime's overhead. We cannot tell the two apart, so we assume both.
+"""
+
+from msgspec.structs import replace
+
+from defrag.cluster.objects import Metadata
+from defrag.cluster.pods import Affinity, Container, Pod, PodSpec, Resources
+from defrag.cluster.quantities import Quantity, largest
+
+
+def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
+    now = victim.spec
+    spec = replace(
+        now,
+        containers=_containers(template.containers, now.containers),
+        init_containers=_containers(template.init_containers, now.init_containers),
+        resources=template.resources or now.resources,
+        resource_claims=template.resource_claims or now.resource_claims,
+        node_name=template.node_name,
+        node_selector=now.node_selector | template.node_selector,
+        affinity=now.affinity if template.affinity == Affinity() else template.affinity,
+        # One too many would promise a home that it does not get, so only admission's usual ones count.
+        tolerations=(
+            *template.tolerations,
+            *(each for each in now.tolerations if now.runtime_class_name or each.key in victim.requests),
+        ),
+        topology_spread_constraints=template.topology_spread_constraints or now.topology_spread_constraints,
+        volumes=(*now.volumes, *(each for each in template.volumes if each not in now.volumes)),
+        host_network=template.host_network or now.host_network,
+        scheduling_gates=template.scheduling_gates,
+    )
+    if template.scheduler_name != PodSpec().scheduler_name:
+        spec = replace(spec, scheduler_name=template.scheduler_name)
+    if template.priority_class_name not in ("", now.priority_class_name):
+        spec = replace(spec, priority=None, priority_class_name=template.priority_class_name)
+    metadata = Metadata(
+        name=victim.name,
+        namespace=victim.namespace,
+        uid=f"replacement:{victim.uid}",
+        labels=victim.labels | template_metadata.labels,
+        annotations=victim.metadata.annotations | template_metadata.annotations,
+    )
+    return Pod(metadata=metadata, spec=spec)
+
+
+def _containers(templates: tuple[Container, ...], running: tuple[Container, ...]) -> tuple[Container, ...]:
+    if templates == running:
+        return running
+    new = {container.name: container for container in templates}
+    merged = [_container(new.pop(each.name), each) if each.name in new else each for each in running]
+    return (*merged, *new.values())
+
+
+def _container(template: Container, running: Container) -> Container:
+    new, old = template.resources, running.resources
+    requests = largest(new.limits | new.requests, old.limits | old.requests)
+    resources = Resources(
+        {name: Quantity(value) for name, value in requests.items()},
+        {name: Quantity(value) for name, value in largest(new.limits, old.limits).items()},
+    )
+    return replace(template, resources=resources, ports=(*template.ports, *running.ports))

@@ -1,0 +1,56 @@
+"""A snapshot, with everything that we derive from it once."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.scheduling.fit import Fit
+from defrag.scheduling.occupancy import Occupancy
+from defrag.settings import Settings
+from defrag.workloads.adapter import Gang
+from defrag.workloads.registry import find_gangs
+
+
+@dataclass(frozen=True, eq=False)
+class Situation:
+    snapshot: Snapshot
+    settings: Settings
+    fenced: bool = True
+    """Does the fence work? Without it, only taints hold a slot."""
+    reserved_for_us: Collection[str] = ()
+
+    @cached_property
+    def actual(self) -> Occupancy:
+        return Occupancy(self.snapshot)
+
+    @cached_property
+    def settled(self) -> Occupancy:
+        """What plans start from: nobody is evicted for room that is about to come free."""
+        return self.actual.settled()
+
+    @cached_property
+    def fit(self) -> Fit:
+        return Fit(self.actual, self.reserved_for_us)
+
+    @cached_property
+    def gangs(self) -> Sequence[Gang]:
+        return list(find_gangs(self.snapshot))
+
+    @cached_property
+    def gang_of(self) -> Mapping[str, Gang]:
+        """By pod UID."""
+        return {pod.uid: gang for gang in self.gangs for pod in gang.members}
+
+    def device(self, *pods: Pod) -> str | None:
+        """The first GPU resource that any of the pods asks for."""
+        return next((r for pod in pods for r in pod.requests if r in self._gpu_resources), None)
+
+    def gpus(self, pod: Pod) -> int:
+        return sum(amount for resource, amount in pod.requests.items() if resource in self._gpu_resources)
+
+    @cached_property
+    def _gpu_resources(self) -> Collection[str]:
+        pods = (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.unborn))
+        return {r for r in {r for pod in pods for r in pod.requests} if self.settings.is_gpu(r)}

@@ -1,0 +1,127 @@
+"""The reasons for a pod to stay that can be read off the pod and its owners. Each is one small check."""
+
+import re
+from collections.abc import Callable
+from datetime import timedelta
+
+from defrag import keys
+from defrag.cluster.pods import Pod
+from defrag.policy.situation import Situation
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.volumes import mounts
+from defrag.settings import duration, spoken
+from defrag.workloads.registry import refuse_move
+
+_MARKS = ("never", "allow", "restart")
+_NOTEBOOK_LABELS = ("notebook-name", "hub.jupyter.org/username", "notebooks.kubeflow.org/workspace-name")
+_OPT_OUTS: dict[str, Callable[[str], bool]] = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": lambda value: value in ("false", "on-completion"),
+    "descheduler.alpha.kubernetes.io/prefer-no-eviction": lambda value: True,
+    "kai.scheduler/preemptibility": lambda value: value == "non-preemptible",
+    "karpenter.sh/do-not-evict": lambda value: value == "true",
+    "scheduling.koordinator.sh/eviction-cost": lambda value: value == "2147483647",
+    "volcano.sh/preemptable": lambda value: value.lower() not in ("true", "t", "1"),
+    "yunikorn.apache.org/allow-preemption": lambda value: value == "false",
+}
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
+
+def refuse_own(pod: Pod, situation: Situation) -> Refusal | None:
+    if pod.namespace == keys.NAMESPACE or pod.labels.get("app.kubernetes.io/name") == "gpu-defrag":
+        return Refusal(Reason.OWN_POD, "it is one of ours")
+    return None
+
+
+def refuse_unowned(pod: Pod, situation: Situation) -> Refusal | None:
+    owner = pod.controller
+    if "kubernetes.io/config.mirror" in pod.metadata.annotations or (owner and owner.kind == "Node"):
+        return Refusal(Reason.STATIC_POD, "it is a static pod")
+    if not owner:
+        return Refusal(Reason.BARE_POD, "no controller would replace it")
+    if owner.kind == "DaemonSet":
+        return Refusal(Reason.DAEMON_SET, "a DaemonSet ties it to its node")
+    return None
+
+
+def refuse_marked(pod: Pod, situation: Situation) -> Refusal | None:
+    snapshot = situation.snapshot
+    mark, cost = snapshot.nearest(pod, keys.MOVE), snapshot.nearest(pod, keys.COST)
+    if "never" in (mark, snapshot.namespace_annotations(pod.namespace).get(keys.MOVE)):
+        return Refusal(Reason.MARKED_NEVER, f"it is marked {keys.MOVE}=never")
+    if mark is not None and mark not in _MARKS:
+        return Refusal(Reason.UNKNOWN_MARK, f"{keys.MOVE} is {mark!r}, not one of {', '.join(_MARKS)}")
+    if cost is not None and not re.fullmatch(r"[+-]?[0-9]{1,12}", cost):
+        return Refusal(Reason.UNKNOWN_MARK, f"{keys.COST} is {cost!r}, not an integer")
+    return None
+
+
+def refuse_opted_out(pod: Pod, situation: Situation) -> Refusal | None:
+    marks = pod.labels | pod.metadata.annotations
+    for key in sorted(marks.keys() & _OPT_OUTS.keys()):
+        if _OPT_OUTS[key](marks[key]):
+            return Refusal(Reason.OPTED_OUT, f"it is marked {key}={marks[key]}")
+    if (value := marks.get(_DO_NOT_DISRUPT, "false")) != "false":
+        try:
+            protected = situation.snapshot.now < pod.started + duration(value)
+        except ValueError:
+            protected = True
+        if protected:
+            return Refusal(Reason.OPTED_OUT, f"it is marked {_DO_NOT_DISRUPT}={value}")
+    return None
+
+
+def refuse_notebook(pod: Pod, situation: Situation) -> Refusal | None:
+    owners = (each.controller for each in situation.snapshot.lineage(pod))
+    if any(label in pod.labels for label in _NOTEBOOK_LABELS) or any(
+        o and o.kind == "Notebook" for o in owners
+    ):
+        return Refusal(Reason.NOTEBOOK, "it is someone's notebook")
+    return None
+
+
+def refuse_by_framework(pod: Pod, situation: Situation) -> Refusal | None:
+    return refuse_move(situation.snapshot, pod)
+
+
+def refuse_gang_member(pod: Pod, situation: Situation) -> Refusal | None:
+    gang = situation.gang_of.get(pod.uid)
+    if gang and (gang.size > 1 or gang.hold) and pod.uid not in gang.survives_losing:
+        return Refusal(Reason.GANG_MEMBER, f"{gang.ref} would not survive losing it")
+    return None
+
+
+def refuse_local_data(pod: Pod, situation: Situation) -> Refusal | None:
+    local = [
+        *(v.name for v in pod.spec.volumes if v.host_path or (v.empty_dir and not v.empty_dir.in_memory)),
+        *(each.claim.name for each in mounts(situation.snapshot, pod) if each.volume.spec.host_path),
+    ]
+    if local and situation.snapshot.nearest(pod, keys.MOVE) != "allow":
+        return Refusal(
+            Reason.LOCAL_DATA, f"volume {local[0]} is on its node's disk ({keys.MOVE}=allow frees it)"
+        )
+    for volume in pod.spec.volumes:
+        if volume.ephemeral:
+            return Refusal(
+                Reason.UNBOUND_VOLUME, f"its replacement's volume {volume.name} does not exist yet"
+            )
+    return None
+
+
+def refuse_young(pod: Pod, situation: Situation) -> Refusal | None:
+    age, minimum = situation.snapshot.now - pod.started, situation.settings.min_age
+    if minimum and age < minimum:
+        return Refusal(Reason.TOO_YOUNG, f"it is {spoken(age)} old, under {spoken(minimum)}")
+    return None
+
+
+def refuse_slow(pod: Pod, situation: Situation) -> Refusal | None:
+    grace, maximum = pod.spec.termination_grace_period_seconds, situation.settings.max_grace
+    if grace > maximum / timedelta(seconds=1):
+        return Refusal(Reason.SLOW_TO_STOP, f"it may take {grace}s to stop, over {spoken(maximum)}")
+    return None
+
+
+CHECKS = (
+    *(refuse_own, refuse_marked, refuse_opted_out, refuse_notebook, refuse_by_framework),
+    *(refuse_gang_member, refuse_unowned, refuse_local_data, refuse_young, refuse_slow),
+)

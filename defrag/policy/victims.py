@@ -1,0 +1,155 @@
+"""Who may move, on what terms, and at what harm."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from defrag import keys
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Budget
+from defrag.policy import stays
+from defrag.policy.quotas import quota_limits
+from defrag.policy.replacement import predict
+from defrag.policy.situation import Situation
+from defrag.reasons import Reason, Refusal
+from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.workloads.adapter import Controller, Successor
+from defrag.workloads.registry import KINDS
+from planner import Limit
+
+
+@dataclass(frozen=True, eq=False)
+class Victim:
+    """A pod that may move."""
+
+    pod: Pod
+    owner: Controller
+    successor: Successor
+    replacement: Pod
+    limits: tuple[Limit, ...]
+    preempts: bool
+    """Its replacement outranks running pods, and would preempt one if a taint hid its home."""
+    cost: int
+    priority: int
+    lost_gpu_minutes: int
+
+
+class Judge:
+    def __init__(self, situation: Situation) -> None:
+        self._situation, self._snapshot = situation, situation.snapshot
+        self._verdicts: dict[str, Victim | Refusal] = {}
+
+    def for_gang(self, pod: Pod, gang_priority: int) -> Victim | Refusal:
+        if (verdict := self._verdicts.get(pod.uid)) is None:
+            verdict = self._verdicts[pod.uid] = self._judge(pod)
+        if isinstance(verdict, Victim) and verdict.priority > gang_priority:
+            return Refusal(Reason.HIGHER_PRIORITY, f"its priority {verdict.priority} is above the gang's")
+        return verdict
+
+    def _judge(self, pod: Pod) -> Victim | Refusal:
+        if not pod.live:
+            return Refusal(Reason.PODS_TERMINATING, "it is stuck terminating")
+        for check in stays.CHECKS:
+            if refusal := check(pod, self._situation):
+                return refusal
+        if isinstance(owner := self._owner(pod), Refusal):
+            return owner
+        if isinstance(successor := owner.successor(pod, self._snapshot), Refusal):
+            return successor
+        if successor.only_replica and self._situation.settings.protect_only_replicas:
+            return Refusal(Reason.ONLY_REPLICA, f"it is the only replica of {owner.ref}")
+        replacement = predict(pod, successor.template.metadata, successor.template.spec)
+        priority = self._snapshot.priority(replacement)
+        preempts = priority > self._lowest_priority and replacement.spec.preemption_policy != "Never"
+        if refusal := self._refuse_replacement(replacement) or self._refuse_unsteerable(
+            pod, replacement, preempts
+        ):
+            return refusal
+        limits = []
+        for term in self._terms(pod, owner, successor, replacement):
+            if isinstance(term, Refusal):
+                return term
+            limits.append(term)
+        minutes = max(self._snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
+        return Victim(
+            *(pod, owner, successor, replacement, tuple(limits), preempts),
+            cost=int(self._snapshot.nearest(pod, keys.COST) or 0),
+            priority=self._snapshot.priority(pod),
+            lost_gpu_minutes=minutes * max(self._situation.gpus(pod), 1) if successor.loses_work else 0,
+        )
+
+    def _owner(self, pod: Pod) -> Controller | Refusal:
+        owner, ref = self._snapshot.owner(pod), pod.controller
+        assert ref is not None
+        if owner is None and any(ref.is_a(kind.KIND) for kind in KINDS):
+            return Refusal(Reason.OWNER_ABSENT, f"its owner, {ref}, is absent")
+        if not isinstance(owner, Controller):
+            return Refusal(Reason.UNKNOWN_OWNER, f"we do not know whether a {ref.kind} replaces its pods")
+        if any(each.deleting for each in self._snapshot.lineage(owner)) or not owner.wanted_pods():
+            return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is winding down, and would not replace it")
+        return owner
+
+    def _refuse_replacement(self, replacement: Pod) -> Refusal | None:
+        if replacement.node:
+            return Refusal(Reason.NODE_SELECTOR, f"its owner's template names node {replacement.node}")
+        if gates := replacement.spec.scheduling_gates:
+            return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} would hold its replacement")
+        return self._situation.fit.refuse_unmodelled(replacement)
+
+    def _refuse_unsteerable(self, pod: Pod, replacement: Pod, preempts: bool) -> Refusal | None:
+        fenced = self._situation.fenced and scheduler_of(replacement).retries_refused_binding
+        if ignores_our_taint(pod) or ignores_our_taint(replacement):
+            if not fenced:
+                return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and no fence holds it back")
+            if not may_bind(replacement):
+                return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and we may not bind it")
+        if preempts and not fenced:
+            return Refusal(
+                Reason.UNSTEERABLE, "it outranks other pods, so only a fence could hold its new home"
+            )
+        return None
+
+    def _terms(
+        self, pod: Pod, owner: Controller, successor: Successor, new: Pod
+    ) -> Iterator[Limit | Refusal]:
+        yield from quota_limits(self._snapshot, pod, new)
+        if successor.retries is not None:
+            yield Limit(f"retries of {owner.ref}", successor.retries, per_wave=False)
+        if cap := self._situation.settings.max_per_owner:
+            yield Limit(f"pods of {owner.ref}", cap)
+        if (gang := self._situation.gang_of.get(pod.uid)) and gang.size > 1:
+            yield Limit(f"members of {gang.ref}", gang.spare)
+        # Last, because a closed budget is the one refusal that a running migration waits out.
+        yield from self._budget_terms(pod)
+
+    def _budget_terms(self, pod: Pod) -> Iterator[Limit | Refusal]:
+        index = self._budgets_by_label.get(pod.namespace, {})
+        near = (budget for label in (None, *pod.labels.items()) for budget in index.get(label, ()))
+        budgets = [each for each in near if each.spec.selector and each.spec.selector.matches(pod.labels)]
+        if len(budgets) > 1:
+            # The API server rejects every eviction of a pod under two budgets; retrying cannot help.
+            yield Refusal(
+                Reason.OVERLAPPING_BUDGETS, f"budgets {', '.join(b.name for b in budgets)} all cover it"
+            )
+        for budget in budgets:
+            if budget.status.observed_generation < budget.metadata.generation:
+                yield Refusal(Reason.BUDGET_STALE, f"the status of budget {budget.name} is out of date")
+            elif budget.status.disruptions_allowed < 1:
+                yield Refusal(Reason.BUDGET_EXHAUSTED, f"budget {budget.name} allows no disruption")
+            else:
+                yield Limit(str(budget.ref), budget.status.disruptions_allowed)
+
+    @cached_property
+    def _budgets_by_label(self) -> dict[str, dict[tuple[str, str] | None, list[Budget]]]:
+        """By namespace, then by one label that the budget's pods must have, if it names one."""
+        index: dict[str, dict[tuple[str, str] | None, list[Budget]]] = defaultdict(lambda: defaultdict(list))
+        for budget in self._snapshot.all(Budget):
+            labels = budget.spec.selector.match_labels if budget.spec.selector else {}
+            index[budget.namespace][next(iter(labels.items()), None)].append(budget)
+        return index
+
+    @cached_property
+    def _lowest_priority(self) -> int:
+        return min(map(self._snapshot.priority, self._situation.actual.pods()))

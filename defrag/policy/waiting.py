@@ -1,0 +1,125 @@
+"""Who waits for GPUs, and whether it is room that they wait for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from defrag.cluster.objects import Ref, key
+from defrag.cluster.pods import Pod
+from defrag.errors import InputError
+from defrag.policy.situation import Situation
+from defrag.reasons import Reason, Refusal
+from defrag.schedulers import scheduler_of
+from defrag.settings import spoken
+from defrag.workloads.adapter import Gang
+from defrag.workloads.batch import Job
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    """A gang, or a pod that waits alone, and the pods that it needs nodes for."""
+
+    key: str
+    """Finds it again in a later snapshot."""
+    gang: Gang
+    pods: tuple[Pod, ...]
+    device: str
+    priority: int
+    missing: int = 0
+
+    @property
+    def since(self) -> datetime:
+        return max(self.gang.since, *(pod.created for pod in self.pods))
+
+    @property
+    def running(self) -> list[Pod]:
+        return [pod for pod in self.gang.members if pod.node and pod.live]
+
+    @property
+    def gpus(self) -> int:
+        return sum(pod.requests.get(self.device, 0) for pod in self.pods)
+
+    def is_called(self, name: str) -> bool:
+        return name == key(self.gang.ref.namespace, self.gang.ref.name) or any(
+            p.key == name for p in self.pods
+        )
+
+
+def gang_key(ref: Ref) -> str:
+    return f"{ref.kind}/{ref.namespace}/{ref.name}/{ref.uid}"
+
+
+def still_needed(gang: Gang) -> int:
+    return gang.size - sum(
+        pod.status.phase == "Succeeded" or bool(pod.node and pod.live) for pod in gang.members
+    )
+
+
+def find_waiting(situation: Situation) -> list[Waiting]:
+    """By priority, then by age."""
+    found = [waiting for gang in situation.gangs for waiting in _waiting_in(gang, situation)]
+    for pod in situation.snapshot.all(Pod):
+        if pod.pending and pod.uid not in situation.gang_of:
+            owner = situation.snapshot.owner(pod)
+            found += _alone(pod, Gang(owner.ref if isinstance(owner, Job) else pod.ref, 1, (pod,)), situation)
+    return sorted(found, key=lambda waiting: (-waiting.priority, waiting.since))
+
+
+def select(situation: Situation, name: str | None) -> list[Waiting]:
+    """All that wait, or the gang with this NS/NAME, or the gang of the pod with it."""
+    found = [waiting for waiting in find_waiting(situation) if name is None or waiting.is_called(name)]
+    if name is not None and not found:
+        known = any(name in objects for objects in situation.snapshot.objects.values())
+        if not known and all(name != key(gang.ref.namespace, gang.ref.name) for gang in situation.gangs):
+            raise InputError(f"there is no gang, job or pod called {name}")
+    return found
+
+
+def _waiting_in(gang: Gang, situation: Situation) -> Iterator[Waiting]:
+    pending, needed = [pod for pod in gang.members if pod.pending], still_needed(gang)
+    if needed <= 0 or (gang.size == 1 and not gang.unborn):
+        for pod in pending:
+            yield from _alone(pod, replace(gang, size=1), situation)
+        return
+    pods = (*pending, *gang.unborn)[:needed]
+    if pods and (device := situation.device(*pods, *gang.members)):
+        priority = min(map(situation.snapshot.priority, pods))
+        yield Waiting(gang_key(gang.ref), gang, pods, device, priority, missing=needed - len(pods))
+
+
+def _alone(pod: Pod, gang: Gang, situation: Situation) -> Iterator[Waiting]:
+    if device := situation.device(pod):
+        yield Waiting(pod.uid, gang, (pod,), device, situation.snapshot.priority(pod))
+
+
+def refuse_brief(waiting: Waiting, situation: Situation) -> Refusal | None:
+    waited, patience = situation.snapshot.now - waiting.since, situation.settings.min_pending
+    if patience and waited < patience:
+        return Refusal(Reason.PENDING_BRIEFLY, f"it has waited {spoken(waited)} of {spoken(patience)}")
+    return None
+
+
+def refuse_held(waiting: Waiting, situation: Situation) -> Refusal | None:
+    """Why making room would not start it."""
+    if waiting.gang.hold:
+        return waiting.gang.hold
+    if waiting.missing:
+        size = waiting.gang.size
+        return Refusal(Reason.MISSING_MEMBERS, f"only {size - waiting.missing} of its {size} pods exist")
+    for pod in waiting.pods:
+        if refusal := _refuse_pod(pod, situation):
+            return refusal.about(f"pod {pod.key}")
+    if not any(
+        scheduler_of(pod).known or pod.status.condition("PodScheduled").status for pod in waiting.pods
+    ):
+        name = waiting.pods[0].spec.scheduler_name
+        return Refusal(Reason.NO_SCHEDULER, f"scheduler {name} has not looked at it; is it running?")
+    return None
+
+
+def _refuse_pod(pod: Pod, situation: Situation) -> Refusal | None:
+    if gates := pod.spec.scheduling_gates:
+        return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} holds it")
+    if node := pod.status.nominated_node_name:
+        return Refusal(Reason.PREEMPTING, f"the scheduler is making room for it on {node}")
+    return situation.fit.refuse_unmodelled(pod)

@@ -1,0 +1,1 @@
+"""Our model of kube-scheduler: may this pod run on this node? It errs on the side of "no"."""

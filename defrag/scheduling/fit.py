@@ -1,0 +1,82 @@
+"""Puts the rules together: where may this pod run?"""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.quantities import printed
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling import devices, node_rules, volumes
+from defrag.scheduling.neighbours import Neighbours
+from defrag.scheduling.occupancy import Occupancy
+
+_NODE_RULES = (node_rules.refuse_taints, node_rules.refuse_selector, node_rules.refuse_affinity)
+
+
+class Fit:
+    """Holds what no move changes, so one `Fit` serves every occupancy that derives from the first."""
+
+    def __init__(self, occupancy: Occupancy, reserved_for_us: Collection[str] = ()) -> None:
+        self._start, self._ours = occupancy, reserved_for_us
+        self._snapshot, self._nodes = occupancy.snapshot, occupancy.nodes
+        self._allowed: dict[object, frozenset[str]] = {}
+        self._distinct: dict[frozenset[str], frozenset[str]] = {}
+        self.neighbours = Neighbours(occupancy)
+
+    def refusal(self, pod: Pod, node: str, occupancy: Occupancy) -> Refusal | None:
+        if refusal := self.refuse_unmodelled(pod) or self.refuse_node(pod, node):
+            return refusal
+        for resource, amount in occupancy.demand(pod).items():
+            if amount > (free := occupancy.free(node, resource)):
+                attach = resource.startswith(volumes.ATTACHMENTS)
+                needs, has = printed(resource, amount), printed(resource, max(free, 0))
+                reason = Reason.VOLUME_LIMIT if attach else Reason.INSUFFICIENT_RESOURCE
+                return Refusal(reason, f"it needs {needs} {resource}, and {has} is free")
+        constraints = self.neighbours.constraints(pod)
+        return next((each.refusal for each in constraints if not each.allows(pod, node, occupancy)), None)
+
+    def refuse_unmodelled(self, pod: Pod) -> Refusal | None:
+        """We cannot tell where such a pod would be accepted."""
+        for volume in pod.spec.volumes:
+            if volume.is_inline_disk:
+                return Refusal(Reason.UNMODELLED_RULE, f"volume {volume.name} names a disk without a claim")
+        return devices.refuse_uncounted_pod(pod) or volumes.refuse_unbound(self._snapshot, pod)
+
+    def refuse_node(self, pod: Pod, name: str) -> Refusal | None:
+        """The rules that making room would not satisfy."""
+        if not (node := self._nodes.get(name)):
+            return Refusal(Reason.NODE_GONE, "the node is gone")
+        if refusal := self.left_out.get(name):
+            return refusal
+        for rule in _NODE_RULES:
+            if refusal := rule(pod, node):
+                return refusal
+        for mount in volumes.mounts(self._snapshot, pod):
+            if refusal := volumes.refuse_distant(mount.volume, node):
+                return refusal
+        return None
+
+    def allowed_nodes(self, pod: Pod) -> frozenset[str]:
+        spec = pod.spec
+        reach = tuple(
+            (each.volume.spec.node_affinity, frozenset(each.volume.metadata.labels.items()))
+            for each in volumes.mounts(self._snapshot, pod)
+        )
+        key = (frozenset(spec.node_selector.items()), spec.affinity.node_affinity, spec.tolerations, reach)
+        if (allowed := self._allowed.get(key)) is None:
+            allowed = frozenset(name for name in self._nodes if not self.refuse_node(pod, name))
+            allowed = self._allowed[key] = self._distinct.setdefault(allowed, allowed)
+        return allowed
+
+    @cached_property
+    def left_out(self) -> Mapping[str, Refusal]:
+        """The nodes that we neither fill nor empty."""
+        return {name: refusal for name, node in self._nodes.items() if (refusal := self._refuse_all(node))}
+
+    def _refuse_all(self, node: Node) -> Refusal | None:
+        return (
+            node_rules.refuse_unfit(node)
+            or (None if node.name in self._ours else node_rules.refuse_reserved(node))
+            or devices.refuse_uncounted_node(node, self._start.residents(node.name))
+        )

@@ -1,0 +1,170 @@
+"""The rules between pods. Each says how many of a crowd may, or must, be in a pod's topology domain."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod, SpreadConstraint
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling import node_rules, volumes
+from defrag.scheduling.crowds import (
+    AllOf,
+    Crowd,
+    Selected,
+    UsingClaim,
+    UsingPort,
+    repulsions,
+    requirements,
+    selected_by,
+)
+from defrag.scheduling.occupancy import Occupancy
+
+
+class Stance(Enum):
+    APART = auto()
+    NEAR = auto()
+    SPREAD = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Domains:
+    of: Mapping[str, str]
+    """By node."""
+
+
+@dataclass(frozen=True)
+class Constraint:
+    stance: Stance
+    crowd: Crowd
+    domains: Domains
+    refusal: Refusal
+    max_skew: int = 0
+    lowest_is_zero: bool = False
+
+    def counts(self, pod: Pod) -> bool:
+        """Spread overlooks terminating pods. An affinity should not rest on them, nor on nominated ones."""
+        if self.stance is Stance.NEAR:
+            return not pod.deleting and (bool(pod.node) or not pod.status.nominated_node_name)
+        return self.stance is Stance.APART or not pod.deleting
+
+    def others(self, pod: Pod, occupancy: Occupancy) -> Counter[str]:
+        """How many of the crowd, bar this pod, are in each domain."""
+        return Counter(
+            self.domains.of[node]
+            for other, node in occupancy.present(self.crowd)
+            if other.uid != pod.uid and node in self.domains.of and self.counts(other)
+        )
+
+    def opens_the_crowd(self, pod: Pod, occupancy: Occupancy) -> bool:
+        """A pod with affinity to its own kind may go to any domain if it is the first."""
+        return self.crowd.includes(pod, occupancy.snapshot) and all(
+            other.uid == pod.uid or node not in self.domains.of
+            for other, node in occupancy.present(self.crowd)
+        )
+
+    def allows(self, pod: Pod, node: str, occupancy: Occupancy) -> bool:
+        if (domain := self.domains.of.get(node)) is None:
+            return self.stance is Stance.APART
+        others = self.others(pod, occupancy)
+        match self.stance:
+            case Stance.APART:
+                return not others[domain]
+            case Stance.NEAR:
+                return bool(others[domain]) or self.opens_the_crowd(pod, occupancy)
+            case Stance.SPREAD:
+                lowest = 0 if self.lowest_is_zero else min(others[each] for each in self.domains.of.values())
+                return others[domain] + self.crowd.includes(pod, occupancy.snapshot) - lowest <= self.max_skew
+
+
+class Neighbours:
+    """Derives a pod's constraints. Equal topologies are one `Domains`, which compares cheaply."""
+
+    def __init__(self, occupancy: Occupancy) -> None:
+        self._snapshot, self._nodes, self._census = occupancy.snapshot, occupancy.nodes, occupancy.census
+        self._each_node = Domains({name: name for name in self._nodes})
+        self._whole_cluster = Domains(dict.fromkeys(self._nodes, "cluster"))
+        self._domains: dict[object, Domains] = {}
+
+    def constraints(self, pod: Pod) -> tuple[Constraint, ...]:
+        rules = (self._host_ports, self._volumes, self._anti_affinity, self._affinity, self._spread)
+        return tuple(dict.fromkeys(constraint for rule in rules for constraint in rule(pod)))
+
+    def _host_ports(self, pod: Pod) -> Iterator[Constraint]:
+        for port in pod.host_ports():
+            refusal = Refusal(Reason.HOST_PORT, f"host port {port.host_port} is taken")
+            yield Constraint(Stance.APART, UsingPort(port), self._each_node, refusal)
+
+    def _volumes(self, pod: Pod) -> Iterator[Constraint]:
+        for mount in volumes.mounts(self._snapshot, pod):
+            users = UsingClaim(pod.namespace, mount.claim.name)
+            refusal = Refusal(Reason.VOLUME_IN_USE, f"another pod uses claim {mount.claim.name}")
+            if mount.single_pod:
+                yield Constraint(Stance.APART, users, self._whole_cluster, refusal)
+            elif mount.single_node:
+                # The scheduler would bind it elsewhere, but the volume would never attach.
+                yield Constraint(Stance.NEAR, users, self._each_node, refusal)
+
+    def _anti_affinity(self, pod: Pod) -> Iterator[Constraint]:
+        for own in repulsions(pod):
+            refusal = Refusal(Reason.POD_ANTI_AFFINITY, f"it avoids a pod in this {own.topology_key}")
+            yield Constraint(Stance.APART, own.target, self._by_label(own.topology_key), refusal)
+        for crowd in self._census.repelling(pod):
+            refusal = Refusal(Reason.POD_ANTI_AFFINITY, f"a pod in this {crowd.topology_key} repels it")
+            yield Constraint(Stance.APART, crowd, self._by_label(crowd.topology_key), refusal)
+
+    def _affinity(self, pod: Pod) -> Iterator[Constraint]:
+        terms = pod.spec.affinity.pod_affinity.required
+        for term in terms:
+            # The scheduler counts only the pods that match all of the terms at once.
+            crowd = AllOf(tuple(selected_by(pod, each) for each in terms))
+            refusal = Refusal(Reason.POD_AFFINITY, f"no pod that it needs is in this {term.topology_key}")
+            yield Constraint(Stance.NEAR, crowd, self._by_label(term.topology_key), refusal)
+
+    def _spread(self, pod: Pod) -> Iterator[Constraint]:
+        hard = [
+            each
+            for each in pod.spec.topology_spread_constraints
+            if each.when_unsatisfiable == "DoNotSchedule"
+        ]
+        for spread in hard:
+            # An empty selector counts nobody here, unlike everywhere else.
+            labels = requirements(pod, spread.label_selector, spread.match_label_keys) or None
+            domains = self._spread_domains(pod, spread, tuple(each.topology_key for each in hard))
+            yield Constraint(
+                Stance.SPREAD,
+                Selected(labels, (pod.namespace,)),
+                domains,
+                Refusal(Reason.TOPOLOGY_SPREAD, f"it would skew the spread over {spread.topology_key}"),
+                spread.max_skew,
+                lowest_is_zero=len(set(domains.of.values())) < spread.min_domains,
+            )
+
+    def _by_label(self, key: str) -> Domains:
+        if key not in self._domains:
+            self._domains[key] = Domains(domains_by_label(self._nodes, key))
+        return self._domains[key]
+
+    def _spread_domains(self, pod: Pod, spread: SpreadConstraint, all_keys: tuple[str, ...]) -> Domains:
+        by_affinity, by_taints = spread.node_affinity_policy == "Honor", spread.node_taints_policy == "Honor"
+
+        def eligible(node: Node) -> bool:
+            if by_affinity and (
+                node_rules.refuse_selector(pod, node) or node_rules.refuse_affinity(pod, node)
+            ):
+                return False
+            if by_taints and node_rules.refuse_taints(pod, node):
+                return False
+            return all(key in node.metadata.labels for key in all_keys)
+
+        affinity = (frozenset(pod.spec.node_selector.items()), pod.spec.affinity.node_affinity)
+        key = (spread.topology_key, all_keys, by_affinity and affinity, by_taints and pod.spec.tolerations)
+        if key not in self._domains:
+            nodes = {name: node for name, node in self._nodes.items() if eligible(node)}
+            self._domains[key] = Domains(domains_by_label(nodes, spread.topology_key))
+        return self._domains[key]
+
+
+def domains_by_label(nodes: Mapping[str, Node], key: str) -> dict[str, str]:
+    return {name: node.metadata.labels[key] for name, node in nodes.items() if key in node.metadata.labels}

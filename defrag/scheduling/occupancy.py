@@ -1,0 +1,105 @@
+"""Which pods hold room on which nodes, in a snapshot or as a plan would leave it."""
+
+import copy
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from datetime import timedelta
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.quantities import Amounts
+from defrag.cluster.snapshot import Snapshot
+from defrag.scheduling import volumes
+from defrag.scheduling.crowds import Census, Crowd
+
+# A pod this far past its grace period is stuck, on a dead node or a finalizer, and frees nothing soon.
+_STUCK_AFTER = timedelta(minutes=5)
+_NO_LIMIT = 1_000_000
+
+
+class Occupancy:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.nodes: Mapping[str, Node] = {node.name: node for node in snapshot.all(Node)}
+        self.census = Census(snapshot)
+        self._residents: dict[str, dict[str, Pod]] = {name: {} for name in self.nodes}
+        self._node_of: dict[str, str] = {}
+        self._room: dict[str, Amounts] = {}
+        for pod in snapshot.all(Pod):
+            if not pod.finished:
+                self.add(pod, pod.node or pod.status.nominated_node_name)
+
+    def copy(self) -> "Occupancy":
+        twin = copy.copy(self)
+        twin._residents = {name: dict(pods) for name, pods in self._residents.items()}
+        twin._node_of, twin._room = dict(self._node_of), dict(self._room)
+        return twin
+
+    def add(self, pod: Pod, node: str) -> None:
+        if node in self._residents:
+            self.census.add(pod)
+            self._residents[node][pod.uid] = pod
+            self._node_of[pod.uid] = node
+            self._room.pop(node, None)
+
+    def remove(self, pod: Pod) -> None:
+        if node := self._node_of.pop(pod.uid, None):
+            del self._residents[node][pod.uid]
+            self._room.pop(node, None)
+
+    def leaving(self) -> list[Pod]:
+        """The terminating pods, whose room comes free without an eviction."""
+        stuck = self.snapshot.now - _STUCK_AFTER
+        return [pod for pod in self.pods() if (due := pod.metadata.deletion_timestamp) and due > stuck]
+
+    def settled(self) -> "Occupancy":
+        """As it will be once the terminating pods have gone."""
+        later = self.copy()
+        for pod in self.leaving():
+            later.remove(pod)
+        return later
+
+    def pods(self) -> Iterator[Pod]:
+        return (pod for residents in self._residents.values() for pod in residents.values())
+
+    def residents(self, node: str) -> Collection[Pod]:
+        return self._residents[node].values()
+
+    def node_of(self, pod: Pod) -> str | None:
+        return self._node_of.get(pod.uid)
+
+    def present(self, crowd: Crowd) -> list[tuple[Pod, str]]:
+        return [(pod, node) for pod in self.census.members(crowd) if (node := self.node_of(pod))]
+
+    def demand(self, pod: Pod) -> Amounts:
+        """Its requests, and a place under an attach limit for each volume."""
+        attached = volumes.attachments(self.snapshot, pod)
+        return {**pod.requests, **Counter(attached.values())} if attached else pod.requests
+
+    def released(self, pod: Pod) -> Amounts:
+        """What comes free when it leaves: not the volumes that a neighbour uses too."""
+        if not (attached := volumes.attachments(self.snapshot, pod)):
+            return pod.requests
+        neighbours = (each for each in self.residents(pod.node) if each.uid != pod.uid)
+        shared = {name for each in neighbours for name in volumes.attachments(self.snapshot, each)}
+        return {**pod.requests, **Counter(limit for name, limit in attached.items() if name not in shared)}
+
+    def free(self, node: str, resource: str) -> int:
+        """Negative when the node has less than its pods hold, as after a GPU has failed."""
+        if (room := self._room.get(node)) is None:
+            room = self._room[node] = self._measure(node)
+        return room.get(resource, _NO_LIMIT if resource.startswith(volumes.ATTACHMENTS) else 0)
+
+    def _measure(self, node: str) -> Amounts:
+        limits = volumes.attach_limits(self.snapshot, node)
+        room = {
+            r: n for r, n in self.nodes[node].allocatable.items() if not r.startswith(volumes.ATTACHMENTS)
+        }
+        attached: dict[str, str] = {}
+        for pod in self.residents(node):
+            for resource, amount in pod.requests.items():
+                room[resource] = room.get(resource, 0) - amount
+            if limits:
+                attached |= volumes.attachments(self.snapshot, pod)
+        in_use = list(attached.values())
+        return room | {resource: limit - in_use.count(resource) for resource, limit in limits.items()}

@@ -1,0 +1,82 @@
+"""What a pod's persistent volumes ask of a node."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.cluster.storage import Claim, CsiNode, PersistentVolume
+from defrag.reasons import Reason, Refusal
+
+ATTACHMENTS = "attachable-volumes-csi-"
+"""With a driver's name, the resource that stands for its attach limit."""
+
+_ZONE_LABELS = {
+    "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region": "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
+}
+
+
+@dataclass(frozen=True)
+class Mount:
+    claim: Claim
+    volume: PersistentVolume
+
+    @property
+    def single_pod(self) -> bool:
+        return "ReadWriteOncePod" in self.claim.spec.access_modes
+
+    @property
+    def single_node(self) -> bool:
+        modes = self.volume.spec.access_modes or self.claim.spec.access_modes
+        return not {"ReadWriteMany", "ReadOnlyMany"} & set(modes)
+
+
+def mounts(snapshot: Snapshot, pod: Pod) -> Iterator[Mount]:
+    """Its bound claims."""
+    for name in dict.fromkeys(pod.claims()):
+        claim = snapshot.get(Claim, name, pod.namespace)
+        if claim and (volume := snapshot.get(PersistentVolume, claim.spec.volume_name)):
+            yield Mount(claim, volume)
+
+
+def refuse_unbound(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    usable = {
+        m.claim.name
+        for m in mounts(snapshot, pod)
+        if m.claim.status.phase == "Bound" and not m.claim.deleting
+    }
+    for name in pod.claims():
+        if name not in usable:
+            return Refusal(Reason.UNBOUND_VOLUME, f"claim {name} or its volume is absent, unbound or deleted")
+    return None
+
+
+def refuse_distant(volume: PersistentVolume, node: Node) -> Refusal | None:
+    labels, required = node.metadata.labels, volume.spec.node_affinity.required
+    # The scheduler shows a volume's terms the node's labels, but not its name.
+    reachable = not required or required.matches("", labels)
+    if any(key in labels for key in _ZONE_LABELS):
+        for key, successor in _ZONE_LABELS.items():
+            if zones := volume.metadata.labels.get(key):
+                reachable &= labels.get(key, labels.get(successor)) in zones.split("__")
+    return None if reachable else Refusal(Reason.VOLUME_AFFINITY, f"volume {volume.name} is out of reach")
+
+
+def attachments(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
+    """For each of its volumes that counts towards an attach limit, that limit's resource."""
+    return {
+        m.volume.name: ATTACHMENTS + m.volume.spec.csi.driver
+        for m in mounts(snapshot, pod)
+        if m.volume.spec.csi
+    }
+
+
+def attach_limits(snapshot: Snapshot, node: str) -> dict[str, int]:
+    drivers = csi_node.spec.drivers if (csi_node := snapshot.get(CsiNode, node)) else None
+    return {
+        ATTACHMENTS + d.name: d.allocatable.count for d in drivers or () if d.allocatable.count is not None
+    }

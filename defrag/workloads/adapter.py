@@ -1,0 +1,89 @@
+"""What an adapter can say about its framework."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from defrag.cluster.objects import LONG_AGO, Ref, Resource
+from defrag.cluster.pods import Pod, Template
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Refusal
+
+
+@dataclass(frozen=True, eq=False)
+class Confinement:
+    """The members that it covers must share one domain: a rack, say."""
+
+    domain_of: Mapping[str, str]
+    """By node. They may not use any other node."""
+    covers: Callable[[Pod], bool] = lambda pod: True
+
+
+@dataclass(frozen=True, eq=False)
+class Gang:
+    """Pods that are of no use until `size` of them run.
+
+    Several adapters may each describe one gang (a job, its PodGroup, its Workload). Descriptions that share
+    a member or an id are merged.
+    """
+
+    ref: Ref
+    size: int
+    members: tuple[Pod, ...] = ()
+    """Its existing pods. If more wait than `size` asks for, the first ones are planned for."""
+    unborn: tuple[Pod, ...] = ()
+    """Pods that the framework holds back on purpose, and will make once there is room."""
+    ids: frozenset[str] = frozenset()
+    """UIDs of the objects that stand for this gang and for no other."""
+    confinements: tuple[Confinement, ...] = ()
+    hold: Refusal | None = None
+    """Something other than room keeps it waiting."""
+    since: datetime = LONG_AGO
+    survives_losing: frozenset[str] = frozenset()
+    """UIDs of the members that may be moved alone while it runs, `spare` of them at a time."""
+    spare: int = 1
+    queued: bool = False
+    """A queue, which our taint puts off and our fence does not reach, has yet to choose its nodes."""
+
+
+@dataclass(frozen=True)
+class Successor:
+    """The pod that an owner will make when this one is evicted."""
+
+    template: Template
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """They tell it from the owner's other new pods."""
+    retries: int | None = None
+    """How many of the owner's pods may be evicted before it gives up. None is any number."""
+    only_replica: bool = False
+    loses_work: bool = False
+
+
+class Controller(Resource):
+    """An owner whose way with evicted pods we know. The pods of any other owner stay."""
+
+    def wanted_pods(self) -> int:
+        raise NotImplementedError
+
+    def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Adapter:
+    kinds: tuple[type[Resource], ...] = ()
+    """What it needs in the snapshot."""
+    gangs: Callable[[Snapshot], Iterable[Gang]] = lambda snapshot: ()
+    refuse_move: Callable[[Snapshot, Pod], Refusal | None] = lambda snapshot, pod: None
+    """Its objection to evicting a pod, whoever owns it. Asked about every pod, so it should be quick."""
+
+
+def grouped(
+    pods: Iterable[Pod], name_of: Callable[[Pod], str | None]
+) -> dict[tuple[str, str], tuple[Pod, ...]]:
+    """By namespace and name. A pod without a name is left out."""
+    groups: dict[tuple[str, str], list[Pod]] = {}
+    for pod in pods:
+        if name := name_of(pod):
+            groups.setdefault((pod.namespace, name), []).append(pod)
+    return {key: tuple(members) for key, members in groups.items()}

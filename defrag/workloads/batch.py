@@ -1,0 +1,140 @@
+"""Batch Jobs. Unless its failure policy says otherwise, a Job counts an evicted pod as a failure."""
+
+from collections.abc import Iterator
+
+from defrag.cluster.objects import Kind, Resource, Status, Struct
+from defrag.cluster.pods import Pod, Template
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+
+INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+_UNCOUNTED = "batch.kubernetes.io/job-tracking"
+# How a container ends when it is told to stop: by an exception, SIGKILL or SIGTERM.
+_EVICTED_EXIT_CODES = frozenset({1, 137, 143})
+
+
+class ExitCodes(Struct):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
+class OnCondition(Struct):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Struct):
+    action: str = ""
+    on_exit_codes: ExitCodes | None = None
+    on_pod_conditions: tuple[OnCondition, ...] = ()
+
+
+class FailurePolicy(Struct):
+    rules: tuple[FailureRule, ...] = ()
+
+    def possible_actions(self) -> Iterator[str]:
+        """The first rule that matches decides, and we cannot know the exit code."""
+        for rule in self.rules:
+            if OnCondition("DisruptionTarget") in rule.on_pod_conditions:
+                yield rule.action
+                return
+            if codes := rule.on_exit_codes:
+                matches = [(code in codes.values) == (codes.operator == "In") for code in _EVICTED_EXIT_CODES]
+                if any(matches):
+                    yield rule.action
+        yield "Count"
+
+
+class JobSpec(Struct):
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    suspend: bool = False
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: FailurePolicy = FailurePolicy()
+    template: Template = Template()
+
+
+class Uncounted(Struct):
+    failed: tuple[str, ...] = ()
+
+
+class JobStatus(Status):
+    succeeded: int = 0
+    failed: int = 0
+    uncounted_terminated_pods: Uncounted = Uncounted()
+
+
+class CronJob(Resource):
+    """Read for its annotations."""
+
+    KIND = Kind("batch", "CronJob", "cronjobs")
+
+
+class Job(Controller):
+    KIND = Kind("batch", "Job", "jobs")
+
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+    def wanted_pods(self) -> int:
+        if self.spec.suspend or self.status.holds(
+            "Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"
+        ):
+            return 0
+        if self.spec.completions is None:
+            # A work queue: once one pod has succeeded, no more are made.
+            return 0 if self.status.succeeded else self.spec.parallelism
+        return min(self.spec.parallelism, self.spec.completions - self.status.succeeded)
+
+    def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
+        actions = set(self.spec.pod_failure_policy.possible_actions())
+        if not actions <= {"Ignore", "Count"}:
+            return Refusal(Reason.JOB_WOULD_FAIL, f"the failure policy of {self.ref} could end it")
+        retries = None
+        if "Count" in actions:
+            retries = self._retries_left(snapshot)
+            if retries < 1 or self._index_is_out_of_retries(pod):
+                return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} has no retry left")
+        labels = {INDEX: pod.labels[INDEX]} if INDEX in pod.labels else {}
+        return Successor(self.spec.template, labels, retries, loses_work=True)
+
+    def _retries_left(self, snapshot: Snapshot) -> int:
+        default = 6 if self.spec.backoff_limit_per_index is None else 2**31 - 1
+        limit = default if self.spec.backoff_limit is None else self.spec.backoff_limit
+        about_to_count = {
+            pod.uid
+            for pod in snapshot.pods_of(self.uid)
+            if not pod.live and pod.status.phase != "Succeeded" and _UNCOUNTED in pod.metadata.finalizers
+        }
+        return (
+            limit
+            - self.status.failed
+            - len(about_to_count.union(self.status.uncounted_terminated_pods.failed))
+        )
+
+    def _index_is_out_of_retries(self, pod: Pod) -> bool:
+        limit, failures = (
+            self.spec.backoff_limit_per_index,
+            pod.metadata.annotations.get(_INDEX_FAILURES, "0"),
+        )
+        return limit is not None and (not failures.isdecimal() or int(failures) >= limit)
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    for job in snapshot.all(Job):
+        spec = job.spec
+        if (
+            spec.completion_mode == "Indexed"
+            and spec.parallelism == spec.completions
+            and spec.parallelism > 1
+        ):
+            members = tuple(snapshot.pods_of(job.uid))
+            collected = job.status.succeeded - sum(pod.status.phase == "Succeeded" for pod in members)
+            yield Gang(job.ref, spec.parallelism - max(collected, 0), members, ids=frozenset({job.uid}))
+
+
+ADAPTER = Adapter(kinds=(Job, CronJob), gangs=gangs)

@@ -1,0 +1,65 @@
+"""All adapters, and their descriptions of each gang merged into one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import networkx as nx
+
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import CORE_KINDS, Snapshot
+from defrag.reasons import Refusal
+from defrag.workloads import apps, batch, coscheduling, labelled
+from defrag.workloads.adapter import Adapter, Gang
+
+# The first to describe a gang names it: jobs come before the groups that they make, outer ones first.
+ADAPTERS: tuple[Adapter, ...] = tuple(module.ADAPTER for module in (apps, batch, coscheduling, labelled))
+KINDS = (*CORE_KINDS, *(kind for adapter in ADAPTERS for kind in adapter.kinds))
+
+_GROUP_KINDS = ("PodGroup", "Workload", "Gang")
+
+
+def find_gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    described = [gang for adapter in ADAPTERS for gang in adapter.gangs(snapshot)]
+    same = nx.utils.UnionFind(range(len(described)))
+    first_with: dict[str, int] = {}
+    for index, gang in enumerate(described):
+        for uid in (*gang.ids, *(pod.uid for pod in gang.members)):
+            if (first := first_with.setdefault(uid, index)) != index:
+                same.union(first, index)
+    for indexes in sorted(map(sorted, same.to_sets())):
+        yield _named_for_its_job(_merged([described[index] for index in indexes]), snapshot)
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    for adapter in ADAPTERS:
+        if refusal := adapter.refuse_move(snapshot, pod):
+            return refusal
+    return None
+
+
+def _merged(parts: Sequence[Gang]) -> Gang:
+    if len(parts) == 1:
+        return parts[0]
+    survivors = [part for part in parts if part.survives_losing]
+    return Gang(
+        ref=parts[0].ref,
+        size=max(part.size for part in parts),
+        members=tuple({pod.uid: pod for part in parts for pod in part.members}.values()),
+        # A queue's word on the pods is final: it adds selectors and tolerations of its own.
+        unborn=max(parts, key=lambda part: (part.queued, len(part.unborn))).unborn,
+        ids=frozenset().union(*(part.ids for part in parts)),
+        confinements=tuple(each for part in parts for each in part.confinements),
+        hold=next((part.hold for part in reversed(parts) if part.hold), None),
+        since=max(part.since for part in parts),
+        survives_losing=frozenset().union(*(part.survives_losing for part in survivors)),
+        spare=min((part.spare for part in survivors), default=1),
+        queued=any(part.queued for part in parts),
+    )
+
+
+def _named_for_its_job(gang: Gang, snapshot: Snapshot) -> Gang:
+    if gang.ref.kind in _GROUP_KINDS and len({pod.controller for pod in gang.members}) == 1:
+        owner = snapshot.owner(gang.members[0])
+        if isinstance(owner, batch.Job):
+            return replace(gang, ref=owner.ref)
+    return gang
