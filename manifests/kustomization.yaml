@@ -3,3 +3,6 @@ kind: Kustomization
 resources:
   - base
   - deployment.yaml
+images:
+  - name: gpu-defrag
+    newName: gpu-defrag  # Your registry's name for it.

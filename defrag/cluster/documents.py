@@ -34,9 +34,9 @@ def documents(path: Path, text: str) -> list[msgspec.Raw]:
             return msgspec.json.Decoder(msgspec.Raw).decode_lines(text)
         loaded = yaml.load_all(text, yaml.CSafeLoader)
         return [msgspec.Raw(msgspec.json.encode(each)) for each in loaded if each is not None]
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{label(path)}: truncated or malformed JSON: {error}") from error
-    except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, TypeError, ValueError) as error:
         raise InputError(f"{label(path)}: truncated or malformed YAML: {_one_line(error)}") from error
 
 

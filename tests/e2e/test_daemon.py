@@ -10,7 +10,7 @@ def test_the_daemon_starts_a_gang_that_arrives_later_and_stops_on_sigterm(cluste
     scenarios.fragment(cluster, scenarios.SIMPLE)
     ran_before = outcomes.running_apps(cluster)
     daemon = cluster.start_defrag("run", "--interval", "1s")
-    wait_for(cluster.writes, "the daemon to take the Lease")
+    wait_for(lambda: "daemon_started" in daemon.stderr)
 
     scenarios.submit(cluster, gpus=4)
     wait_for(lambda: outcomes.phases(cluster) == ["Succeeded"])
