@@ -65,6 +65,7 @@ class Reason(StrEnum):
     # Why a gang has no plan, or needs none.
     NO_MATCHING_NODE = "NoMatchingNode"
     INSUFFICIENT_CAPACITY = "InsufficientCapacity"
+    EARLIER_GANGS = "EarlierGangs"
     DEADLOCK = "Deadlock"
     NO_PLAN = "NoPlan"
     EVICTION_LIMIT = "EvictionLimit"

@@ -40,7 +40,7 @@ def spoken(span: timedelta) -> str:
         number, rest = divmod(rest, int(_UNIT_SECONDS[unit]))
         if number or parts:
             parts.append(f"{number}{unit}" if number else "")
-    return "".join(parts[:2]) or "0s"
+    return "".join(parts[:2]) or (f"{span.microseconds // 1000}ms" if span > timedelta() else "0s")
 
 
 def count(text: str) -> int:
@@ -57,6 +57,12 @@ def switch(text: str) -> bool:
 
 def names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def resources(text: str) -> tuple[str, ...]:
+    if not names(text):
+        raise ValueError("expected at least one resource name")
+    return names(text)
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,9 @@ class Settings:
         count, "0", "The most pods of one owner in one wave; 0 leaves it to budgets."
     )
     protect_only_replicas: bool = _setting(switch, "false", "Do not move a workload's only replica.")
-    gpu_resources: tuple[str, ...] = _setting(names, _DEVICES, "Resources that are whole devices; * matches.")
+    gpu_resources: tuple[str, ...] = _setting(
+        resources, _DEVICES, "Resources that are whole devices; * matches."
+    )
 
     dry_run: bool = _setting(switch, "false", "Log the plans, and change nothing.", daemon_only=True)
     interval: timedelta = _setting(positive_duration, "60s", "Time between cycles.", daemon_only=True)

@@ -44,7 +44,7 @@ def plan(
     """Print the migration plan of each waiting gang. Writes nothing."""
     situation = Situation(invocation.snapshot(files), invocation.settings)
     decisions = list(decide(situation, select(situation, gang)))
-    show(output, plans.document(decisions), plans.view(decisions))
+    show(output, plans.document(decisions), plans.view(decisions, gang))
 
 
 @app.command()
@@ -67,7 +67,7 @@ def run(
     document = plans.document(decisions) | {
         "migrations": [plans.migration_entry(p) for p in cycle.migrations]
     }
-    show(output, document, chain(plans.view(decisions), plans.migrations_view(cycle.migrations)))
+    show(output, document, chain(plans.view(decisions, gang), plans.migrations_view(cycle.migrations)))
     if any(migration.failed for migration in cycle.migrations):
         raise typer.Exit(1)
 

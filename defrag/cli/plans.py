@@ -41,9 +41,9 @@ def _entry(decision: Decision) -> dict[str, Any]:
     }
 
 
-def view(decisions: Sequence[Decision]) -> Iterator[RenderableType]:
+def view(decisions: Sequence[Decision], only: str | None = None) -> Iterator[RenderableType]:
     if not decisions:
-        yield text("No GPU gang is waiting.")
+        yield text(f"{only} is not waiting for GPUs." if only else "No GPU gang is waiting.")
     for index, decision in enumerate(decisions):
         if index:
             yield ""
@@ -52,7 +52,9 @@ def view(decisions: Sequence[Decision]) -> Iterator[RenderableType]:
 
 def _decision(decision: Decision) -> Iterator[RenderableType]:
     waiting = decision.waiting
-    wants = f"waits for {waiting.gpus} {waiting.device} in {plural(len(waiting.pods), 'pod')}"
+    one_of_many = waiting.alone and waiting.gang.ref.kind != "Pod"
+    pods = f"pod {waiting.pods[0].name}" if one_of_many else plural(len(waiting.pods), "pod")
+    wants = f"waits for {waiting.gpus} {waiting.device} in {pods}"
     yield text(waiting.gang.ref, "bold") + text(f" {wants}")
     yield indented(
         text(decision.verdict, f"bold {_COLOURS.get(decision.verdict, '')}") + text(_summary(decision))

@@ -25,8 +25,9 @@ def text(content: object, style: str = "") -> Text:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
-    for header in headers:
-        grid.add_column(header, overflow="fold")
+    for index, header in enumerate(headers):
+        # The first column names the row's subject, which people copy.
+        grid.add_column(header, overflow="fold", no_wrap=index == 0)
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
     return grid

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from defrag.cluster.codec import decode
@@ -15,6 +16,8 @@ from defrag.cluster.objects import Resource, Struct
 from defrag.cluster.pods import Named, Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.errors import InputError
+
+log = structlog.get_logger()
 
 _Kinds = Mapping[tuple[str, str], type[Resource]]
 _TABLE_HEADER = re.compile(r"\s*(NAMESPACE +)?NAME +[A-Z]")
@@ -40,6 +43,12 @@ def read_files(paths: Sequence[Path], kinds: Iterable[type[Resource]], now: date
     snapshot = Snapshot.of((resource for resource, _ in found.values()), now)
     if not snapshot.all(Node):
         raise InputError(f"{', '.join(map(label, paths))}: no Node objects; add `kubectl get nodes -o json`")
+    if not snapshot.all(Pod):
+        log.warning("no_pods_in_files", detail="every node counts as empty")
+    if absent := {pod.node for pod in snapshot.all(Pod) if pod.node and not snapshot.get(Node, pod.node)}:
+        log.warning(
+            "nodes_absent", detail="pods run on nodes that are not in the files", nodes=sorted(absent)[:10]
+        )
     return snapshot
 
 

@@ -17,6 +17,8 @@ from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 
+_TIME_TO_RESERVE = timedelta(seconds=30)
+
 
 class Phase(StrEnum):
     RESERVING = "Reserving"
@@ -57,6 +59,7 @@ class Spec(Struct):
     """Reserved by the fence alone."""
     fenced: bool = True
     """Was the fence installed when this was planned?"""
+    lone_owner: Ref | None = None
 
 
 class Siblings(Struct):
@@ -184,12 +187,19 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
     placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
     untainted = tuple(sorted({move.destination for move in decision.moves if move.victim.preempts}))
     spec = Spec(
-        gang, decision.waiting.key, moves, placements, decision.lower_bound, untainted, situation.fenced
+        gang,
+        decision.waiting.key,
+        moves,
+        placements,
+        decision.lower_bound,
+        untainted,
+        situation.fenced,
+        decision.waiting.lone_owner,
     )
     status = Status(
         Phase.RESERVING,
         evictions=0,
-        deadline=wave_deadline(moves, 1, snapshot.now, situation.settings),
+        deadline=wave_deadline(moves, 1, snapshot.now + _TIME_TO_RESERVE, situation.settings),
         started_at=snapshot.now,
         progress={move.pod.uid: Progress(Siblings.of(snapshot.pods_of(move.owner.uid))) for move in moves},
     )

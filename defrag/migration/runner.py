@@ -34,6 +34,9 @@ def carry_out(api: Api, plan: MigrationPlan, settings: Settings) -> MigrationPla
         try:
             with closing(Mirror(api, KINDS)) as mirror:
                 plan = _Runner(api, mirror, plan, settings).run()
+        except KeyboardInterrupt:
+            cancel(api, plan.name, Refusal(Reason.CANCELLED, "interrupted at the keyboard"))
+            raise
         except Exception as error:
             reason = Reason.API_REFUSED if isinstance(error, ClusterError) else Reason.INTERNAL_ERROR
             cancel(api, plan.name, Refusal(reason, str(error)))

@@ -21,6 +21,7 @@ from defrag.policy.waiting import Waiting, find_waiting, gang_key, still_needed
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
 from defrag.settings import Settings
+from defrag.workloads.adapter import Controller
 
 SETTLE = timedelta(seconds=1)
 """For schedulers to notice a taint, and for bindings that were already under way to land."""
@@ -75,12 +76,22 @@ class _Step:
         if status.phase is Phase.UNWINDING:
             homes = holds.held_nodes(self.plan)
             if late or self.seen.refused or all(self._refuse_node(node) for node in homes):
-                return self.plan.with_status(phase=Phase.RELEASING, fence={}), [Reread()]
+                return self._stop_holding(), [Reread()]
         elif late and not self.evictions:
             detail = f"{status.phase.lower()} took too long: {status.message or self._awaited()}"
             return self.plan.with_status(message="").releasing(Refusal(Reason.TIMED_OUT, detail)), [Reread()]
         plan, effects = steering.steer(self.plan, self._passes(), self.situation)
         return plan, [*self.evictions, *effects, *holds.mark(plan, self.snapshot)]
+
+    def _stop_holding(self) -> MigrationPlan:
+        plan = self.plan.with_status(phase=Phase.RELEASING, fence={})
+        if homeless := [f"{move.pod.namespace}/{move.pod.name}" for move in plan.unhoused()]:
+            message = f"{plan.status.message}, but the replacement of {', '.join(homeless)} has no node"
+            started = plan.status.reason == Reason.GANG_STARTED
+            return plan.with_status(
+                reason=Reason.NOT_REPLACED if started else plan.status.reason, message=message
+            )
+        return plan
 
     def _advance(self) -> Refusal | None:
         """Moves the record on. Returns the reason to stop, which may be success."""
@@ -189,25 +200,35 @@ class _Step:
         return None
 
     def _without_waiting_gang(self) -> Refusal | None:
-        plan, key = self.plan, self.plan.spec.gang_key
-        gang = next((each for each in self.situation.gangs if gang_key(each.ref) == key), None)
-        if gang and still_needed(gang) > 0 and plan.status.phase is Phase.ADMITTING:
-            return None  # It was admitted, and its pods are being made.
-        names = plan.status.admitted or [placement.pod for placement in plan.spec.placements]
-        pods = (self.snapshot.get(Pod, name) for name in names)
-        if not (still_needed(gang) <= 0 if gang else all(pod and pod.node for pod in pods)):
-            return Refusal(Reason.GANG_GONE, "the gang no longer waits")
-        if plan.status.phase is Phase.ADMITTING:
-            return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
-        return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
+        plan, admitting = self.plan, self.plan.status.phase is Phase.ADMITTING
+        gang = next((each for each in self.situation.gangs if gang_key(each.ref) == plan.spec.gang_key), None)
+        if still_needed(gang) <= 0 if gang else self._planned_pods_are_bound():
+            if admitting:
+                return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
+            return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
+        owner = self.snapshot.find(plan.spec.lone_owner) if plan.spec.lone_owner else None
+        live = sum(pod.live for pod in self.snapshot.pods_of(owner.uid)) if owner else 0
+        remade = isinstance(owner, Controller) and not owner.deleting and owner.wanted_pods() > live
+        if (gang and plan.status.opened) or (remade and plan.status.evictions):
+            return None  # Its pods are about to be made.
+        return Refusal(Reason.GANG_GONE, "the gang no longer waits")
+
+    def _planned_pods_are_bound(self) -> bool:
+        names = self.plan.status.admitted or [placement.pod for placement in self.plan.spec.placements]
+        return any(pod and pod.node for pod in (self.snapshot.get(Pod, name) for name in names))
 
     def _find_gang(self) -> Waiting | None:
-        key = self.plan.spec.gang_key
-        for waiting in find_waiting(self.situation):
+        spec, everyone = self.plan.spec, find_waiting(self.situation)
+        for waiting in everyone:
             # A queued gang of one is known by its job until its pod exists.
-            if waiting.key == key or (gang_key(waiting.gang.ref) == key and not waiting.running):
+            if waiting.key == spec.gang_key or (
+                gang_key(waiting.gang.ref) == spec.gang_key and not waiting.running
+            ):
                 return waiting
-        return None
+        if not spec.lone_owner or self._planned_pods_are_bound():
+            return None
+        heirs = [waiting for waiting in everyone if waiting.lone_owner == spec.lone_owner]
+        return min(heirs, key=lambda heir: heir.pods[0].key not in self.plan.status.admitted, default=None)
 
     def _passes(self) -> list[steering.Pass]:
         plan, situation = self.plan, self.situation

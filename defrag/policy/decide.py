@@ -60,13 +60,24 @@ class _Decider:
         self._occupancy = situation.settled.copy()
         self._judge = Judge(situation)
         self._spent = Counter[str]()
+        self._earlier = 0
 
     def decide(self, waiting: Waiting) -> Decision:
+        decision = self._decide(waiting)
+        if waiting.only_choice or decision.verdict in (Verdict.FITS, Verdict.SKIPPED):
+            return decision
+        doubt = Refusal(Reason.UNMODELLED_RULE, "only its smallest pods were tried, and others might do")
+        verdict = Verdict.PLANNED if decision.moves else Verdict.UNDECIDED
+        return replace(
+            decision, verdict=verdict, reasons=(*decision.reasons, doubt), lower_bound=0, optimal=False
+        )
+
+    def _decide(self, waiting: Waiting) -> Decision:
         situation = self._situation
         if refusal := refuse_held(waiting, situation) or refuse_brief(waiting, situation):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
-            return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._uncounted_nodes()))
+            return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._background()))
         deadline = time.monotonic() + self._settings.time_limit.total_seconds()
         question = Question(situation, self._occupancy, waiting)
         answer = question.answer(deadline - time.monotonic())
@@ -79,7 +90,7 @@ class _Decider:
             return self._without_plan(waiting, answer, staying)
         if answer.moves and (refusal := refuse_unprotected(waiting, answer, situation)):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
-        reasons = (*self._remarks(answer), *self._uncounted_nodes())
+        reasons = (*self._remarks(answer), *diagnosis.blind_spots(situation))
         changes = self._apply(waiting, answer)
         plan, verdict = answer.plan, Verdict(answer.plan.verdict)
         return Decision(
@@ -124,9 +135,9 @@ class _Decider:
             detail = f"no plan was found, and none ruled out, in {spoken(self._settings.time_limit)}"
             reason = Refusal(Reason.TIME_LIMIT, detail)
             return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
-        detail = f"no plan of up to {self._settings.max_evictions} evictions gives every pod a home"
+        detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
         obstacles = diagnosis.obstacles(waiting, self._situation, self._occupancy, staying)
-        reasons = (Refusal(Reason.NO_PLAN, detail), *obstacles, *self._uncounted_nodes())
+        reasons = (Refusal(Reason.NO_PLAN, detail), *obstacles, *self._background())
         return Decision(waiting, Verdict.IMPOSSIBLE, reasons)
 
     def _remarks(self, answer: Answer) -> Iterator[Refusal]:
@@ -136,19 +147,20 @@ class _Decider:
                     Reason.ONLY_REPLICA, f"{move.victim.pod.key} is an only replica: it is down meanwhile"
                 )
         nodes = {node for _, node in answer.placements} | {move.destination for move in answer.moves}
-        leaving = [pod.key for pod in self._situation.actual.leaving() if pod.node in nodes]
+        leaving = [pod.key for pod in self._situation.leaving if pod.node in nodes]
         if leaving:
             yield Refusal(
                 Reason.PODS_TERMINATING, f"terminating pods still hold room: {', '.join(leaving[:5])}"
             )
 
-    def _uncounted_nodes(self) -> Iterator[Refusal]:
-        left_out, uncounted = self._situation.fit.left_out, (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
-        return diagnosis.summary(
-            ((n, r) for n, r in left_out.items() if r.reason in uncounted), "left out node"
-        )
+    def _background(self) -> Iterator[Refusal]:
+        if self._earlier:
+            yield Refusal(Reason.EARLIER_GANGS, f"room was first set aside for {self._earlier} ahead of it")
+        yield from diagnosis.closed_nodes(self._situation)
+        yield from diagnosis.blind_spots(self._situation)
 
     def _apply(self, waiting: Waiting, answer: Answer) -> tuple[NodeChange, ...]:
+        self._earlier += 1
         occupancy, device = self._occupancy, waiting.device
         touched = {node for move in answer.moves for node in (move.victim.pod.node, move.destination)}
         gang = Counter[str]()

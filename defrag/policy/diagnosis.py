@@ -10,6 +10,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.scheduling.occupancy import Occupancy
 
 _ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
+_UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
 
 
 def eligible_nodes(waiting: Waiting, situation: Situation) -> frozenset[str]:
@@ -67,7 +68,8 @@ def obstacles(
             (pod.key, refusal)
             for node in homes
             for pod in occupancy.residents(node)
-            if (refusal := staying.get(pod.uid))
+            if pod.live
+            and (refusal := staying.get(pod.uid))
             and (situation.gpus(pod) or refusal.reason not in _ALWAYS_THERE)
         ),
         "pod",
@@ -77,6 +79,21 @@ def obstacles(
     yield from summary(
         ((n, r) for n, r in refusals if r and r.reason is not Reason.INSUFFICIENT_RESOURCE), "node"
     )
+
+
+def closed_nodes(situation: Situation) -> Iterator[Refusal]:
+    """GPU nodes that take no pods just now."""
+    nodes, is_gpu = situation.actual.nodes, situation.settings.is_gpu
+    closed = ((name, why) for name, why in situation.fit.left_out.items() if why.reason not in _UNCOUNTED)
+    return summary(((name, why) for name, why in closed if any(map(is_gpu, nodes[name].allocatable))), "node")
+
+
+def blind_spots(situation: Situation) -> Iterator[Refusal]:
+    """Room that may exist, but that we do not count on."""
+    left_out = situation.fit.left_out.items()
+    yield from summary(((name, why) for name, why in left_out if why.reason in _UNCOUNTED), "left out node")
+    stuck = Refusal(Reason.PODS_TERMINATING, "it is stuck terminating, so its room counts as taken")
+    yield from summary(((pod.key, stuck) for pod in situation.stuck if situation.gpus(pod)), "pod")
 
 
 def summary(refusals: Iterable[tuple[str, Refusal]], noun: str) -> Iterator[Refusal]:

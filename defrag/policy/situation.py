@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
+from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.scheduling.fit import Fit
@@ -11,6 +13,8 @@ from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
 from defrag.workloads.adapter import Gang
 from defrag.workloads.registry import find_gangs
+
+_STUCK_AFTER = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +32,25 @@ class Situation:
     @cached_property
     def settled(self) -> Occupancy:
         """What plans start from: nobody is evicted for room that is about to come free."""
-        return self.actual.settled()
+        later = self.actual.copy()
+        for pod in self.leaving:
+            later.remove(pod)
+        return later
+
+    @cached_property
+    def leaving(self) -> Sequence[Pod]:
+        """The terminating pods, bar those that are stuck on a dead node or a finalizer."""
+        # By the cluster's own activity too, so that the pods in a file do not get stuck as the file ages.
+        now = min(self.snapshot.now, max((pod.created for pod in self.snapshot.all(Pod)), default=LONG_AGO))
+        return [
+            pod
+            for pod in self.actual.pods()
+            if (due := pod.metadata.deletion_timestamp) and now - due < _STUCK_AFTER
+        ]
+
+    @cached_property
+    def stuck(self) -> Sequence[Pod]:
+        return [pod for pod in self.settled.pods() if pod.deleting]
 
     @cached_property
     def fit(self) -> Fit:

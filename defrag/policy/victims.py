@@ -15,7 +15,7 @@ from defrag.policy.replacement import predict
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
-from defrag.workloads.adapter import Controller, Successor
+from defrag.workloads.adapter import Controller, Successor, is_winding_down
 from defrag.workloads.registry import KINDS
 from planner import Limit
 
@@ -87,7 +87,7 @@ class Judge:
             return Refusal(Reason.OWNER_ABSENT, f"its owner, {ref}, is absent")
         if not isinstance(owner, Controller):
             return Refusal(Reason.UNKNOWN_OWNER, f"we do not know whether a {ref.kind} replaces its pods")
-        if any(each.deleting for each in self._snapshot.lineage(owner)) or not owner.wanted_pods():
+        if is_winding_down(owner, self._snapshot):
             return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is winding down, and would not replace it")
         return owner
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+import msgspec
+
 from defrag.cluster.objects import Ref, key
 from defrag.cluster.pods import Pod
 from defrag.errors import InputError
@@ -11,7 +13,7 @@ from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
 from defrag.settings import spoken
-from defrag.workloads.adapter import Gang
+from defrag.workloads.adapter import Gang, is_winding_down
 from defrag.workloads.batch import Job
 
 
@@ -26,6 +28,20 @@ class Waiting:
     device: str
     priority: int
     missing: int = 0
+    only_choice: bool = True
+    """False when other pods of the gang would do instead, and might need less: then nothing is proven."""
+
+    @property
+    def lone_owner(self) -> Ref | None:
+        """The controller of a pod that waits alone. Should it make the pod anew, the new one inherits."""
+        owner = self.pods[0].controller
+        return (
+            msgspec.structs.replace(owner, namespace=self.pods[0].namespace) if owner and self.alone else None
+        )
+
+    @property
+    def alone(self) -> bool:
+        return self.key == self.pods[0].uid
 
     @property
     def since(self) -> datetime:
@@ -81,10 +97,41 @@ def _waiting_in(gang: Gang, situation: Situation) -> Iterator[Waiting]:
         for pod in pending:
             yield from _alone(pod, replace(gang, size=1), situation)
         return
-    pods = (*pending, *gang.unborn)[:needed]
+    by_need = sorted(
+        (*pending, *gang.unborn),
+        key=lambda pod: (pod.uid not in gang.essential, situation.gpus(pod), _size(pod)),
+    )
+    pods, surplus = tuple(by_need[:needed]), by_need[needed:]
     if pods and (device := situation.device(*pods, *gang.members)):
+        optional = {_demands(pod): pod for pod in pods if pod.uid not in gang.essential}.values()
+        others = {_demands(pod): pod for pod in surplus}.values()
+        only_choice = all(_asks_no_more(pod, other) for pod in optional for other in others)
         priority = min(map(situation.snapshot.priority, pods))
-        yield Waiting(gang_key(gang.ref), gang, pods, device, priority, missing=needed - len(pods))
+        yield Waiting(gang_key(gang.ref), gang, pods, device, priority, needed - len(pods), only_choice)
+
+
+def _size(pod: Pod) -> tuple[int, int]:
+    return pod.requests.get("cpu", 0), pod.requests.get("memory", 0)
+
+
+def _demands(pod: Pod) -> str:
+    return repr((pod.requests, _rules(pod)))
+
+
+def _rules(pod: Pod) -> object:
+    spec = pod.spec
+    return (
+        spec.node_selector,
+        spec.affinity,
+        spec.tolerations,
+        spec.topology_spread_constraints,
+        [*pod.claims()],
+    )
+
+
+def _asks_no_more(pod: Pod, other: Pod) -> bool:
+    smaller = all(amount <= other.requests.get(name, 0) for name, amount in pod.requests.items())
+    return smaller and _rules(pod) == _rules(other)
 
 
 def _alone(pod: Pod, gang: Gang, situation: Situation) -> Iterator[Waiting]:
@@ -122,4 +169,6 @@ def _refuse_pod(pod: Pod, situation: Situation) -> Refusal | None:
         return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} holds it")
     if node := pod.status.nominated_node_name:
         return Refusal(Reason.PREEMPTING, f"the scheduler is making room for it on {node}")
+    if (owner := situation.snapshot.owner(pod)) and is_winding_down(owner, situation.snapshot):
+        return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is winding down, and no longer wants it")
     return situation.fit.refuse_unmodelled(pod)

@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from datetime import timedelta
 
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
@@ -12,8 +11,6 @@ from defrag.cluster.snapshot import Snapshot
 from defrag.scheduling import volumes
 from defrag.scheduling.crowds import Census, Crowd
 
-# A pod this far past its grace period is stuck, on a dead node or a finalizer, and frees nothing soon.
-_STUCK_AFTER = timedelta(minutes=5)
 _NO_LIMIT = 1_000_000
 
 
@@ -46,18 +43,6 @@ class Occupancy:
         if node := self._node_of.pop(pod.uid, None):
             del self._residents[node][pod.uid]
             self._room.pop(node, None)
-
-    def leaving(self) -> list[Pod]:
-        """The terminating pods, whose room comes free without an eviction."""
-        stuck = self.snapshot.now - _STUCK_AFTER
-        return [pod for pod in self.pods() if (due := pod.metadata.deletion_timestamp) and due > stuck]
-
-    def settled(self) -> "Occupancy":
-        """As it will be once the terminating pods have gone."""
-        later = self.copy()
-        for pod in self.leaving():
-            later.remove(pod)
-        return later
 
     def pods(self) -> Iterator[Pod]:
         return (pod for residents in self._residents.values() for pod in residents.values())

@@ -30,9 +30,11 @@ class Gang:
     ref: Ref
     size: int
     members: tuple[Pod, ...] = ()
-    """Its existing pods. If more wait than `size` asks for, the first ones are planned for."""
+    """Its existing pods, finished ones too."""
     unborn: tuple[Pod, ...] = ()
     """Pods that the framework holds back on purpose, and will make once there is room."""
+    essential: frozenset[str] = frozenset()
+    """UIDs of the pods that it cannot do without. The smallest of the others make up `size`."""
     ids: frozenset[str] = frozenset()
     """UIDs of the objects that stand for this gang and for no other."""
     confinements: tuple[Confinement, ...] = ()
@@ -67,6 +69,11 @@ class Controller(Resource):
 
     def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
         raise NotImplementedError
+
+
+def is_winding_down(owner: Resource, snapshot: Snapshot) -> bool:
+    idle = isinstance(owner, Controller) and owner.wanted_pods() < 1
+    return idle or any(each.deleting for each in snapshot.lineage(owner))
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ def _merged(parts: Sequence[Gang]) -> Gang:
         members=tuple({pod.uid: pod for part in parts for pod in part.members}.values()),
         # A queue's word on the pods is final: it adds selectors and tolerations of its own.
         unborn=max(parts, key=lambda part: (part.queued, len(part.unborn))).unborn,
+        essential=frozenset().union(*(part.essential for part in parts)),
         ids=frozenset().union(*(part.ids for part in parts)),
         confinements=tuple(each for part in parts for each in part.confinements),
         hold=next((part.hold for part in reversed(parts) if part.hold), None),

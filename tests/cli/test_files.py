@@ -103,3 +103,8 @@ def test_a_missing_file_is_named(defrag, tmp_path):
 
     assert result.status == 2
     assert "absent.yaml: No such file" in result.err
+
+
+@pytest.mark.parametrize(("items", "warning"), [(ITEMS[1:], "nodes_absent"), (ITEMS[:1], "no_pods_in_files")])
+def test_a_file_that_looks_incomplete_is_warned_of(defrag, save, items, warning):
+    assert warning in defrag("plan", "-f", save(items)).err

@@ -154,3 +154,13 @@ def test_without_a_fence_nothing_is_evicted_while_a_tolerant_pod_waits():
 
     assert plan(items)["verdict"] == "planned"
     assert codes(plan(items, fenced=False)) == ["NoFence"]
+
+
+def test_nothing_is_evicted_for_a_pod_that_its_owner_no_longer_wants():
+    assert codes(plan([*fragmented(SIMPLE), *waiting_job(4, job_spec={"suspend": True})])) == ["NotReplaced"]
+
+
+def test_a_cordoned_node_is_named_when_its_gpus_are_missed():
+    entry = plan([node("n1", unschedulable=True), *fragmented({"n2": [4]}), *waiting_job(8)])
+
+    assert codes(entry) == ["InsufficientCapacity", "NodeCordoned"]

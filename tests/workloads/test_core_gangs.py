@@ -1,6 +1,6 @@
 from tests import objects
 from tests.objects import node, pod, pod_of
-from tests.offline import changed, plan, plan_all, waiting_job
+from tests.offline import SIMPLE, changed, plan, plan_all, waiting_job
 
 NODES = [node("n1"), node("n2")]
 GROUP = {"scheduling.x-k8s.io/pod-group": "group"}
@@ -52,3 +52,21 @@ def test_only_the_pending_members_of_a_half_started_gang_are_placed():
     entry = plan([*NODES, job, pod_of(job, "train-0", "n1"), pod_of(job, "train-1")])
 
     assert entry["placements"] == [{"pod": "ml/train-1", "node": "n2"}]
+
+
+def test_the_smallest_pods_make_up_the_minimum():
+    pods = [pod(name, gpus, labels=GROUP) for name, gpus in {"a": 4, "b": 1, "c": 1}.items()]
+
+    assert plan([*objects.fragmented(SIMPLE), objects.pod_group("group", 2), *pods])["verdict"] == "fits"
+
+
+def test_nothing_is_proven_when_other_members_might_be_easier_to_place():
+    pods = [
+        pod("a", 4, labels=GROUP),
+        pod("b", 0, labels=GROUP),
+        pod("c", 4, cpu="9", memory="1", labels=GROUP),
+    ]
+
+    entry = plan([*objects.fragmented(SIMPLE), objects.pod_group("group", 2), *pods])
+
+    assert (entry["verdict"], entry["optimal"]) == ("planned", False)
