@@ -8,11 +8,28 @@ import networkx as nx
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import CORE_KINDS, Snapshot
 from defrag.reasons import Refusal
-from defrag.workloads import apps, batch, coscheduling, labelled
+from defrag.workloads import (
+    apps,
+    batch,
+    coscheduling,
+    jobset,
+    kai,
+    koordinator,
+    kubeflow,
+    kueue,
+    labelled,
+    leaderworkerset,
+    native,
+    ray,
+    volcano,
+    yunikorn,
+)
 from defrag.workloads.adapter import Adapter, Gang
 
 # The first to describe a gang names it: jobs come before the groups that they make, outer ones first.
-ADAPTERS: tuple[Adapter, ...] = tuple(module.ADAPTER for module in (apps, batch, coscheduling, labelled))
+_JOBS = (apps, kubeflow, jobset, leaderworkerset, ray, batch, volcano)
+_GROUPS = (coscheduling, koordinator, kai, yunikorn, native, labelled, kueue)
+ADAPTERS: tuple[Adapter, ...] = tuple(module.ADAPTER for module in (*_JOBS, *_GROUPS))
 KINDS = (*CORE_KINDS, *(kind for adapter in ADAPTERS for kind in adapter.kinds))
 
 _GROUP_KINDS = ("PodGroup", "Workload", "Gang")

@@ -1,0 +1,3 @@
+from defrag.workloads.adapter import Adapter
+
+ADAPTER = Adapter()
