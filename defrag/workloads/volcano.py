@@ -1,3 +1,231 @@
-from defrag.workloads.adapter import Adapter
+"""Volcano's PodGroups and Jobs. Every pod under Volcano has a PodGroup, so having one makes no gang."""
 
-ADAPTER = Adapter()
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from defrag.cluster.objects import Kind, Ref, Resource, Struct
+from defrag.cluster.pods import Container, Pod, PodSpec, Present, Resources, Template
+from defrag.cluster.quantities import Quantity
+from defrag.cluster.selectors import Selector
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, Successor, grouped
+from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology
+from defrag.workloads.volcano_queues import Ledger, Queue, refuse_closed
+
+_GROUP = "scheduling.k8s.io/group-name"
+_TASK = "volcano.sh/task-spec"
+_INDEX = "volcano.sh/task-index"
+_IMPLICIT = "podgroup-"
+"""Starts the name of a group that Volcano made for pods that had none. It outlives them."""
+_MOST_PODS = 150_000  # That Kubernetes supports in one cluster.
+
+
+class SubGroupPolicy(Struct):
+    sub_group_size: int = 1
+    min_sub_groups: int = 0
+    label_selector: Selector = Selector()
+    match_label_keys: tuple[str, ...] = ()
+    network_topology: NetworkTopology = NetworkTopology()
+
+    def sub_group_of(self, pod: Pod) -> tuple[str, ...]:
+        values = tuple(pod.labels.get(key, "") for key in self.match_label_keys)
+        return values if all(values) and self.label_selector.matches(pod.labels) else ()
+
+
+class PodGroupSpec(Struct):
+    min_member: int = 0
+    min_task_member: dict[str, int] = {}
+    min_resources: dict[str, Quantity] = {}
+    queue: str = "default"
+    network_topology: NetworkTopology = NetworkTopology()
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
+
+
+class Phase(Struct):
+    phase: str = ""
+
+
+class PodGroup(Resource):
+    KIND = Kind("scheduling.volcano.sh", "PodGroup", "podgroups", ("v1beta1",), optional=True)
+
+    spec: PodGroupSpec = PodGroupSpec()
+    status: Phase = Phase()
+
+    @property
+    def unadmitted(self) -> bool:
+        """A group that lacks only room is `Inqueue`."""
+        return self.status.phase == "Pending"
+
+
+class Task(Struct):
+    name: str = ""
+    replicas: int = 0
+    template: Template = Template()
+    policies: tuple[Present, ...] = ()
+
+
+class JobSpec(Struct):
+    tasks: tuple[Task, ...] = ()
+    policies: tuple[Present, ...] = ()
+    queue: str = "default"
+
+
+class JobStatus(Struct):
+    state: Phase = Phase()
+    succeeded: int = 0
+    failed: int = 0
+
+
+class Job(Controller):
+    KIND = Kind("batch.volcano.sh", "Job", "jobs", ("v1alpha1",), optional=True)
+
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+    def wanted_pods(self) -> int:
+        if self.status.state.phase not in ("", "Pending", "Running", "Restarting"):
+            return 0
+        return sum(task.replicas for task in self.spec.tasks) - self.status.succeeded - self.status.failed
+
+    def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
+        task = next((each for each in self.spec.tasks if each.name == _role(pod)), None)
+        if task is None:
+            return Refusal(Reason.NOT_REPLACED, f"{self.ref} has no task for it")
+        if task.policies or self.spec.policies:
+            # By how the pod ends and how long the next one waits, one eviction can raise almost any event.
+            return Refusal(Reason.JOB_WOULD_FAIL, f"a policy of {self.ref} could restart or end it")
+        for group in snapshot.all(PodGroup):
+            # Without its pod the job's group must be admitted again, and until then no pod is made.
+            if group.unadmitted and group.spec.queue == self.spec.queue and not _is_implicit(group.name):
+                return Refusal(Reason.QUOTA, f"{group.ref} could take its place in queue {self.spec.queue}")
+        labels = {key: pod.labels[key] for key in (_TASK, _INDEX) if key in pod.labels}
+        return Successor(task.template, labels, loses_work=True)
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    groups = snapshot.all(PodGroup)
+    pods = grouped(snapshot.all(Pod), lambda pod: pod.metadata.annotations.get(_GROUP))
+    members = {group.key: pods.pop((group.namespace, group.name), ()) for group in groups}
+    ledger = Ledger(snapshot, ((group.spec.queue, members[group.key]) for group in groups))
+    network = Network(snapshot)
+    groups_of = Counter(group.controller.uid for group in groups if group.controller)
+    for group in groups:
+        owner = snapshot.owner(group)
+        ids = {group.uid, *(ref.uid for ref in [group.controller] if ref and groups_of[ref.uid] == 1)}
+        named = owner if isinstance(owner, Job) else group
+        yield from _describe(group, named.ref, frozenset(ids - {""}), members[group.key], ledger, network)
+    for (namespace, name), strays in pods.items():
+        if not _is_implicit(name):
+            ref = Ref(PodGroup.KIND.api_version(), "PodGroup", name, namespace)
+            yield Gang(ref, len(strays), strays, hold=Refusal(Reason.BAD_GANG, f"{ref} is absent"))
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    name = pod.metadata.annotations.get(_GROUP)
+    group = snapshot.get(PodGroup, name, pod.namespace) if name else None
+    return refuse_closed(snapshot, group.spec.queue) if group else None
+
+
+def _describe(
+    group: PodGroup, ref: Ref, ids: frozenset[str], pods: tuple[Pod, ...], ledger: Ledger, network: Network
+) -> Iterator[Gang]:
+    spec = group.spec
+
+    def hold(starting: Sequence[Pod]) -> Refusal | None:
+        unadmitted = Refusal(Reason.QUOTA, f"Volcano has not admitted it to queue {spec.queue}")
+        return ledger.refuse(spec.queue, starting) or (unadmitted if group.unadmitted else None)
+
+    if not pods:
+        if group.unadmitted and not _is_implicit(group.name):
+            unborn = _stand_ins(group)
+            yield Gang(ref, len(unborn), unborn=unborn, ids=ids, hold=hold(unborn[:1]))
+        return
+    placed = [pod for pod in pods if pod.status.phase == "Succeeded" or (pod.node and pod.live)]
+    pending = sorted((pod for pod in pods if pod.pending), key=lambda pod: sorted(pod.requests.items()))
+    parts = _sub_groups(spec, [*placed, *pending])
+    confinements = tuple(_confinements(spec, parts, network))
+    if spec.min_member <= 1 and not spec.sub_group_policy and not confinements:
+        yield from (Gang(pod.ref, 1, (pod,), hold=refusal) for pod in pending if (refusal := hold([pod])))
+        return
+    essential, shortage = _essential(spec, [*placed, *pending], parts)
+    first = sorted(pending, key=lambda pod: pod.uid not in essential)
+    due = sum(pod.uid in essential for pod in pending)
+    size = max(spec.min_member, len(placed) + due if due else len(essential), 1)
+    refusal = (hold(first[: max(size - len(placed), 1)]) or shortage) if pending else None
+    yield Gang(ref, size, pods, essential=essential, ids=ids, confinements=confinements, hold=refusal)
+
+
+_SubGroups = Mapping[int, Mapping[tuple[str, ...], Sequence[Pod]]]
+"""By the index of their policy, then by the values of its labels."""
+
+
+def _sub_groups(spec: PodGroupSpec, pods: Sequence[Pod]) -> _SubGroups:
+    parts = defaultdict[int, dict[tuple[str, ...], list[Pod]]](dict)
+    for pod in pods:
+        for index, policy in enumerate(spec.sub_group_policy):
+            if values := policy.sub_group_of(pod):
+                parts[index].setdefault(values, []).append(pod)
+                break
+    return parts
+
+
+def _confinements(spec: PodGroupSpec, parts: _SubGroups, network: Network) -> Iterator[Confinement]:
+    if (domain_of := network.domains(spec.network_topology)) is not None:
+        yield Confinement(domain_of)
+    for index, policy in enumerate(spec.sub_group_policy):
+        if (domain_of := network.domains(policy.network_topology)) is not None:
+            yield from (_confine(part, domain_of) for part in parts[index].values())
+
+
+def _confine(pods: Sequence[Pod], domain_of: Mapping[str, str]) -> Confinement:
+    uids = {pod.uid for pod in pods}
+    return Confinement(domain_of, lambda pod: pod.uid in uids)
+
+
+def _essential(
+    spec: PodGroupSpec, pods: Sequence[Pod], parts: _SubGroups
+) -> tuple[frozenset[str], Refusal | None]:
+    """The first pods that meet the minimums of sub-groups and roles, and the minimum that none can meet."""
+    chosen, lacking = set[str](), ""
+    for index, policy in enumerate(spec.sub_group_policy):
+        # A sub-group starts whole or not at all.
+        whole = [part for part in parts[index].values() if len(part) >= policy.sub_group_size]
+        for taken, part in enumerate(whole):
+            if taken < policy.min_sub_groups or len(chosen) + len(part) <= spec.min_member:
+                chosen.update(pod.uid for pod in part[: policy.sub_group_size])
+        if len(whole) < policy.min_sub_groups:
+            lacking = f"only {len(whole)} of its {policy.min_sub_groups} sub-groups have all their pods"
+    # Volcano ignores the roles' minimums if they add up to more than the group's.
+    if sum(spec.min_task_member.values()) <= spec.min_member:
+        for role, minimum in spec.min_task_member.items():
+            players = sorted((p for p in pods if _role(p) == role), key=lambda p: p.uid not in chosen)
+            chosen.update(pod.uid for pod in players[:minimum])
+            if len(players) < minimum:
+                lacking = f"only {len(players)} of its {minimum} {role} pods exist"
+    return frozenset(chosen), Refusal(Reason.MISSING_MEMBERS, lacking) if lacking else None
+
+
+def _stand_ins(group: PodGroup) -> tuple[Pod, ...]:
+    """An unadmitted group has no pods and gives only their total, so the first asks for all of it."""
+    total = {
+        resource: amount
+        for resource, amount in group.spec.min_resources.items()
+        if not resource.startswith(("requests.", "limits.", "count/"))  # The same again, for ResourceQuotas.
+    }
+    first = Template(spec=PodSpec(containers=(Container(resources=Resources(total)),)))
+    return tuple(
+        (Template() if index else first).pod(group.namespace, f"{group.name}-{index}")
+        for index in range(min(max(group.spec.min_member, 1), _MOST_PODS))
+    )
+
+
+def _role(pod: Pod) -> str:
+    return pod.metadata.annotations.get(_TASK) or pod.labels.get(_TASK, "")
+
+
+def _is_implicit(name: str) -> bool:
+    return name.startswith(_IMPLICIT)
+
+
+ADAPTER = Adapter(kinds=(Job, PodGroup, Queue, HyperNode), gangs=gangs, refuse_move=refuse_move)

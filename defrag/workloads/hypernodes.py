@@ -1,0 +1,90 @@
+"""Volcano's network topology: a tree of HyperNodes, with nodes for leaves."""
+
+import re
+from collections.abc import Mapping
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Kind, Resource, Struct
+from defrag.cluster.pods import Named
+from defrag.cluster.selectors import Selector
+from defrag.cluster.snapshot import Snapshot
+
+
+class Pattern(Struct):
+    pattern: str = ""
+
+
+class MemberSelector(Struct):
+    exact_match: Named | None = None
+    regex_match: Pattern | None = None
+    label_match: Selector | None = None
+
+    def choose(self, snapshot: Snapshot) -> list[str]:
+        if self.exact_match:
+            return [self.exact_match.name]
+        if self.label_match:
+            return [n.name for n in snapshot.all(Node) if self.label_match.matches(n.metadata.labels)]
+        if self.regex_match:
+            try:
+                return [n.name for n in snapshot.all(Node) if re.search(self.regex_match.pattern, n.name)]
+            except re.error:
+                pass  # Go has syntax that Python lacks. Choosing no node is the cautious mistake.
+        return []
+
+
+class Member(Struct):
+    type: str = "Node"
+    selector: MemberSelector = MemberSelector()
+
+
+class HyperNodeSpec(Struct):
+    tier: int = 0
+    tier_name: str = ""
+    members: tuple[Member, ...] = ()
+
+
+class HyperNode(Resource):
+    KIND = Kind(
+        "topology.volcano.sh", "HyperNode", "hypernodes", ("v1alpha1",), namespaced=False, optional=True
+    )
+
+    spec: HyperNodeSpec = HyperNodeSpec()
+
+
+class NetworkTopology(Struct):
+    mode: str = "hard"
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
+
+
+class Network:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._bottom_up = sorted(snapshot.all(HyperNode), key=lambda each: each.spec.tier)
+        self._by_tier: dict[int, Mapping[str, str]] = {}
+
+    def domains(self, wanted: NetworkTopology) -> Mapping[str, str] | None:
+        """By node, the widest HyperNode that the pods may span. None if they may go anywhere."""
+        tier, name = wanted.highest_tier_allowed, wanted.highest_tier_name
+        if wanted.mode != "hard" or (tier is None and not name):
+            return None
+        if tier is None:
+            tier = next((each.spec.tier for each in self._bottom_up if each.spec.tier_name == name), -1)
+        if self._bottom_up and tier > self._bottom_up[-1].spec.tier:
+            return None  # Volcano puts a HyperNode of its own, which has every node, above the highest.
+        if tier not in self._by_tier:
+            self._by_tier[tier] = self._up_to(tier)
+        return self._by_tier[tier]
+
+    def _up_to(self, tier: int) -> Mapping[str, str]:
+        leaves: dict[str, list[str]] = {}
+        for hypernode in self._bottom_up:
+            if hypernode.spec.tier <= tier:
+                members = hypernode.spec.members
+                leaves[hypernode.name] = [node for each in members for node in self._nodes(each, leaves)]
+        return {node: name for name, nodes in leaves.items() for node in nodes}
+
+    def _nodes(self, member: Member, leaves: Mapping[str, list[str]]) -> list[str]:
+        if member.type == "Node":
+            return member.selector.choose(self._snapshot)
+        return leaves.get(child.name, []) if (child := member.selector.exact_match) else []

@@ -1,0 +1,70 @@
+"""Volcano's queues, and what they have left to give."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from defrag.cluster.objects import Kind, Resource, Struct
+from defrag.cluster.pods import Pod
+from defrag.cluster.quantities import Quantity, amounts, printed
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+
+
+class QueueSpec(Struct):
+    capability: dict[str, Quantity] = {}
+    parent: str = ""
+
+
+class QueueStatus(Struct):
+    state: str = "Open"
+
+
+class Queue(Resource):
+    KIND = Kind("scheduling.volcano.sh", "Queue", "queues", ("v1beta1",), namespaced=False, optional=True)
+
+    spec: QueueSpec = QueueSpec()
+    status: QueueStatus = QueueStatus()
+
+
+def refuse_closed(snapshot: Snapshot, name: str) -> Refusal | None:
+    # Volcano always has a queue, so a snapshot with none was saved without them.
+    if snapshot.all(Queue) and not snapshot.get(Queue, name):
+        return Refusal(Reason.QUOTA, f"queue {name} is absent")
+    for queue in _with_parents(snapshot, name):
+        if queue.status.state != "Open":
+            return Refusal(Reason.QUOTA, f"queue {queue.name} is {queue.status.state}")
+    return None
+
+
+class Ledger:
+    """Counts from the pods, because a queue's own status lags behind a move."""
+
+    def __init__(self, snapshot: Snapshot, pods_by_queue: Iterable[tuple[str, Iterable[Pod]]]) -> None:
+        self._snapshot = snapshot
+        self._used = defaultdict[str, Counter[str]](Counter)
+        for name, pods in pods_by_queue:
+            for queue in _with_parents(snapshot, name):
+                for pod in pods if queue.spec.capability else ():
+                    if pod.node and pod.live:
+                        self._used[queue.name].update(pod.requests)
+
+    def refuse(self, name: str, pods: Iterable[Pod]) -> Refusal | None:
+        """Why the queue would not let these pods start."""
+        asked = sum((Counter(pod.requests) for pod in pods), Counter[str]())
+        for queue in _with_parents(self._snapshot, name):
+            for resource, limit in amounts(queue.spec.capability).items():
+                left = max(limit - self._used[queue.name][resource], 0)
+                if asked[resource] > left:
+                    has, needs = printed(resource, left), printed(resource, asked[resource])
+                    return Refusal(
+                        Reason.QUOTA, f"it needs {needs} {resource}, and queue {queue.name} has {has} left"
+                    )
+        return refuse_closed(self._snapshot, name)
+
+
+def _with_parents(snapshot: Snapshot, name: str) -> Iterator[Queue]:
+    seen = set()
+    while name not in seen and (queue := snapshot.get(Queue, name)):
+        yield queue
+        seen.add(name)
+        name = queue.spec.parent

@@ -1,0 +1,203 @@
+"""Volcano's gangs, queues and HyperNodes, planned for with no cluster."""
+
+import pytest
+
+from defrag.policy.waiting import find_waiting
+from defrag.reasons import Reason
+from tests import objects, offline
+from tests.objects import GPU, NAMESPACE
+from tests.offline import changed, codes
+from tests.plane import volcano
+from tests.plane.volcano import GROUP, SCHEDULING, TASK
+
+# Emptying n1 and n3 takes two evictions. Either rack takes three.
+LAYOUT = {"n1": [1], "n2": [1, 1], "n3": [1], "n4": [1, 1], "spare": [1, 1, 1, 1]}
+
+
+def cluster(layout=LAYOUT):
+    return [*objects.fragmented(layout), volcano.queue("default")]
+
+
+def group(name, size, phase="Inqueue", owner=None, **spec):
+    body = {"spec": {"minMember": size, **spec}} | ({"status": {"phase": phase}} if phase else {})
+    return objects.resource(SCHEDULING, "PodGroup", name, namespace=NAMESPACE, owner=owner, **body)
+
+
+def member(name, gpus, node=None, *, of="train", role="worker", **options):
+    return objects.pod(name, gpus, node, annotations={GROUP: of, TASK: role}, **options)
+
+
+def gang(phase="Inqueue", **spec):
+    return [group("train", 2, phase, **spec), member("a", 8), member("b", 8)]
+
+
+def running_job(pods=1, **spec):
+    job = changed(volcano.job("tune", 1, pods), spec=spec)
+    bound = [changed(pod, spec={"nodeName": "n1"}) for pod in volcano.pods_of(job)]
+    return [job, volcano.group_of(job), *bound]
+
+
+def waiting_pods(items):
+    [waiting] = find_waiting(offline.situation(items))
+    return {pod.name for pod in waiting.pods}
+
+
+def nodes(entry):
+    return {placement["node"] for placement in entry["placements"]}
+
+
+@pytest.mark.parametrize("phase", ["Inqueue", "Unknown", None])
+def test_an_admitted_or_unreported_group_is_planned_for(phase):
+    entry = offline.plan([*cluster(), *gang(phase)])
+    assert (entry["gang"]["kind"], entry["evictions"], nodes(entry)) == ("PodGroup", 2, {"n1", "n3"})
+
+
+def test_a_job_names_its_gang_and_needs_only_its_minimum():
+    job = changed(volcano.job("train", 8, 3), spec={"minAvailable": 2})
+    entry = offline.plan([*cluster(), job, volcano.group_of(job), *volcano.pods_of(job)])
+    assert entry["gang"] == {"kind": "Job", "namespace": NAMESPACE, "name": "train"}
+    assert len(entry["placements"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("minimums", "needed"),
+    [({"master": 1, "worker": 1}, {"master", "w0"}), ({"master": 1, "worker": 2}, {"w0", "w1"})],
+    ids=["binding", "ignored-above-the-groups"],
+)
+def test_role_minimums_choose_the_pods(minimums, needed):
+    pods = [member("master", 8, role="master"), member("w0", 1), member("w1", 1)]
+    assert waiting_pods([*cluster(), group("train", 2, minTaskMember=minimums), *pods]) == needed
+
+
+def test_spare_workers_do_not_stand_in_for_an_absent_master():
+    entry = offline.plan([*cluster(), *gang(minTaskMember={"master": 1, "worker": 1})])
+    assert codes(entry) == ["MissingMembers"]
+
+
+def test_a_group_merges_with_its_owner_unless_the_owner_has_others():
+    owner = objects.job("train", 8, 2, indexed=True)
+    first, second = (group(name, 2, "Pending", owner) for name in ("first", "second"))
+    assert len(offline.situation([owner, first]).gangs) == 1
+    assert len(offline.situation([owner, first, second]).gangs) == 3
+
+
+def replicas(phase, *homes):
+    owner = objects.replica_set("serve", 8, len(homes), annotations={GROUP: "podgroup-1"})
+    pods = (objects.pod_of(owner, f"serve-{index}", home) for index, home in enumerate(homes))
+    return [owner, group("podgroup-1", 1, phase, owner, minResources={GPU: "8"}), *pods]
+
+
+def test_an_implicit_group_is_no_gang():
+    items = [*cluster(), objects.node("n5"), *replicas("Running", "n5", None)]
+    entry = offline.plan(items)
+    assert (entry["gang"]["kind"], entry["gang"]["name"], entry["evictions"]) == ("Pod", "serve-1", 1)
+    assert offline.why_it_stays(items, "serve-0") is None
+
+
+def test_an_implicit_group_is_held_by_its_queue_and_forgotten_without_pods():
+    entry = offline.plan([*cluster(), *replicas("Pending", None)])
+    assert (entry["gang"]["kind"], codes(entry)) == ("Pod", ["Quota"])
+    assert offline.plan_all([*cluster(), *replicas("Pending")]) == []
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        gang("Pending"),
+        gang(queue="absent"),
+        [*gang(queue="team"), changed(volcano.queue("team"), status={"state": "Closing"})],
+        [*gang(queue="team"), volcano.queue("team", 15)],
+        [*gang(queue="team"), volcano.queue("team", parent="org"), volcano.queue("org", 15)],
+        [group("train", 2, "Pending", minResources={GPU: "16", f"requests.{GPU}": "16"})],
+    ],
+    ids=["unadmitted", "absent", "closed", "capability", "parent", "podless"],
+)
+def test_quota_is_not_fragmentation(items):
+    entry = offline.plan([*cluster(), *items])
+    assert (entry["verdict"], codes(entry)) == ("skipped", ["Quota"])
+
+
+@pytest.mark.parametrize(("capability", "verdict"), [(16, "skipped"), (17, "planned")])
+def test_running_pods_use_up_the_queue(capability, verdict):
+    other = [group("other", 1, "Running", queue="team"), member("c", 1, "spare", of="other")]
+    items = [*cluster(), *gang(queue="team"), *other, volcano.queue("team", capability)]
+    assert offline.plan(items)["verdict"] == verdict
+
+
+def test_pods_whose_group_is_absent_are_not_planned_for():
+    assert codes(offline.plan([*cluster(), member("a", 8)])) == ["BadGang"]
+
+
+def hypernode(name, tier, tier_name, kind, *selectors):
+    members = [{"type": kind, "selector": selector} for selector in selectors]
+    spec = {"tier": tier, "tierName": tier_name, "members": members}
+    return objects.resource("topology.volcano.sh/v1alpha1", "HyperNode", name, spec=spec)
+
+
+N3 = {"labelMatch": {"matchLabels": {"kubernetes.io/hostname": "n3"}}}
+NETWORK = [
+    hypernode("r1", 1, "rack", "Node", {"regexMatch": {"pattern": "n[12]"}}),
+    hypernode("r2", 1, "rack", "Node", N3, {"exactMatch": {"name": "n4"}}),
+    hypernode("b1", 2, "block", "HyperNode", {"exactMatch": {"name": "r1"}}, {"exactMatch": {"name": "r2"}}),
+]
+RACKS = [{"n1", "n2"}, {"n3", "n4"}]
+
+
+@pytest.mark.parametrize(
+    ("topology", "choices"),
+    [
+        ({"highestTierAllowed": 1}, RACKS),
+        ({"highestTierName": "rack"}, RACKS),
+        ({"highestTierName": "block"}, [{"n1", "n3"}]),
+        ({"highestTierAllowed": 1, "mode": "soft"}, [{"n1", "n3"}]),
+        ({"highestTierName": "unheard-of"}, [set()]),
+    ],
+)
+def test_hard_topology_keeps_the_gang_in_one_hypernode(topology, choices):
+    assert nodes(offline.plan([*cluster(), *NETWORK, *gang(networkTopology=topology)])) in choices
+
+
+def test_above_the_highest_tier_any_node_will_do():
+    items = [*cluster(), NETWORK[0], *gang(networkTopology={"highestTierAllowed": 2})]
+    assert nodes(offline.plan(items)) == {"n1", "n3"}
+
+
+def partitioned(size, **policy):
+    policy |= {"subGroupSize": 2, "matchLabelKeys": ["part"], "networkTopology": {"highestTierAllowed": 1}}
+    pods = [member(name, 8, labels={"part": name[1]}) for name in ("a0", "a1", "b0", "b1")]
+    return [*NETWORK, group("train", size, subGroupPolicy=[policy]), *pods]
+
+
+@pytest.mark.parametrize("items", [partitioned(2), partitioned(1, minSubGroups=1)])
+def test_a_sub_group_is_planned_for_whole_and_in_one_hypernode(items):
+    assert waiting_pods([*cluster(), *items]) == {"a0", "b0"}
+    assert nodes(offline.plan([*cluster(), *items])) in RACKS
+
+
+def test_each_sub_group_has_a_hypernode_of_its_own():
+    entry = offline.plan([*cluster({name: [] for name in ("n1", "n2", "n3", "n4")}), *partitioned(4)])
+    home = {placement["pod"][-2:]: placement["node"] for placement in entry["placements"]}
+    assert sorted(({home[f"a{part}"], home[f"b{part}"]} for part in "01"), key=min) == RACKS
+
+
+@pytest.mark.parametrize(
+    ("items", "reason"),
+    [
+        (running_job(), None),
+        (running_job(2, minAvailable=1), None),
+        (running_job(2), Reason.GANG_MEMBER),
+        (running_job(policies=[{"event": "PodEvicted", "action": "AbortJob"}]), Reason.JOB_WOULD_FAIL),
+        ([*running_job(), group("next", 1, "Pending")], Reason.QUOTA),
+        (
+            [*running_job(queue="old"), changed(volcano.queue("old"), status={"state": "Closed"})],
+            Reason.QUOTA,
+        ),
+        (
+            [changed(running_job()[0], status={"state": {"phase": "Aborting"}}), *running_job()[1:]],
+            Reason.NOT_REPLACED,
+        ),
+    ],
+    ids=["alone", "independent", "gang", "policy", "contested-queue", "closed-queue", "ending"],
+)
+def test_what_an_eviction_would_do_to_a_job(items, reason):
+    assert offline.why_it_stays([*cluster(), *items], "tune-worker-0") == reason
