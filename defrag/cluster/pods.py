@@ -112,6 +112,16 @@ class Named(Struct):
     name: str = ""
 
 
+class SchedulingGroup(Struct):
+    pod_group_name: str = ""
+
+
+class WorkloadRef(Struct):
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Struct):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -127,6 +137,8 @@ class PodSpec(Struct):
     host_network: bool = False
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadRef | None = None
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"

@@ -1,3 +1,164 @@
-from defrag.workloads.adapter import Adapter
+"""The KAI scheduler's PodGroups. It makes one for every pod that it schedules."""
 
-ADAPTER = Adapter()
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+
+from defrag.cluster.objects import Kind, Resource, Struct
+from defrag.cluster.pods import Pod, PodSpec
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
+from defrag.workloads.coscheduling import Part, absent, binds_its_pods, domains, malformed, of_parts
+
+_GROUP = "pod-group-name"
+_SUBGROUP = "kai.scheduler/subgroup-name"
+_DEFAULT_SUBGROUP = "default"
+_HELPERS = "kai-resource-reservation"
+_NON_PREEMPTIBLE_FROM = 100
+_QUOTA_REASONS = ("OverLimit", "NonPreemptibleOverQuota", "QueueDoesNotExist")
+
+
+class Level(Struct):
+    node_label: str = ""
+
+
+class TopologySpec(Struct):
+    levels: tuple[Level, ...] = ()
+    """Widest first."""
+
+
+class Topology(Resource):
+    KIND = Kind("kai.scheduler", "Topology", "topologies", ("v1alpha1",), namespaced=False, optional=True)
+
+    spec: TopologySpec = TopologySpec()
+
+
+class Constraint(Struct):
+    topology: str = ""
+    required_topology_level: str = ""
+
+
+class SubGroup(Struct):
+    name: str = ""
+    min_member: int = 1
+    parent: str = ""
+    topology_constraint: Constraint = Constraint()
+
+
+class PodGroupSpec(Struct):
+    min_member: int = 1
+    sub_groups: tuple[SubGroup, ...] = ()
+    topology_constraint: Constraint = Constraint()
+    preemptibility: str = ""
+    priority_class_name: str = ""
+
+    def minimums(self) -> dict[str, int]:
+        """By subgroup. Only those without children hold pods, and they replace the group's own minimum."""
+        parents = {each.parent for each in self.sub_groups}
+        leaves = {each.name: each.min_member for each in self.sub_groups if each.name not in parents}
+        return leaves or {_DEFAULT_SUBGROUP: self.min_member}
+
+    def is_within(self, subgroup: str, pod: Pod) -> bool:
+        """The empty name stands for the whole group."""
+        parent_of, name = {each.name: each.parent for each in self.sub_groups}, _subgroup(pod)
+        while name and name != subgroup:
+            name = parent_of.pop(name, "")  # Popped, so that a cycle ends.
+        return name == subgroup
+
+
+class Explanation(Struct):
+    reason: str = ""
+    message: str = ""
+
+
+class SchedulingCondition(Struct):
+    reasons: tuple[Explanation, ...] = ()
+
+
+class PodGroupStatus(Struct):
+    scheduling_conditions: tuple[SchedulingCondition, ...] = ()
+    """The latest is last."""
+
+
+class PodGroup(Resource):
+    KIND = Kind("scheduling.run.ai", "PodGroup", "podgroups", ("v2alpha2",), optional=True)
+
+    spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
+
+
+_Domains = Callable[[Constraint], Mapping[str, str] | None]
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    domains_for = cache(partial(_domains, snapshot))
+    for (namespace, name), members in grouped(snapshot.all(Pod), _group_name).items():
+        if not (group := snapshot.get(PodGroup, name, namespace)):
+            yield absent(PodGroup.KIND, namespace, name, members)
+        elif binds_its_pods(gang := _gang(group, members, domains_for)):
+            yield gang
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    if pod.namespace == _HELPERS:
+        return Refusal(Reason.SHARED_GPUS, "it holds a GPU for the pods that share it")
+    if not (name := _group_name(pod)) or not (group := snapshot.get(PodGroup, name, pod.namespace)):
+        return None
+    if sum(group.spec.minimums().values()) > 1:
+        return Refusal(Reason.GANG_MEMBER, f"KAI evicts all of {group.ref} if it stays below its minimum")
+    if not _is_preemptible(group.spec, snapshot):
+        return Refusal(Reason.OPTED_OUT, f"{group.ref} is non-preemptible")
+    return None
+
+
+def _group_name(pod: Pod) -> str | None:
+    return pod.metadata.annotations.get(_GROUP)
+
+
+def _subgroup(pod: Pod) -> str:
+    return pod.labels.get(_SUBGROUP) or _DEFAULT_SUBGROUP
+
+
+def _gang(group: PodGroup, members: tuple[Pod, ...], domains_for: _Domains) -> Gang:
+    spec, minimums = group.spec, group.spec.minimums()
+    pods: dict[str, list[Pod]] = {name: [] for name in minimums}
+    for pod in members:
+        if _subgroup(pod) in pods:
+            pods[_subgroup(pod)].append(pod)
+        elif pod.live:
+            return malformed(group.ref, members, f"pod {pod.key} is in none of its subgroups")
+    confinements = []
+    constraints = {each.name: each.topology_constraint for each in spec.sub_groups}
+    for subgroup, constraint in {"": spec.topology_constraint, **constraints}.items():
+        if level := constraint.required_topology_level:
+            if (domain_of := domains_for(constraint)) is None:
+                return malformed(group.ref, members, f"no Topology {constraint.topology} has level {level}")
+            confinements.append(Confinement(domain_of, partial(spec.is_within, subgroup)))
+    gang = of_parts(group.ref, [Part(f"subgroup {name}", minimums[name], pods[name]) for name in pods])
+    return replace(gang, confinements=tuple(confinements), hold=gang.hold or _quota_hold(group, members))
+
+
+def _domains(snapshot: Snapshot, constraint: Constraint) -> Mapping[str, str] | None:
+    topology, level = snapshot.get(Topology, constraint.topology), constraint.required_topology_level
+    labels = [each.node_label for each in topology.spec.levels] if topology else []
+    return domains(snapshot, labels, labels.index(level) + 1) if level in labels else None
+
+
+def _quota_hold(group: PodGroup, members: tuple[Pod, ...]) -> Refusal | None:
+    conditions = group.status.scheduling_conditions
+    if conditions and any(pod.pending for pod in members):
+        for each in conditions[-1].reasons:
+            if each.reason in _QUOTA_REASONS:
+                return Refusal(Reason.QUOTA, f"KAI reports {each.reason}: {each.message}")
+    return None
+
+
+def _is_preemptible(spec: PodGroupSpec, snapshot: Snapshot) -> bool:
+    if spec.preemptibility:
+        return spec.preemptibility == "preemptible"
+    of_its_class = Pod(spec=PodSpec(priority_class_name=spec.priority_class_name))
+    return snapshot.priority(of_its_class) < _NON_PREEMPTIBLE_FROM
+
+
+ADAPTER = Adapter(kinds=(PodGroup, Topology), gangs=gangs, refuse_move=refuse_move)

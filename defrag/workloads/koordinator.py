@@ -1,3 +1,104 @@
-from defrag.workloads.adapter import Adapter
+"""Koordinator's gangs, which a PodGroup or the pods themselves declare. A group of gangs is one gang."""
 
-ADAPTER = Adapter()
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+import networkx as nx
+
+from defrag.cluster.codec import decode
+from defrag.cluster.objects import Kind, Ref, Resource, Struct, key
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Gang, grouped
+from defrag.workloads.coscheduling import Part, PodGroupSpec, absent, binds_its_pods, malformed, of_parts
+
+_GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
+_NAME_LABEL = "pod-group.scheduling.sigs.k8s.io/name"
+_MINIMUM_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
+_NAME = "gang.scheduling.koordinator.sh/name"
+_MINIMUM = "gang.scheduling.koordinator.sh/min-available"
+_GROUPS = "gang.scheduling.koordinator.sh/groups"
+_TOPOLOGY = "gang.scheduling.koordinator.sh/network-topology-spec"
+
+
+class PodGroup(Resource):
+    KIND = Kind("scheduling.sigs.k8s.io", "PodGroup", "podgroups", ("v1alpha1",), optional=True)
+
+    spec: PodGroupSpec = PodGroupSpec()
+
+
+class GatherRule(Struct):
+    strategy: str = ""
+    pod_count_multiple: int = 0
+
+
+class NetworkTopology(Struct):
+    gather_strategy: tuple[GatherRule, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Declared:
+    gang: Gang
+    partners: tuple[str, ...] = ()
+    """NAMESPACE/NAME of the gangs that start with it or not at all."""
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    declared = {
+        key(namespace, name): _declared(snapshot, namespace, name, members)
+        for (namespace, name), members in grouped(snapshot.all(Pod), _gang_name).items()
+    }
+    together = nx.utils.UnionFind(declared)
+    for name, each in declared.items():
+        together.union(name, *each.partners)
+    for names in sorted(map(sorted, together.to_sets())):
+        present = [declared[name].gang for name in names if name in declared]
+        gang = _joined(present, missing=[name for name in names if name not in declared])
+        if binds_its_pods(gang):
+            yield gang
+
+
+def _gang_name(pod: Pod) -> str | None:
+    labels = pod.labels
+    return labels.get(_GROUP_LABEL) or labels.get(_NAME_LABEL) or pod.metadata.annotations.get(_NAME)
+
+
+def _declared(snapshot: Snapshot, namespace: str, name: str, members: tuple[Pod, ...]) -> _Declared:
+    if group := snapshot.get(PodGroup, name, namespace):
+        return _annotated(Gang(group.ref, group.spec.min_member, members), group)
+    ref = Ref(kind="Gang", name=name, namespace=namespace)
+    for pod in sorted(members, key=lambda pod: pod.created):
+        minimum = pod.labels.get(_MINIMUM_LABEL) or pod.metadata.annotations.get(_MINIMUM, "")
+        if minimum.isdecimal() and len(minimum) < 10 and not pod.labels.get(_GROUP_LABEL):
+            return _annotated(Gang(ref, int(minimum), members), pod)
+    if any(pod.labels.get(_GROUP_LABEL) for pod in members):
+        return _Declared(absent(PodGroup.KIND, namespace, name, members))
+    return _Declared(malformed(ref, members, f"none of its pods has a number in {_MINIMUM}"))
+
+
+def _annotated(gang: Gang, source: Resource) -> _Declared:
+    annotations = source.metadata.annotations
+    try:
+        partners = decode(annotations.get(_GROUPS) or "[]", tuple[str, ...])
+        rules = decode(annotations.get(_TOPOLOGY) or "{}", NetworkTopology).gather_strategy
+    except msgspec.DecodeError as error:
+        fault = f"{_GROUPS} or {_TOPOLOGY} of {source.ref} is malformed: {error}"
+        return _Declared(malformed(gang.ref, gang.members, fault))
+    if any(rule.strategy == "MustGather" or rule.pod_count_multiple > 1 for rule in rules):
+        hold = Refusal(Reason.UNMODELLED_RULE, "it must gather in Koordinator's network topology")
+        gang = replace(gang, hold=hold)
+    return _Declared(gang, partners)
+
+
+def _joined(present: Sequence[Gang], missing: Sequence[str]) -> Gang:
+    whole = of_parts(present[0].ref, [Part(str(gang.ref), gang.size, gang.members) for gang in present])
+    holds = [
+        *(gang.hold for gang in present if gang.hold),
+        *(Refusal(Reason.MISSING_MEMBERS, f"gang {name} of its group has no pods") for name in missing),
+    ]
+    return replace(whole, hold=holds[0]) if holds else whole
+
+
+ADAPTER = Adapter(kinds=(PodGroup,), gangs=gangs)

@@ -19,6 +19,9 @@ spec:
   matchConditions:
     - name: not-a-system-namespace
       expression: "!(request.namespace in ['kube-system', 'defrag-system'])"
+    # YuniKorn does not retry a refused binding, so only taints hold a slot against it.
+    - name: not-yunikorn
+      expression: "!request.userInfo.username.matches('^system:serviceaccount:[^:]+:yunikorn-admin$')"
   validations:
     - expression: >-
         !has(params.status.fence) || !(object.target.name in params.status.fence) ||
