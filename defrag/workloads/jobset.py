@@ -1,3 +1,196 @@
-from defrag.workloads.adapter import Adapter
+"""JobSets. The Jobs that are meant to run at the same time are one gang."""
 
-ADAPTER = Adapter()
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from defrag.cluster.nodes import Node, Toleration
+from defrag.cluster.objects import Kind, Metadata, Resource, Status, Struct
+from defrag.cluster.pods import Pod, PodTerm, PodTerms
+from defrag.cluster.selectors import Requirement, Selector
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Confinement, Gang
+from defrag.workloads.batch import Job, JobSpec
+
+_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
+_JOB_KEY = "jobset.sigs.k8s.io/job-key"
+_JOB_NAME = "batch.kubernetes.io/job-name"
+_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+# With this annotation, someone has labelled and tainted nodes for each Job beforehand.
+_OWN_NODES = "alpha.jobset.sigs.k8s.io/node-selector"
+_OWN_NODES_LABEL = "alpha.jobset.sigs.k8s.io/namespaced-job"
+_OWN_NODES_TAINT = "alpha.jobset.sigs.k8s.io/no-schedule"
+
+Domains = Callable[[str], Mapping[str, str]]
+
+
+def domains(snapshot: Snapshot) -> Domains:
+    """For a node label, its value by node. Gangs that name the same label share the answer."""
+
+    @cache
+    def by_node(label: str) -> Mapping[str, str]:
+        return {n.name: n.metadata.labels[label] for n in snapshot.all(Node) if label in n.metadata.labels}
+
+    return by_node
+
+
+def hold_of(job: Resource, stopped: bool, members: Sequence[Pod], unborn: Sequence[Pod]) -> Refusal | None:
+    """What a job waits for, if not room. A suspended one without pods is left for its queue to describe."""
+    if stopped and any(pod.live for pod in members):
+        return Refusal(Reason.NOT_REPLACED, f"{job.ref} is suspended or has ended")
+    if unborn and not any(pod.pending for pod in members):
+        # Its pods may never be Ready, and then room for the rest would be wasted.
+        return Refusal(Reason.GATED, f"{job.ref} makes its other pods once the first are Ready")
+    return None
+
+
+def jobs_by_owner(snapshot: Snapshot, kind: Kind) -> Mapping[str, Sequence[Job]]:
+    """The batch Jobs that objects of this kind control, by the UID of those."""
+    jobs = defaultdict(list)
+    for job in snapshot.all(Job):
+        if (owner := job.controller) and owner.is_a(kind):
+            jobs[owner.uid].append(job)
+    return jobs
+
+
+class JobTemplate(Struct):
+    metadata: Metadata = Metadata()
+    spec: JobSpec = JobSpec()
+
+
+class Dependency(Struct):
+    name: str = ""
+    status: str = "Ready"
+
+
+class ReplicatedJob(Struct):
+    name: str = ""
+    replicas: int = 1
+    template: JobTemplate = JobTemplate()
+    depends_on: tuple[Dependency, ...] = ()
+
+
+class StartupPolicy(Struct):
+    startup_policy_order: str = "AnyOrder"
+
+
+class JobSetSpec(Struct):
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    startup_policy: StartupPolicy = StartupPolicy()
+    suspend: bool = False
+
+
+class JobSet(Resource):
+    KIND = Kind("jobset.x-k8s.io", "JobSet", "jobsets", ("v1alpha2",), optional=True)
+
+    spec: JobSetSpec = JobSetSpec()
+    status: Status = Status()
+
+    @property
+    def stopped(self) -> bool:
+        return self.spec.suspend or self.deleting or self.status.holds("Completed", "Failed")
+
+    def stage(self, children: Iterable[Job]) -> Iterator[tuple[Job, bool]]:
+        """The Jobs that are to run now, made or not, and whether each waits for others to be Ready."""
+        made = {job.name: job for job in children}
+        in_order = self.spec.startup_policy.startup_policy_order == "InOrder"
+        complete, later = set[str](), set[str]()
+        for position, role in enumerate(self.spec.replicated_jobs):
+            if any(
+                each.name in later or (each.status == "Complete" and each.name not in complete)
+                for each in role.depends_on
+            ):
+                later.add(role.name)
+                continue
+            names = (f"{self.name}-{role.name}-{index}" for index in range(role.replicas))
+            jobs = (made.get(name) or self._job(role, name) for name in names)
+            unfinished = [job for job in jobs if not job.status.holds("Complete")]
+            if not unfinished:
+                complete.add(role.name)
+            ordered = bool(role.depends_on) or (in_order and position > 0)
+            yield from ((job, ordered and job.name not in made) for job in unfinished)
+
+    def _job(self, role: ReplicatedJob, name: str) -> Job:
+        metadata = Metadata(
+            name=name,
+            namespace=self.namespace,
+            uid=f"unborn:{self.namespace}/{name}",
+            annotations=self.metadata.annotations | role.template.metadata.annotations,
+        )
+        return Job(metadata=metadata, spec=role.template.spec)
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    children, domain_of = jobs_by_owner(snapshot, JobSet.KIND), domains(snapshot)
+    for jobset in snapshot.all(JobSet):
+        yield _gang(jobset, children.get(jobset.uid, ()), snapshot, domain_of)
+    for uid, jobs in children.items():
+        if (owner := jobs[0].controller) and not snapshot.owner(jobs[0]):
+            ref = replace(owner, namespace=jobs[0].namespace)
+            members = tuple(pod for job in jobs for pod in snapshot.pods_of(job.uid))
+            absent = Refusal(Reason.OWNER_ABSENT, f"{ref} is absent")
+            yield Gang(ref, len(members), members, ids=frozenset({uid}), hold=absent)
+
+
+def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of: Domains) -> Gang:
+    size, ids, members, unborn, confinements = 0, {jobset.uid}, list[Pod](), list[Pod](), []
+    for job, held_back in jobset.stage(children):
+        pods = snapshot.pods_of(job.uid)
+        wanted = replace(job, spec=replace(job.spec, suspend=False)).wanted_pods()
+        size += wanted + sum(pod.status.phase == "Succeeded" for pod in pods)
+        ids.add(job.uid)
+        members += pods
+        live = [pod for pod in pods if pod.live]
+        if label := _exclusive_label(job):
+            confinements.append(Confinement(domain_of(label), _made_by(job)))
+            # The webhook refuses a Job's other pods until its first has a node.
+            held_back |= bool(live) and not any(pod.node for pod in live)
+        if held_back and not jobset.stopped:
+            unborn += (_unborn(job, index) for index in range(len(live), wanted))
+    return Gang(
+        jobset.ref,
+        size,
+        tuple(members),
+        tuple(unborn),
+        ids=frozenset(ids),
+        confinements=tuple(confinements),
+        hold=hold_of(jobset, jobset.stopped, members, unborn),
+    )
+
+
+def _exclusive_label(job: Job) -> str | None:
+    return None if _OWN_NODES in job.metadata.annotations else job.metadata.annotations.get(_EXCLUSIVE)
+
+
+def _made_by(job: Job) -> Callable[[Pod], bool]:
+    return lambda pod: (owner.name if (owner := pod.controller) else pod.labels.get(_JOB_NAME)) == job.name
+
+
+def _unborn(job: Job, index: int) -> Pod:
+    """With what the controller and the webhook will add to keep other Jobs away."""
+    key = job.spec.template.metadata.labels.get(_JOB_KEY, job.uid)
+    pod = job.spec.template.pod(job.namespace, f"{job.name}-{index}", {_JOB_NAME: job.name, _JOB_KEY: key})
+    if {_EXCLUSIVE, _OWN_NODES} <= job.metadata.annotations.keys():
+        return pod.with_spec(
+            node_selector=pod.spec.node_selector | {_OWN_NODES_LABEL: f"{job.namespace}_{job.name}"},
+            tolerations=(*pod.spec.tolerations, Toleration(key=_OWN_NODES_TAINT, operator="Exists")),
+        )
+    if index == 0 and (label := _exclusive_label(job)):
+        others = (Requirement(_JOB_KEY, "Exists"), Requirement(_JOB_KEY, "NotIn", (key,)))
+        term = PodTerm(label, Selector(match_expressions=others), namespace_selector=Selector())
+        apart = PodTerms((*pod.spec.affinity.pod_anti_affinity.required, term))
+        return pod.with_spec(affinity=replace(pod.spec.affinity, pod_anti_affinity=apart))
+    return pod
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    name = pod.labels.get(_SET_NAME)
+    if name and not any(isinstance(each, JobSet) for each in snapshot.lineage(pod)):
+        return Refusal(Reason.OWNER_ABSENT, f"its JobSet {name} is absent, or its Job is")
+    return None
+
+
+ADAPTER = Adapter(kinds=(JobSet,), gangs=gangs, refuse_move=refuse_move)

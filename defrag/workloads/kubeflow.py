@@ -1,3 +1,195 @@
-from defrag.workloads.adapter import Adapter
+"""Kubeflow's training jobs. All but the TrainJob list their roles alike, each kind under its own key."""
 
-ADAPTER = Adapter()
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from msgspec import field
+
+from defrag.cluster.objects import Kind, Resource, Status, Struct
+from defrag.cluster.pods import Pod, Template
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+from defrag.workloads.batch import Job
+from defrag.workloads.jobset import JobSet, hold_of, jobs_by_owner
+
+_TYPE = "training.kubeflow.org/replica-type"
+_INDEX = "training.kubeflow.org/replica-index"
+_ROLE = "training.kubeflow.org/job-role"
+
+
+class Role(Struct):
+    replicas: int = 1
+    restart_policy: str = ""
+    template: Template = Template()
+
+
+class SchedulingPolicy(Struct):
+    min_available: int | None = None
+
+
+class RunPolicy(Struct):
+    suspend: bool = False
+    backoff_limit: int | None = None
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+
+
+class ElasticPolicy(Struct):
+    min_replicas: int | None = None
+    max_replicas: int | None = None
+
+
+class TrainingSpec(Struct):
+    pytorch: dict[str, Role] = field(default={}, name="pytorchReplicaSpecs")
+    tf: dict[str, Role] = field(default={}, name="tfReplicaSpecs")
+    xgboost: dict[str, Role] = field(default={}, name="xgbReplicaSpecs")
+    paddle: dict[str, Role] = field(default={}, name="paddleReplicaSpecs")
+    jax: dict[str, Role] = field(default={}, name="jaxReplicaSpecs")
+    mpi: dict[str, Role] = field(default={}, name="mpiReplicaSpecs")
+    run_policy: RunPolicy = RunPolicy()
+    elastic_policy: ElasticPolicy | None = None
+    launcher_creation_policy: str = "AtStartup"
+
+    @property
+    def roles(self) -> Mapping[str, Role]:
+        """By the name that their pods are labelled with."""
+        roles = self.pytorch or self.tf or self.xgboost or self.paddle or self.jax or self.mpi
+        return {name.lower(): role for name, role in roles.items()}
+
+    @property
+    def replicas(self) -> int:
+        return sum(role.replicas for role in self.roles.values())
+
+    @property
+    def optional_workers(self) -> int:
+        """How many of an elastic PyTorchJob's workers are above its minimum."""
+        workers = self.roles.get("worker")
+        if not (self.pytorch and self.elastic_policy and workers):
+            return 0
+        least = self.elastic_policy.min_replicas or self.elastic_policy.max_replicas or workers.replicas
+        return max(workers.replicas - least, 0)
+
+
+class TrainingJob(Controller):
+    RECREATES: ClassVar[tuple[str, ...]] = ("OnFailure", "Always")
+    """The restart policies under which any failed pod is made anew. An empty one is the kind's default."""
+
+    spec: TrainingSpec = TrainingSpec()
+    status: Status = Status()
+
+    @property
+    def stopped(self) -> bool:
+        return self.spec.run_policy.suspend or self.deleting or self.status.holds("Succeeded", "Failed")
+
+    def wanted_pods(self) -> int:
+        return 0 if self.stopped else self.spec.replicas
+
+    def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
+        if self.spec.replicas > 1 and not (self.spec.optional_workers and _is_plain_worker(pod)):
+            return Refusal(Reason.GANG_MEMBER, f"{self.ref} would not survive losing it")
+        role, index = self.spec.roles.get(_role(pod)), pod.labels.get(_INDEX, "")
+        if not (role and index.isdecimal() and int(index) < role.replicas):
+            return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no pod in its place")
+        if role.restart_policy not in self.RECREATES:
+            return Refusal(Reason.JOB_WOULD_FAIL, f"under its restart policy, {self.ref} could fail with it")
+        if self.spec.run_policy.backoff_limit is not None:
+            # What counts against it is the operator's own retries and the peers' restarts.
+            return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} could exceed its backoff limit")
+        return Successor(role.template, {_TYPE: _role(pod), _INDEX: index}, loses_work=True)
+
+
+def _kind(name: str, *versions: str) -> Kind:
+    return Kind("kubeflow.org", name, f"{name.lower()}s", (*versions, "v1"), optional=True)
+
+
+class PyTorchJob(TrainingJob):
+    KIND = _kind("PyTorchJob")
+    RECREATES = ("", "OnFailure", "Always")
+
+
+class TFJob(TrainingJob):
+    KIND = _kind("TFJob")
+
+
+class XGBoostJob(TrainingJob):
+    KIND = _kind("XGBoostJob")
+    RECREATES = ()
+
+
+class PaddleJob(TrainingJob):
+    KIND = _kind("PaddleJob")
+    RECREATES = ("", "OnFailure", "Always")
+
+
+class JAXJob(TrainingJob):
+    KIND = _kind("JAXJob")
+
+
+class MPIJob(TrainingJob):
+    """In v2beta1 the launcher is the pod of a batch Job."""
+
+    KIND = _kind("MPIJob", "v2beta1")
+    RECREATES = ()
+
+
+class TrainJob(Resource):
+    """It runs as a JobSet of the same name, which says the rest."""
+
+    KIND = Kind("trainer.kubeflow.org", "TrainJob", "trainjobs", ("v1alpha1",), optional=True)
+
+
+_TRAINING_JOBS: tuple[type[TrainingJob], ...] = (PyTorchJob, TFJob, XGBoostJob, PaddleJob, JAXJob, MPIJob)
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    launchers = jobs_by_owner(snapshot, MPIJob.KIND)
+    for kind in _TRAINING_JOBS:
+        for job in snapshot.all(kind):
+            yield _gang(job, launchers.get(job.uid, ()), snapshot)
+    for train in snapshot.all(TrainJob):
+        jobset = snapshot.get(JobSet, train.name, train.namespace)
+        owned = [jobset.uid] if jobset and snapshot.owner(jobset) is train else []
+        yield Gang(train.ref, 0, ids=frozenset({train.uid, *owned}))
+
+
+def _gang(job: TrainingJob, launchers: Sequence[Job], snapshot: Snapshot) -> Gang:
+    spec, owners = job.spec, (job, *launchers)
+    members = tuple(pod for owner in owners for pod in snapshot.pods_of(owner.uid))
+    size = spec.run_policy.scheduling_policy.min_available or spec.replicas - spec.optional_workers
+    unborn: tuple[Pod, ...] = ()
+    launcher_waits = spec.launcher_creation_policy == "WaitForWorkersReady" and not launchers
+    if launcher_waits and members and not job.stopped and (launcher := spec.roles.get("launcher")):
+        unborn = (launcher.template.pod(job.namespace, f"{job.name}-launcher"),)
+    workers = [pod for pod in members if pod.live and pod.ready and _role(pod) == "worker"]
+    absent_workers = spec.roles.get("worker", Role()).replicas - len(workers)
+    spare = spec.optional_workers - max(absent_workers, 0)
+    return Gang(
+        job.ref,
+        size,
+        members,
+        unborn,
+        essential=frozenset(pod.uid for pod in (*members, *unborn) if not _is_plain_worker(pod)),
+        ids=frozenset(owner.uid for owner in owners),
+        hold=hold_of(job, job.stopped, members, unborn),
+        survives_losing=frozenset(pod.uid for pod in workers if spare > 0 and _is_plain_worker(pod)),
+        spare=max(spare, 1),
+    )
+
+
+def _role(pod: Pod) -> str:
+    return pod.labels.get(_TYPE) or pod.labels.get(_ROLE, "")
+
+
+def _is_plain_worker(pod: Pod) -> bool:
+    """The first worker is more than that: by default the others meet at its address."""
+    return _role(pod) == "worker" and pod.labels.get(_INDEX) != "0"
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    owner = snapshot.owner(pod)
+    if isinstance(owner, Job) and (job := owner.controller) and job.is_a(MPIJob.KIND):
+        return Refusal(Reason.GANG_MEMBER, f"it is the launcher of {job}")
+    return None
+
+
+ADAPTER = Adapter(kinds=(*_TRAINING_JOBS, TrainJob), gangs=gangs, refuse_move=refuse_move)

@@ -1,3 +1,106 @@
-from defrag.workloads.adapter import Adapter
+"""LeaderWorkerSets. Each group is a gang: a leader pod, which owns a StatefulSet of workers."""
 
-ADAPTER = Adapter()
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from defrag.cluster.objects import Kind, Ref, Resource, Struct
+from defrag.cluster.pods import Pod, Template
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
+from defrag.workloads.jobset import Domains, domains, hold_of
+
+_NAME = "leaderworkerset.sigs.k8s.io/name"
+_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+_WORKER = "leaderworkerset.sigs.k8s.io/worker-index"
+_SIZE = "leaderworkerset.sigs.k8s.io/size"
+_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+_SUBGROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
+
+
+class GroupTemplate(Struct):
+    size: int = 1
+    restart_policy: str = "RecreateGroupOnPodRestart"
+    worker_template: Template = Template()
+
+    @property
+    def replaces_one_worker(self) -> bool:
+        return self.restart_policy in ("None", "Default")
+
+
+class LeaderWorkerSetSpec(Struct):
+    leader_worker_template: GroupTemplate = GroupTemplate()
+    startup_policy: str = "LeaderCreated"
+
+
+class LeaderWorkerSet(Resource):
+    KIND = Kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "leaderworkersets", optional=True)
+
+    spec: LeaderWorkerSetSpec = LeaderWorkerSetSpec()
+
+    def holds_back_workers(self, leader: Pod) -> bool:
+        if self.spec.startup_policy == "LeaderReady" and not leader.ready:
+            return True
+        return _EXCLUSIVE in self.metadata.annotations and not leader.node
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    domain_of = domains(snapshot)
+    for (namespace, name), members in grouped(snapshot.all(Pod), _group_name).items():
+        if owner := snapshot.get(LeaderWorkerSet, members[0].labels[_NAME], namespace):
+            yield _gang(owner, name, members, domain_of)
+        else:
+            ref = Ref(LeaderWorkerSet.KIND.api_version(), LeaderWorkerSet.KIND.name, name, namespace)
+            yield Gang(ref, len(members), members, hold=_absent(members[0].labels[_NAME]))
+
+
+def _group_name(pod: Pod) -> str | None:
+    """Its leader's name too."""
+    labels = pod.labels
+    return f"{labels[_NAME]}-{labels[_GROUP]}" if _NAME in labels and _GROUP in labels else None
+
+
+def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of: Domains) -> Gang:
+    group, annotations = owner.spec.leader_worker_template, owner.metadata.annotations
+    leader = next((pod for pod in members if pod.live and pod.labels.get(_WORKER) == "0"), None)
+    workers = [pod for pod in members if pod.live and pod is not leader]
+    # A group keeps the size that it was made with until a rollout reaches it.
+    stated = (leader or members[0]).metadata.annotations.get(_SIZE, "")
+    size = int(stated) if stated.isdecimal() else group.size
+    unborn: tuple[Pod, ...] = ()
+    if leader and not workers and owner.holds_back_workers(leader):
+        unborn = tuple(group.worker_template.pod(owner.namespace, f"{name}-{i}") for i in range(1, size))
+    hold = hold_of(owner, owner.deleting, members, unborn)
+    if unborn and _SUBGROUP_EXCLUSIVE in annotations:
+        hold = Refusal(Reason.UNMODELLED_RULE, "workers that do not exist yet need a domain per subgroup")
+    # Whatever the policy, the workers' StatefulSet is deleted with the leader.
+    survivors = frozenset(pod.uid for pod in workers if group.replaces_one_worker)
+    return Gang(
+        replace(owner.ref, name=name),
+        size,
+        members,
+        unborn,
+        ids=frozenset({leader.uid} if leader else ()),
+        # Other groups are kept out of the domain by the anti-affinity that the webhook gave the leader.
+        confinements=(Confinement(domain_of(label)),) if (label := annotations.get(_EXCLUSIVE)) else (),
+        hold=hold,
+        survives_losing=survivors,
+    )
+
+
+def _absent(name: str) -> Refusal:
+    return Refusal(Reason.OWNER_ABSENT, f"its LeaderWorkerSet {name} is absent")
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    if name := pod.labels.get(_NAME):
+        return None if snapshot.get(LeaderWorkerSet, name, pod.namespace) else _absent(name)
+    # Without the labels, only the owner references tell of a group.
+    above = owner.controller if (owner := snapshot.owner(pod)) else None
+    if above and above.is_a(LeaderWorkerSet.KIND):
+        return Refusal(Reason.GANG_MEMBER, f"it leads a group of {above}")
+    return None
+
+
+ADAPTER = Adapter(kinds=(LeaderWorkerSet,), gangs=gangs, refuse_move=refuse_move)

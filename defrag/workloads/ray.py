@@ -1,3 +1,119 @@
-from defrag.workloads.adapter import Adapter
+"""KubeRay's clusters, which carry on without a worker, though not without their head."""
 
-ADAPTER = Adapter()
+from collections import defaultdict
+from collections.abc import Iterator
+
+from defrag.cluster.objects import Kind, Resource, Struct
+from defrag.cluster.pods import Pod, Template
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+from defrag.workloads.jobset import hold_of
+
+_GROUP = "ray.io/group"
+_NODE_TYPE = "ray.io/node-type"
+
+
+class ScaleStrategy(Struct):
+    workers_to_delete: tuple[str, ...] = ()
+
+
+class WorkerGroup(Struct):
+    group_name: str = ""
+    replicas: int = 0
+    min_replicas: int = 0
+    max_replicas: int = 2**31 - 1
+    num_of_hosts: int = 1
+    suspend: bool = False
+    scale_strategy: ScaleStrategy = ScaleStrategy()
+    template: Template = Template()
+
+    def wanted_pods(self) -> int:
+        replicas = min(max(self.replicas, self.min_replicas), self.max_replicas)
+        return 0 if self.suspend else replicas * self.num_of_hosts
+
+    def has(self, pod: Pod) -> bool:
+        return pod.labels.get(_NODE_TYPE) == "worker" and pod.labels.get(_GROUP) == self.group_name
+
+
+class RayClusterSpec(Struct):
+    worker_group_specs: tuple[WorkerGroup, ...] = ()
+    enable_in_tree_autoscaling: bool = False
+    suspend: bool = False
+
+
+class RayCluster(Controller):
+    KIND = Kind("ray.io", "RayCluster", "rayclusters", optional=True)
+
+    spec: RayClusterSpec = RayClusterSpec()
+
+    def wanted_pods(self) -> int:
+        return 0 if self.spec.suspend else 1 + sum(g.wanted_pods() for g in self.spec.worker_group_specs)
+
+    def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
+        group = next((each for each in self.spec.worker_group_specs if each.has(pod)), None)
+        if group and group.num_of_hosts > 1:
+            return Refusal(Reason.GANG_MEMBER, "the other hosts of its Ray replica would be deleted with it")
+        if (
+            not group
+            or pod.name in group.scale_strategy.workers_to_delete
+            or sum(each.live and group.has(each) for each in snapshot.pods_of(self.uid)) > group.wanted_pods()
+        ):
+            return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no worker in its place")
+        return Successor(group.template, {_NODE_TYPE: "worker", _GROUP: group.group_name}, loses_work=True)
+
+
+class RayJob(Resource):
+    KIND = Kind("ray.io", "RayJob", "rayjobs", optional=True)
+
+
+class RayService(Resource):
+    KIND = Kind("ray.io", "RayService", "rayservices", optional=True)
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    clusters_of = defaultdict(list)
+    for cluster in snapshot.all(RayCluster):
+        if ref := cluster.controller:
+            clusters_of[ref.uid].append(cluster.uid)
+    for owner in (*snapshot.all(RayJob), *snapshot.all(RayService)):
+        # It only lends its name. During an upgrade a service has two clusters, which keep their own.
+        if len(clusters := clusters_of[owner.uid]) <= 1:
+            yield Gang(owner.ref, 0, ids=frozenset({owner.uid, *clusters}))
+    for cluster in snapshot.all(RayCluster):
+        yield _gang(cluster, tuple(snapshot.pods_of(cluster.uid)))
+
+
+def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
+    size, survivors = 1, set[str]()
+    essential = {pod.uid for pod in members if pod.labels.get(_NODE_TYPE) == "head"}
+    for group in cluster.spec.worker_group_specs:
+        workers = sorted((pod for pod in members if pod.live and group.has(pod)), key=lambda pod: pod.pending)
+        needed = group.wanted_pods()
+        if group.num_of_hosts == 1:
+            survivors.update(pod.uid for pod in workers)
+            if cluster.spec.enable_in_tree_autoscaling:
+                # Above the minimum each worker is of use alone. Those that run stand in for no other group's.
+                needed = min(needed, max(group.min_replicas, sum(not pod.pending for pod in workers)))
+        size += needed
+        essential.update(pod.uid for pod in workers[:needed])
+    return Gang(
+        cluster.ref,
+        size,
+        members,
+        essential=frozenset(essential),
+        ids=frozenset({cluster.uid}),
+        hold=hold_of(cluster, cluster.spec.suspend or cluster.deleting, members, ()),
+        survives_losing=frozenset(survivors),
+        spare=max(len(survivors), 1),
+    )
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    owner = snapshot.owner(pod)
+    if owner and not isinstance(owner, RayCluster) and (job := owner.controller) and job.is_a(RayJob.KIND):
+        return Refusal(Reason.JOB_WOULD_FAIL, f"it submits and follows {job}")
+    return None
+
+
+ADAPTER = Adapter(kinds=(RayCluster, RayJob, RayService), gangs=gangs, refuse_move=refuse_move)
