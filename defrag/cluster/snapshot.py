@@ -11,13 +11,14 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.objects import Ref, Resource, key
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget, Namespace, PriorityClass, Quota
+from defrag.cluster.slices import ResourceSlice
 from defrag.cluster.storage import Claim, CsiNode, PersistentVolume
 
 R = TypeVar("R", bound=Resource)
 
 CORE_KINDS: tuple[type[Resource], ...] = (
     *(Node, Pod, Namespace, Budget, Quota, PriorityClass),
-    *(Claim, PersistentVolume, CsiNode),
+    *(Claim, PersistentVolume, CsiNode, ResourceSlice),
 )
 
 

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from defrag.cluster.pods import Pod
+from msgspec.structs import replace
+
+from defrag.cluster.pods import Container, Pod, PodSpec, Resources
 from defrag.cluster.policies import Quota, Scope
 from defrag.cluster.quantities import amounts, printed
 from defrag.cluster.snapshot import Snapshot
@@ -21,7 +23,9 @@ def quota_limits(snapshot: Snapshot, victim: Pod, replacement: Pod) -> Iterator[
         hard = amounts({_canonical(k): v for k, v in (quota.status.hard | quota.spec.hard).items()})
         for name, allowed in hard.items():
             growth, headroom = taken[name] - returned[name], allowed - used.get(name, 0)
-            if taken[name] and growth > headroom:
+            if _omits(replacement, name):
+                yield Refusal(Reason.RESOURCE_QUOTA, f"{quota.ref} wants every container to state its {name}")
+            elif taken[name] and growth > headroom:
                 total = printed(name, used.get(name, 0) + growth)
                 yield Refusal(
                     Reason.RESOURCE_QUOTA, f"its replacement would bring {quota.ref} to {total} {name}"
@@ -35,13 +39,29 @@ def _canonical(name: str) -> str:
 
 
 def _usage(pod: Pod) -> Counter[str]:
-    usage = Counter(pod.requests)
-    for container in (
-        *pod.spec.containers,
-        *(c for c in pod.spec.init_containers if c.restart_policy == "Always"),
-    ):
-        usage.update(amounts({f"limits.{name}": value for name, value in container.resources.limits.items()}))
-    return usage
+    """Limits add up over a pod's containers just as requests do."""
+
+    def at_limit(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+        return tuple(replace(each, resources=Resources(each.resources.limits)) for each in containers)
+
+    spec = PodSpec(
+        containers=at_limit(pod.spec.containers),
+        init_containers=at_limit(pod.spec.init_containers),
+        resources=pod.spec.resources and Resources(pod.spec.resources.limits),
+        overhead=pod.spec.overhead,
+    )
+    return Counter({**pod.requests, **{f"limits.{name}": n for name, n in Pod(spec=spec).requests.items()}})
+
+
+def _omits(pod: Pod, name: str) -> bool:
+    """A quota on CPU or memory admits only pods whose every container states that figure."""
+    resource = name.removeprefix("limits.")
+    if resource not in ("cpu", "memory") or pod.spec.resources:
+        return False
+    return any(
+        resource not in each.resources.limits and name not in each.resources.requests
+        for each in (*pod.spec.containers, *pod.spec.init_containers)
+    )
 
 
 def _covers(quota: Quota, pod: Pod) -> bool:

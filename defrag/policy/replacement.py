@@ -4,11 +4,16 @@ It is made from the owner's template, which may have changed since; then admissi
 victim: sidecars, default requests, a runtime's overhead. We cannot tell the two apart, so we assume both.
 """
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from defrag.cluster.objects import Metadata
-from defrag.cluster.pods import Affinity, Container, Pod, PodSpec, Resources
+from defrag.cluster.pods import Affinity, Container, NodeAffinity, Pod, PodSpec, PodTerms, Resources
 from defrag.cluster.quantities import Quantity, largest
+from defrag.cluster.selectors import NodeSelector, NodeTerm
+
+T = TypeVar("T")
 
 
 def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
@@ -21,14 +26,16 @@ def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
         resource_claims=template.resource_claims or now.resource_claims,
         node_name=template.node_name,
         node_selector=now.node_selector | template.node_selector,
-        affinity=now.affinity if template.affinity == Affinity() else template.affinity,
+        affinity=_affinity(template.affinity, now.affinity),
         # One too many would promise a home that it does not get, so only admission's usual ones count.
         tolerations=(
             *template.tolerations,
-            *(each for each in now.tolerations if now.runtime_class_name or each.key in victim.requests),
+            *(each for each in now.tolerations if each.key in victim.requests),
         ),
-        topology_spread_constraints=template.topology_spread_constraints or now.topology_spread_constraints,
-        volumes=(*now.volumes, *(each for each in template.volumes if each not in now.volumes)),
+        topology_spread_constraints=_both(
+            template.topology_spread_constraints, now.topology_spread_constraints
+        ),
+        volumes=_both(now.volumes, template.volumes),
         host_network=template.host_network or now.host_network,
         scheduling_gates=template.scheduling_gates,
     )
@@ -44,6 +51,32 @@ def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
         annotations=victim.metadata.annotations | template_metadata.annotations,
     )
     return Pod(metadata=metadata, spec=spec)
+
+
+def _both(first: tuple[T, ...], second: tuple[T, ...]) -> tuple[T, ...]:
+    return (*first, *(each for each in second if each not in first))
+
+
+def _affinity(new: Affinity, old: Affinity) -> Affinity:
+    if new == old:
+        return old
+    return Affinity(
+        NodeAffinity(_intersection(new.node_affinity.required, old.node_affinity.required)),
+        PodTerms(_both(new.pod_affinity.required, old.pod_affinity.required)),
+        PodTerms(_both(new.pod_anti_affinity.required, old.pod_anti_affinity.required)),
+    )
+
+
+def _intersection(first: NodeSelector | None, second: NodeSelector | None) -> NodeSelector | None:
+    if first is None or second is None:
+        return first or second
+    terms = (
+        NodeTerm(_both(a.match_expressions, b.match_expressions), _both(a.match_fields, b.match_fields))
+        for a in first.node_selector_terms
+        for b in second.node_selector_terms
+        if NodeTerm() not in (a, b)  # An empty term matches nothing.
+    )
+    return NodeSelector(tuple(terms))
 
 
 def _containers(templates: tuple[Container, ...], running: tuple[Container, ...]) -> tuple[Container, ...]:

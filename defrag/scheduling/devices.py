@@ -1,9 +1,12 @@
 """GPUs that requests do not account for: those that are shared, or handed out by DRA."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
+from defrag.cluster.slices import ResourceSlice
+from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 
 _SHARE_RESOURCES = (
@@ -17,20 +20,28 @@ _SHARE_ANNOTATIONS = (
     "volcano.sh/vgpu-ids-new",
 )
 _SHARED_NODE_ANNOTATIONS = ("hami.io/node-nvidia-register", "volcano.sh/node-vgpu-register")
+_GPU_DRIVER_WORDS = {"gpu", "tpu", "neuron", "gaudi"}
+_NETWORK_DRIVERS = {"compute-domain.nvidia.com", "dra.net", "sriovnetwork.k8snetworkplumbingwg.io"}
+
+
+def drivers_by_node(snapshot: Snapshot) -> Mapping[str, Collection[str]]:
+    """The DRA drivers whose devices a node's pods may be given."""
+    drivers: dict[str, set[str]] = defaultdict(set)
+    for spec in {each.spec for each in snapshot.all(ResourceSlice)}:
+        if spec.node_name:
+            drivers[spec.node_name].add(spec.driver)
+            continue
+        for node in snapshot.all(Node):
+            if not spec.node_selector or spec.node_selector.matches(node.name, node.metadata.labels):
+                drivers[node.name].add(spec.driver)
+    return {node: sorted(names) for node, names in drivers.items()}
 
 
 def refuse_uncounted_pod(pod: Pod) -> Refusal | None:
-    if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
-        return Refusal(Reason.DYNAMIC_RESOURCES, "it gets devices through DRA, which requests do not show")
-    annotations = pod.metadata.annotations
-    if any(key in annotations for key in _SHARE_ANNOTATIONS) or any(
-        resource.startswith(_SHARE_RESOURCES) for resource in pod.requests
-    ):
-        return Refusal(Reason.SHARED_GPUS, "it uses a share of a GPU")
-    return None
+    return _refuse_claims(pod) or _refuse_share(pod)
 
 
-def refuse_uncounted_node(node: Node, residents: Iterable[Pod]) -> Refusal | None:
+def refuse_uncounted_node(node: Node, residents: Iterable[Pod], drivers: Collection[str]) -> Refusal | None:
     labels = node.metadata.labels
     if (
         any(key in node.metadata.annotations for key in _SHARED_NODE_ANNOTATIONS)
@@ -38,7 +49,26 @@ def refuse_uncounted_node(node: Node, residents: Iterable[Pod]) -> Refusal | Non
         or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
     ):
         return Refusal(Reason.SHARED_GPUS, "its GPUs are shared between pods")
+    for driver in drivers:
+        if _GPU_DRIVER_WORDS.intersection(driver.split(".")):
+            return Refusal(Reason.DYNAMIC_RESOURCES, f"DRA driver {driver} hands out its GPUs")
+    # Where only network devices are on offer, a claim cannot be for a GPU.
+    refuse = _refuse_share if drivers and _NETWORK_DRIVERS.issuperset(drivers) else refuse_uncounted_pod
     for pod in residents:
-        if refusal := refuse_uncounted_pod(pod):
+        if refusal := refuse(pod):
             return refusal.about(f"pod {pod.key}")
+    return None
+
+
+def _refuse_claims(pod: Pod) -> Refusal | None:
+    if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
+        return Refusal(Reason.DYNAMIC_RESOURCES, "it gets devices through DRA, which requests do not show")
+    return None
+
+
+def _refuse_share(pod: Pod) -> Refusal | None:
+    if any(key in pod.metadata.annotations for key in _SHARE_ANNOTATIONS) or any(
+        resource.startswith(_SHARE_RESOURCES) for resource in pod.requests
+    ):
+        return Refusal(Reason.SHARED_GPUS, "it uses a share of a GPU")
     return None

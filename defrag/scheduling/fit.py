@@ -22,6 +22,7 @@ class Fit:
         self._snapshot, self._nodes = occupancy.snapshot, occupancy.nodes
         self._allowed: dict[object, frozenset[str]] = {}
         self._distinct: dict[frozenset[str], frozenset[str]] = {}
+        self._drivers = devices.drivers_by_node(self._snapshot)
         self.neighbours = Neighbours(occupancy)
 
     def refusal(self, pod: Pod, node: str, occupancy: Occupancy) -> Refusal | None:
@@ -75,8 +76,9 @@ class Fit:
         return {name: refusal for name, node in self._nodes.items() if (refusal := self._refuse_all(node))}
 
     def _refuse_all(self, node: Node) -> Refusal | None:
+        drivers = self._drivers.get(node.name, ())
         return (
             node_rules.refuse_unfit(node)
             or (None if node.name in self._ours else node_rules.refuse_reserved(node))
-            or devices.refuse_uncounted_node(node, self._start.residents(node.name))
+            or devices.refuse_uncounted_node(node, self._start.residents(node.name), drivers)
         )

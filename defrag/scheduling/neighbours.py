@@ -46,7 +46,7 @@ class Constraint:
     def counts(self, pod: Pod) -> bool:
         """Spread overlooks terminating pods. An affinity should not rest on them, nor on nominated ones."""
         if self.stance is Stance.NEAR:
-            return not pod.deleting and (bool(pod.node) or not pod.status.nominated_node_name)
+            return not pod.deleting and not _nominated(pod)
         return self.stance is Stance.APART or not pod.deleting
 
     def others(self, pod: Pod, occupancy: Occupancy) -> Counter[str]:
@@ -60,8 +60,7 @@ class Constraint:
     def opens_the_crowd(self, pod: Pod, occupancy: Occupancy) -> bool:
         """A pod with affinity to its own kind may go to any domain if it is the first."""
         return self.crowd.includes(pod, occupancy.snapshot) and all(
-            other.uid == pod.uid or node not in self.domains.of
-            for other, node in occupancy.present(self.crowd)
+            other.uid == pod.uid for other, _ in occupancy.present(self.crowd)
         )
 
     def allows(self, pod: Pod, node: str, occupancy: Occupancy) -> bool:
@@ -86,6 +85,7 @@ class Neighbours:
         self._each_node = Domains({name: name for name in self._nodes})
         self._whole_cluster = Domains(dict.fromkeys(self._nodes, "cluster"))
         self._domains: dict[object, Domains] = {}
+        self._nominees = [pod for pod in occupancy.pods() if _nominated(pod)]
 
     def constraints(self, pod: Pod) -> tuple[Constraint, ...]:
         rules = (self._host_ports, self._volumes, self._anti_affinity, self._affinity, self._spread)
@@ -129,16 +129,20 @@ class Neighbours:
             if each.when_unsatisfiable == "DoNotSchedule"
         ]
         for spread in hard:
-            # An empty selector counts nobody here, unlike everywhere else.
-            labels = requirements(pod, spread.label_selector, spread.match_label_keys) or None
+            labels = requirements(pod, spread.label_selector, spread.match_label_keys)
+            crowd = Selected(labels, (pod.namespace,))
+            # A nominated pod counts on its own node, but does not raise the emptiest domain.
+            unsettled = any(crowd.includes(each, self._snapshot) for each in self._nominees)
+            if not labels and not unsettled:
+                crowd = Selected(None, ())  # Here an empty selector counts no bound pod.
             domains = self._spread_domains(pod, spread, tuple(each.topology_key for each in hard))
             yield Constraint(
                 Stance.SPREAD,
-                Selected(labels, (pod.namespace,)),
+                crowd,
                 domains,
                 Refusal(Reason.TOPOLOGY_SPREAD, f"it would skew the spread over {spread.topology_key}"),
                 spread.max_skew,
-                lowest_is_zero=len(set(domains.of.values())) < spread.min_domains,
+                lowest_is_zero=unsettled or len(set(domains.of.values())) < spread.min_domains,
             )
 
     def _by_label(self, key: str) -> Domains:
@@ -164,6 +168,10 @@ class Neighbours:
             nodes = {name: node for name, node in self._nodes.items() if eligible(node)}
             self._domains[key] = Domains(domains_by_label(nodes, spread.topology_key))
         return self._domains[key]
+
+
+def _nominated(pod: Pod) -> bool:
+    return not pod.node and bool(pod.status.nominated_node_name)
 
 
 def domains_by_label(nodes: Mapping[str, Node], key: str) -> dict[str, str]:
