@@ -50,6 +50,7 @@ class Reason(StrEnum):
     TOO_YOUNG = "TooYoung"
     SLOW_TO_STOP = "SlowToStop"
     RESOURCE_QUOTA = "ResourceQuota"
+    QUEUE_PLACED = "QueuePlaced"
     UNSTEERABLE = "Unsteerable"
 
     # Why a gang is not planned for.

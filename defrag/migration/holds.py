@@ -49,7 +49,7 @@ def held_nodes(plan: MigrationPlan) -> list[str]:
 
 
 def is_tainted(plan: MigrationPlan, node: str) -> bool:
-    return not plan.status.opened and node not in plan.spec.untainted
+    return not plan.status.opened and node not in plan.status.untainted
 
 
 def is_secured(plan: MigrationPlan, node: Node) -> bool:

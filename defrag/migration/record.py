@@ -42,6 +42,7 @@ class Move(Struct):
     grace_seconds: int
     replacement_labels: dict[str, str] = {}
     was_ready: bool = True
+    queue_chooses_node: bool = False
 
 
 class Placement(Struct):
@@ -55,8 +56,6 @@ class Spec(Struct):
     moves: tuple[Move, ...]
     placements: tuple[Placement, ...]
     lower_bound: int
-    untainted: tuple[str, ...] = ()
-    """Reserved by the fence alone."""
     fenced: bool = True
     """Was the fence installed when this was planned?"""
     lone_owner: Ref | None = None
@@ -102,6 +101,8 @@ class Status(Struct):
     """By the victim's UID."""
     admitted: dict[str, str] = {}
     """The node of each gang pod that may now go in, by namespace/name."""
+    untainted: tuple[str, ...] = ()
+    """Reserved by the fence alone."""
     opened: bool = False
     """The taints are off, for a queue to choose the gang's nodes."""
     fence: dict[str, tuple[str, ...]] = {}
@@ -181,18 +182,20 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
             grace_seconds=move.victim.pod.spec.termination_grace_period_seconds,
             replacement_labels=dict(move.victim.successor.labels),
             was_ready=move.victim.pod.ready,
+            queue_chooses_node=move.victim.queue_chooses_node,
         )
         for move in decision.moves
     )
     placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
-    untainted = tuple(sorted({move.destination for move in decision.moves if move.victim.preempts}))
+    untainted = tuple(
+        sorted({move.destination for move in decision.moves if move.victim.needs_untainted_home})
+    )
     spec = Spec(
         gang,
         decision.waiting.key,
         moves,
         placements,
         decision.lower_bound,
-        untainted,
         situation.fenced,
         decision.waiting.lone_owner,
     )
@@ -201,6 +204,7 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
         evictions=0,
         deadline=wave_deadline(moves, 1, snapshot.now + _TIME_TO_RESERVE, situation.settings),
         started_at=snapshot.now,
+        untainted=untainted,
         progress={move.pod.uid: Progress(Siblings.of(snapshot.pods_of(move.owner.uid))) for move in moves},
     )
     # A gang's name may be a label's value, which allows characters that an object's name does not.

@@ -24,10 +24,21 @@ class Pass:
 
 def replacement_passes(plan: MigrationPlan, situation: Situation) -> Iterator[Pass]:
     for move in plan.unhoused():
-        if pod := replacement_of(plan, move, situation.snapshot):
+        if not (pod := replacement_of(plan, move, situation.snapshot)):
+            continue
+        if move.queue_chooses_node:
+            yield Pass(pod, plan.status.untainted)
+        else:
             # Siblings go to different nodes, which a scheduler that judges them together cannot be told.
             bind = scheduler_of(pod).judges_roles_together or _taints_cannot_steer(pod, plan)
             yield Pass(pod, [move.destination], move.destination if bind else None)
+
+
+def promised_passes(situation: Situation) -> Iterator[Pass]:
+    """Other gangs keep the room that their queue has given them: every plan counts it as taken."""
+    for gang in situation.promised:
+        nodes = sorted({node for promise in gang.promises for node in promise.nodes})
+        yield from (Pass(pod, nodes) for pod in gang.members if pod.pending)
 
 
 def gang_passes(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Iterator[Pass]:
@@ -77,7 +88,7 @@ def steer(
                 occupancy.add(each.pod, each.bind_to)
                 effects.append(Bind(each.pod, each.bind_to))
             continue
-        tainted = (node for node in each.nodes if holds.is_tainted(plan, node))
+        tainted = (node for node in each.nodes if node in fence and holds.is_tainted(plan, node))
         if closed := [node for node in tainted if not each.pod.tolerates(holds.taint(plan.name, node))]:
             effects.append(Tolerate(each.pod, tuple(holds.toleration(plan.name, node) for node in closed)))
     return plan.with_status(fence=fence), effects
@@ -85,7 +96,7 @@ def steer(
 
 def _taints_cannot_steer(pod: Pod, plan: MigrationPlan) -> bool:
     # The fence refuses but does not steer: the scheduler may choose the same wrong node again and again.
-    return ignores_our_taint(pod) or bool(plan.spec.untainted)
+    return ignores_our_taint(pod) or bool(plan.status.untainted)
 
 
 def _could_strand_the_rest(pod: Pod, waiting: Waiting, situation: Situation) -> bool:

@@ -17,7 +17,7 @@ from defrag.migration.recheck import Finding, NotYet, leaves_room, place_gang, r
 from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline
 from defrag.migration.tracking import track
 from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting, find_waiting, gang_key, still_needed
+from defrag.policy.waiting import Waiting, find_waiting
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
 from defrag.settings import Settings
@@ -64,7 +64,8 @@ class _Step:
     def __init__(self, plan: MigrationPlan, seen: Observation, settings: Settings) -> None:
         self.seen, self.snapshot, self.now, self.settings = seen, seen.snapshot, seen.snapshot.now, settings
         self.plan = track(plan, seen.snapshot)
-        self.situation = Situation(seen.snapshot, settings, plan.spec.fenced and seen.fence_works, plan.nodes)
+        fenced = plan.spec.fenced and seen.fence_works
+        self.situation = Situation(seen.snapshot, settings, fenced, plan.nodes, plan.spec.gang_key)
         self.waiting = self._find_gang()
         self.evictions: list[Effect] = []
 
@@ -95,6 +96,8 @@ class _Step:
 
     def _advance(self) -> Refusal | None:
         """Moves the record on. Returns the reason to stop, which may be success."""
+        if promised := {node for node in self.plan.nodes if node in self.situation.promised_nodes}:
+            self._update(untainted=tuple(sorted(promised.union(self.plan.status.untainted))))
         if not self.waiting:
             return self._without_waiting_gang()
         unfinished = (
@@ -182,7 +185,7 @@ class _Step:
         if not place_gang(plan, waiting, situation, with_replacements(plan, situation.settled)).placements:
             if self._overdue_victims():
                 return None
-            return Refusal(Reason.SLOT_TAKEN, "the gang no longer fits on the reserved nodes")
+            return Refusal(Reason.SLOT_TAKEN, self._who_took_the_slot())
         # Where the gang's pods pick their own nodes, they could pick a replacement's.
         if plan.unhoused() and (waiting.gang.queued or scheduler_of(waiting.pods[0]).judges_roles_together):
             return None
@@ -201,15 +204,15 @@ class _Step:
 
     def _without_waiting_gang(self) -> Refusal | None:
         plan, admitting = self.plan, self.plan.status.phase is Phase.ADMITTING
-        gang = next((each for each in self.situation.gangs if gang_key(each.ref) == plan.spec.gang_key), None)
-        if still_needed(gang) <= 0 if gang else self._planned_pods_are_bound():
+        gang = next((each for each in self.situation.gangs if each.key == plan.spec.gang_key), None)
+        if gang.still_needed <= 0 if gang else self._planned_pods_are_bound():
             if admitting:
                 return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
             return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
         owner = self.snapshot.find(plan.spec.lone_owner) if plan.spec.lone_owner else None
         live = sum(pod.live for pod in self.snapshot.pods_of(owner.uid)) if owner else 0
         remade = isinstance(owner, Controller) and not owner.deleting and owner.wanted_pods() > live
-        if (gang and plan.status.opened) or (remade and plan.status.evictions):
+        if (gang and (plan.status.opened or gang.promises)) or (remade and plan.status.evictions):
             return None  # Its pods are about to be made.
         return Refusal(Reason.GANG_GONE, "the gang no longer waits")
 
@@ -221,9 +224,7 @@ class _Step:
         spec, everyone = self.plan.spec, find_waiting(self.situation)
         for waiting in everyone:
             # A queued gang of one is known by its job until its pod exists.
-            if waiting.key == spec.gang_key or (
-                gang_key(waiting.gang.ref) == spec.gang_key and not waiting.running
-            ):
+            if waiting.key == spec.gang_key or (waiting.gang.key == spec.gang_key and not waiting.running):
                 return waiting
         if not spec.lone_owner or self._planned_pods_are_bound():
             return None
@@ -232,7 +233,7 @@ class _Step:
 
     def _passes(self) -> list[steering.Pass]:
         plan, situation = self.plan, self.situation
-        passes = list(steering.replacement_passes(plan, situation))
+        passes = [*steering.replacement_passes(plan, situation), *steering.promised_passes(situation)]
         if self.waiting and plan.status.phase is not Phase.UNWINDING:
             passes += steering.gang_passes(plan, self.waiting, situation)
             daemons = [(each.pod, each.nodes[0]) for each in steering.pending_daemons(plan, situation)]
@@ -245,6 +246,12 @@ class _Step:
             return Refusal(Reason.NODE_GONE, f"node {name} is gone")
         refusal = self.situation.fit.left_out.get(name)
         return refusal.about(f"node {name}") if refusal else None
+
+    def _who_took_the_slot(self) -> str:
+        for gang in self.situation.promised:
+            if any(node in self.plan.slot for promise in gang.promises for node in promise.nodes):
+                return f"the queue gave the room to {gang.ref}"
+        return "the gang no longer fits on the reserved nodes"
 
     def _overdue_victims(self) -> list[str]:
         """Those that we evicted, and that are still there."""

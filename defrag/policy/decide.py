@@ -10,7 +10,7 @@ from defrag.cluster.pods import Pod
 from defrag.policy import diagnosis
 from defrag.policy.problem import Answer, Move, Question
 from defrag.policy.protection import refuse_unprotected
-from defrag.policy.situation import Situation
+from defrag.policy.situation import Situation, keep_promises
 from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting, refuse_brief, refuse_held
 from defrag.reasons import Reason, Refusal
@@ -63,7 +63,11 @@ class _Decider:
         self._earlier = 0
 
     def decide(self, waiting: Waiting) -> Decision:
+        for promise in waiting.gang.promises:
+            self._occupancy.remove(promise.pod)
         decision = self._decide(waiting)
+        if not decision.placements:
+            keep_promises(waiting.gang, self._occupancy)
         if waiting.only_choice or decision.verdict in (Verdict.FITS, Verdict.SKIPPED):
             return decision
         doubt = Refusal(Reason.UNMODELLED_RULE, "only its smallest pods were tried, and others might do")

@@ -24,6 +24,10 @@ def tolerant_pending(situation: Situation) -> Iterator[Pod]:
 def refuse_unfenced(waiting: Waiting, situation: Situation) -> Refusal | None:
     if waiting.gang.queued and not situation.fenced:
         return Refusal(Reason.NO_FENCE, "its queue admits it only to untainted nodes, and no fence works")
+    if not situation.fenced and situation.promised_nodes:
+        return Refusal(
+            Reason.NO_FENCE, "nodes that a queue has promised may not be tainted, and no fence works"
+        )
     for pod in tolerant_pending(situation):
         if not (situation.fenced and scheduler_of(pod).retries_refused_binding):
             return Refusal(Reason.NO_FENCE, f"pod {pod.key} tolerates our taint, and no fence holds it back")

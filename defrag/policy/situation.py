@@ -24,10 +24,26 @@ class Situation:
     fenced: bool = True
     """Does the fence work? Without it, only taints hold a slot."""
     reserved_for_us: Collection[str] = ()
+    working_for: str = ""
+    """The key of the gang whose migration is under way. Room promised to it is not in its way."""
 
     @cached_property
     def actual(self) -> Occupancy:
-        return Occupancy(self.snapshot)
+        """With the room that queues have promised counted as taken."""
+        occupancy = Occupancy(self.snapshot)
+        for gang in self.promised:
+            keep_promises(gang, occupancy)
+        return occupancy
+
+    @cached_property
+    def promised(self) -> Sequence[Gang]:
+        """The other gangs that have room set aside for them."""
+        ours = self.gang_of.get(self.working_for)
+        return [g for g in self.gangs if g.promises and g is not ours and g.key != self.working_for]
+
+    @cached_property
+    def promised_nodes(self) -> Collection[str]:
+        return {node for gang in self.promised for promise in gang.promises for node in promise.nodes}
 
     @cached_property
     def settled(self) -> Occupancy:
@@ -65,6 +81,9 @@ class Situation:
         """By pod UID."""
         return {pod.uid: gang for gang in self.gangs for pod in gang.members}
 
+    def priority(self, gang: Gang, pods: Sequence[Pod]) -> int:
+        return min(map(self.snapshot.priority, pods)) if gang.priority is None else gang.priority
+
     def device(self, *pods: Pod) -> str | None:
         """The first GPU resource that any of the pods asks for."""
         return next((r for pod in pods for r in pod.requests if r in self._gpu_resources), None)
@@ -76,3 +95,12 @@ class Situation:
     def _gpu_resources(self) -> Collection[str]:
         pods = (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.unborn))
         return {r for r in {r for pod in pods for r in pod.requests} if self.settings.is_gpu(r)}
+
+
+def keep_promises(gang: Gang, occupancy: Occupancy) -> None:
+    """A promise of a whole rack is put on the rack's first node that has the room."""
+    for promise in gang.promises:
+        needs = promise.pod.requests.items()
+        roomy = (node for node in promise.nodes if all(occupancy.free(node, r) >= n for r, n in needs))
+        if node := next(roomy, promise.nodes[0] if promise.nodes else None):
+            occupancy.add(promise.pod, node)

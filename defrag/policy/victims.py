@@ -15,7 +15,7 @@ from defrag.policy.replacement import predict
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
-from defrag.workloads.adapter import Controller, Successor, is_winding_down
+from defrag.workloads.adapter import Controller, Requeue, Successor, is_winding_down
 from defrag.workloads.registry import KINDS
 from planner import Limit
 
@@ -29,8 +29,9 @@ class Victim:
     successor: Successor
     replacement: Pod
     limits: tuple[Limit, ...]
-    preempts: bool
-    """Its replacement outranks running pods, and would preempt one if a taint hid its home."""
+    needs_untainted_home: bool
+    """A taint would hide its home from its queue, or make its replacement preempt a pod elsewhere."""
+    queue_chooses_node: bool
     cost: int
     priority: int
     lost_gpu_minutes: int
@@ -61,22 +62,34 @@ class Judge:
         if successor.only_replica and self._situation.settings.protect_only_replicas:
             return Refusal(Reason.ONLY_REPLICA, f"it is the only replica of {owner.ref}")
         replacement = predict(pod, successor.template.metadata, successor.template.spec)
-        priority = self._snapshot.priority(replacement)
-        preempts = priority > self._lowest_priority and replacement.spec.preemption_policy != "Never"
-        if refusal := self._refuse_replacement(replacement) or self._refuse_unsteerable(
-            pod, replacement, preempts
-        ):
+        gang = self._situation.gang_of.get(pod.uid)
+        if isinstance(requeue := gang.requeue if gang else None, Refusal):
+            return requeue
+        if requeue:
+            replacement = _released(replacement, pod, requeue)
+        queued = bool(requeue and requeue.chooses_node)
+        outranks = self._snapshot.priority(replacement) > self._lowest_priority
+        untainted = queued or (outranks and replacement.spec.preemption_policy != "Never")
+        refusal = self._refuse_replacement(replacement) or self._refuse_unsteerable(
+            pod, replacement, untainted
+        )
+        if refusal:
             return refusal
-        limits = []
+        if queued and ignores_our_taint(replacement):
+            return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
+        # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
+        limits = [Limit("pods that a queue places", 1)] * queued
         for term in self._terms(pod, owner, successor, replacement):
             if isinstance(term, Refusal):
                 return term
             limits.append(term)
         minutes = max(self._snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
         return Victim(
-            *(pod, owner, successor, replacement, tuple(limits), preempts),
+            *(pod, owner, successor, replacement, tuple(limits), untainted, queued),
             cost=int(self._snapshot.nearest(pod, keys.COST) or 0),
-            priority=self._snapshot.priority(pod),
+            priority=max(self._snapshot.priority(pod), self._situation.priority(gang, [pod]))
+            if gang
+            else self._snapshot.priority(pod),
             lost_gpu_minutes=minutes * max(self._situation.gpus(pod), 1) if successor.loses_work else 0,
         )
 
@@ -98,17 +111,15 @@ class Judge:
             return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} would hold its replacement")
         return self._situation.fit.refuse_unmodelled(replacement)
 
-    def _refuse_unsteerable(self, pod: Pod, replacement: Pod, preempts: bool) -> Refusal | None:
+    def _refuse_unsteerable(self, pod: Pod, replacement: Pod, untainted: bool) -> Refusal | None:
         fenced = self._situation.fenced and scheduler_of(replacement).retries_refused_binding
         if ignores_our_taint(pod) or ignores_our_taint(replacement):
             if not fenced:
                 return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and no fence holds it back")
             if not may_bind(replacement):
                 return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and we may not bind it")
-        if preempts and not fenced:
-            return Refusal(
-                Reason.UNSTEERABLE, "it outranks other pods, so only a fence could hold its new home"
-            )
+        if untainted and not fenced:
+            return Refusal(Reason.UNSTEERABLE, "its new home may not be tainted, and no fence could hold it")
         return None
 
     def _terms(
@@ -153,3 +164,12 @@ class Judge:
     @cached_property
     def _lowest_priority(self) -> int:
         return min(map(self._snapshot.priority, self._situation.actual.pods()))
+
+
+def _released(replacement: Pod, victim: Pod, requeue: Requeue) -> Pod:
+    gates = replacement.spec.scheduling_gates
+    return replacement.with_spec(
+        node_selector=dict(requeue.node_selector),
+        tolerations=victim.spec.tolerations,
+        scheduling_gates=tuple(gate for gate in gates if not gate.name.startswith(requeue.gate_prefix)),
+    )

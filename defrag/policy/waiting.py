@@ -61,16 +61,6 @@ class Waiting:
         )
 
 
-def gang_key(ref: Ref) -> str:
-    return f"{ref.kind}/{ref.namespace}/{ref.name}/{ref.uid}"
-
-
-def still_needed(gang: Gang) -> int:
-    return gang.size - sum(
-        pod.status.phase == "Succeeded" or bool(pod.node and pod.live) for pod in gang.members
-    )
-
-
 def find_waiting(situation: Situation) -> list[Waiting]:
     """By priority, then by age."""
     found = [waiting for gang in situation.gangs for waiting in _waiting_in(gang, situation)]
@@ -92,7 +82,8 @@ def select(situation: Situation, name: str | None) -> list[Waiting]:
 
 
 def _waiting_in(gang: Gang, situation: Situation) -> Iterator[Waiting]:
-    pending, needed = [pod for pod in gang.members if pod.pending], still_needed(gang)
+    # The gated pods of a queued gang are among its unborn, as the queue will release them.
+    pending, needed = [pod for pod in gang.members if pod.pending and not gang.queued], gang.still_needed
     if needed <= 0 or (gang.size == 1 and not gang.unborn):
         for pod in pending:
             yield from _alone(pod, replace(gang, size=1), situation)
@@ -106,8 +97,8 @@ def _waiting_in(gang: Gang, situation: Situation) -> Iterator[Waiting]:
         optional = {_demands(pod): pod for pod in pods if pod.uid not in gang.essential}.values()
         others = {_demands(pod): pod for pod in surplus}.values()
         only_choice = all(_asks_no_more(pod, other) for pod in optional for other in others)
-        priority = min(map(situation.snapshot.priority, pods))
-        yield Waiting(gang_key(gang.ref), gang, pods, device, priority, needed - len(pods), only_choice)
+        priority = situation.priority(gang, pods)
+        yield Waiting(gang.key, gang, pods, device, priority, needed - len(pods), only_choice)
 
 
 def _size(pod: Pod) -> tuple[int, int]:
@@ -136,7 +127,7 @@ def _asks_no_more(pod: Pod, other: Pod) -> bool:
 
 def _alone(pod: Pod, gang: Gang, situation: Situation) -> Iterator[Waiting]:
     if device := situation.device(pod):
-        yield Waiting(pod.uid, gang, (pod,), device, situation.snapshot.priority(pod))
+        yield Waiting(pod.uid, gang, (pod,), device, situation.priority(gang, [pod]))
 
 
 def refuse_brief(waiting: Waiting, situation: Situation) -> Refusal | None:

@@ -19,6 +19,24 @@ class Confinement:
     covers: Callable[[Pod], bool] = lambda pod: True
 
 
+@dataclass(frozen=True)
+class Promise:
+    """Room that a queue has set aside for a pod that is not bound yet, on one of these nodes."""
+
+    pod: Pod
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Requeue:
+    """An evicted member's replacement waits in a queue, which releases it with the member's tolerations."""
+
+    node_selector: Mapping[str, str]
+    gate_prefix: str
+    chooses_node: bool
+    """The queue picks its node, among those without our taint."""
+
+
 @dataclass(frozen=True, eq=False)
 class Gang:
     """Pods that are of no use until `size` of them run.
@@ -46,6 +64,20 @@ class Gang:
     spare: int = 1
     queued: bool = False
     """A queue, which our taint puts off and our fence does not reach, has yet to choose its nodes."""
+    priority: int | None = None
+    """In its queue, where that may differ from its pods'."""
+    promises: tuple[Promise, ...] = ()
+    requeue: Requeue | Refusal | None = None
+    """What its queue would do with the replacement of a member."""
+
+    @property
+    def key(self) -> str:
+        """Finds it again in a later snapshot."""
+        return f"{self.ref.kind}/{self.ref.namespace}/{self.ref.name}/{self.ref.uid}"
+
+    @property
+    def still_needed(self) -> int:
+        return self.size - sum(p.status.phase == "Succeeded" or bool(p.node and p.live) for p in self.members)
 
 
 @dataclass(frozen=True)

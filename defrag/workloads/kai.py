@@ -9,7 +9,7 @@ from defrag.cluster.pods import Pod, PodSpec
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
-from defrag.workloads.coscheduling import Part, absent, binds_its_pods, domains, malformed, of_parts
+from defrag.workloads.groups import Part, absent, binds_its_pods, domains, malformed, of_parts
 
 _GROUP = "pod-group-name"
 _SUBGROUP = "kai.scheduler/subgroup-name"

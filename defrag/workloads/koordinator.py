@@ -12,7 +12,8 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
-from defrag.workloads.coscheduling import Part, PodGroupSpec, absent, binds_its_pods, malformed, of_parts
+from defrag.workloads.coscheduling import PodGroupSpec
+from defrag.workloads.groups import Part, absent, binds_its_pods, malformed, of_parts
 
 _GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
 _NAME_LABEL = "pod-group.scheduling.sigs.k8s.io/name"

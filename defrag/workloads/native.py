@@ -10,7 +10,7 @@ from defrag.cluster.pods import Pod, Present, WorkloadRef
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
-from defrag.workloads.coscheduling import absent, binds_its_pods, domains, malformed
+from defrag.workloads.groups import absent, binds_its_pods, domains, malformed
 
 
 class GangPolicy(Struct):

@@ -57,21 +57,25 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
 def _merged(parts: Sequence[Gang]) -> Gang:
     if len(parts) == 1:
         return parts[0]
+    # While a queue holds the gang, its word on the pods is final: the job is suspended, and it adds to them.
+    speakers = [part for part in parts if part.queued] or parts
     survivors = [part for part in parts if part.survives_losing]
     return Gang(
         ref=parts[0].ref,
-        size=max(part.size for part in parts),
+        size=max(part.size for part in speakers),
         members=tuple({pod.uid: pod for part in parts for pod in part.members}.values()),
-        # A queue's word on the pods is final: it adds selectors and tolerations of its own.
-        unborn=max(parts, key=lambda part: (part.queued, len(part.unborn))).unborn,
+        unborn=max((part.unborn for part in speakers), key=len),
         essential=frozenset().union(*(part.essential for part in parts)),
         ids=frozenset().union(*(part.ids for part in parts)),
         confinements=tuple(each for part in parts for each in part.confinements),
-        hold=next((part.hold for part in reversed(parts) if part.hold), None),
+        hold=next((part.hold for part in reversed(speakers) if part.hold), None),
         since=max(part.since for part in parts),
         survives_losing=frozenset().union(*(part.survives_losing for part in survivors)),
         spare=min((part.spare for part in survivors), default=1),
         queued=any(part.queued for part in parts),
+        priority=next((part.priority for part in parts if part.priority is not None), None),
+        promises=tuple(each for part in parts for each in part.promises),
+        requeue=next((part.requeue for part in parts if part.requeue), None),
     )
 
 

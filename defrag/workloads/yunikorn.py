@@ -15,7 +15,7 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
-from defrag.workloads.coscheduling import Part, binds_its_pods, malformed, of_parts
+from defrag.workloads.groups import Part, binds_its_pods, malformed, of_parts
 
 _APP = "yunikorn.apache.org/app-id"
 _TASK_GROUPS = "yunikorn.apache.org/task-groups"

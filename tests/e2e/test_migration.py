@@ -3,13 +3,12 @@
 import random
 from collections import Counter
 from itertools import combinations
-from pathlib import Path
 
 import pytest
-import yaml
 
 from tests import objects
 from tests.e2e import outcomes, scenarios
+from tests.e2e.crds import crd
 from tests.e2e.scenarios import GANG
 from tests.plane.kubelet import everybody
 from tests.plane.waiting import wait_for
@@ -83,7 +82,7 @@ GANGS = {
     "indexed-job": [objects.job(GANG, 4, pods=2, indexed=True)],
     "our-label": members({"gpu-defrag.dev/gang": GANG}, {"gpu-defrag.dev/gang-size": "2"}),
     "pod-group": [
-        yaml.safe_load(Path(__file__).with_name("podgroup-crd.yaml").read_text()),
+        crd("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
         objects.pod_group(GANG, 2),
         *members({"scheduling.x-k8s.io/pod-group": GANG}),
     ],

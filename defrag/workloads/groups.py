@@ -1,0 +1,63 @@
+"""What the adapters for schedulers' pod groups share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Kind, Ref
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Gang
+
+
+@dataclass(frozen=True)
+class Part:
+    """Pods with a minimum of their own, which the rest of their gang cannot make up for."""
+
+    name: str
+    minimum: int
+    pods: Sequence[Pod]
+
+
+def of_parts(ref: Ref, parts: Sequence[Part]) -> Gang:
+    members = tuple(pod for part in parts for pod in part.pods)
+    if len(parts) == 1:
+        return Gang(ref, parts[0].minimum, members)
+    size, essential, hold = 0, set[str](), None
+    for part in parts:
+        placed = sum(pod.status.phase == "Succeeded" or bool(pod.node and pod.live) for pod in part.pods)
+        needed = max(part.minimum - placed, 0)
+        pending = sorted(
+            (pod for pod in part.pods if pod.pending), key=lambda pod: sorted(pod.requests.items())
+        )
+        size += placed + needed
+        essential.update(pod.uid for pod in pending[:needed])
+        if len(pending) < needed:
+            detail = f"only {placed + len(pending)} of the {part.minimum} pods of {part.name} exist"
+            hold = Refusal(Reason.MISSING_MEMBERS, detail)
+    return Gang(ref, size, members, essential=frozenset(essential), hold=hold)
+
+
+def malformed(ref: Ref, members: tuple[Pod, ...], fault: str) -> Gang:
+    """Its size is unknown, so it is not planned for and its members stay."""
+    return Gang(ref, len(members), members, hold=Refusal(Reason.BAD_GANG, fault))
+
+
+def absent(kind: Kind, namespace: str, name: str, members: tuple[Pod, ...]) -> Gang:
+    ref = Ref(kind.api_version(), kind.name, name, namespace)
+    return malformed(ref, members, f"{ref} is absent")
+
+
+def binds_its_pods(gang: Gang) -> bool:
+    """A group of minimum one that asks nothing else of its pods is no gang."""
+    return bool(gang.size > 1 or gang.hold or gang.confinements)
+
+
+def domains(snapshot: Snapshot, labels: Sequence[str], depth: int) -> dict[str, str]:
+    """By node that has all these labels, the first `depth` values: two blocks may each have a rack 1."""
+    return {
+        node.name: "/".join(node.metadata.labels[label] for label in labels[:depth])
+        for node in snapshot.all(Node)
+        if all(label in node.metadata.labels for label in labels)
+    }

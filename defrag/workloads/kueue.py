@@ -1,3 +1,0 @@
-from defrag.workloads.adapter import Adapter
-
-ADAPTER = Adapter()

@@ -1,0 +1,127 @@
+"""Kueue. Until it admits a job there are no pods, or only gated ones, so the Workload says what is needed."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from defrag.cluster.objects import LONG_AGO, Ref
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Adapter, Gang, Requeue, grouped
+from defrag.workloads.kueue.demand import Demands
+from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Flavor, LocalQueue, Topology, Workload
+from defrag.workloads.kueue.promises import Promises
+from defrag.workloads.kueue.queues import Queues
+
+_WORKLOAD = f"{GROUP}/workload"
+_POD_GROUP = f"{GROUP}/pod-group-name"
+_GROUP_SIZE = f"{GROUP}/pod-group-total-count"
+_REPLACES = f"{GROUP}/workload-slice-replacement-for"
+
+_Named = Mapping[tuple[str, str], tuple[Pod, ...]]
+
+
+def gangs(snapshot: Snapshot) -> Iterator[Gang]:
+    named = grouped(snapshot.all(Pod), _workload_name)
+    workloads = [each for each in snapshot.all(Workload) if not each.over]
+    owned = Counter(owner.uid for each in workloads if (owner := each.controller))
+    demands, promises, queues = Demands(snapshot), Promises(snapshot), Queues(snapshot)
+    for workload in workloads:
+        owner = workload.controller
+        # An owner of several, such as a LeaderWorkerSet, stands for none of them.
+        job = (
+            owner if owner and (owned[owner.uid] == 1 or _REPLACES in workload.metadata.annotations) else None
+        )
+        gang = _outline(workload, job, _members(workload, job, named, snapshot))
+        # The Workload of a lone pod outlives it for a moment, and that room is promised to nobody.
+        if workload.status.admission and (gang.ref.kind != "Pod" or any(pod.pending for pod in gang.members)):
+            gang = replace(gang, promises=tuple(promises.of(workload, gang.members)))
+        if workload.status.holds("Admitted") or (workload.status.admission and gang.members):
+            yield _admitted(gang, workload, queues, snapshot)
+        else:
+            yield _waiting(gang, workload, demands)
+    yield from _without_workload(named, snapshot)
+
+
+def _workload_name(pod: Pod) -> str | None:
+    annotations = pod.metadata.annotations
+    return pod.labels.get(_POD_GROUP) or annotations.get(_POD_GROUP) or annotations.get(_WORKLOAD)
+
+
+def _members(workload: Workload, job: Ref | None, named: _Named, snapshot: Snapshot) -> tuple[Pod, ...]:
+    owners = (snapshot.find(ref, workload.namespace) for ref in workload.metadata.owner_references)
+    pods = (
+        *named.get((workload.namespace, workload.name), ()),
+        *(owner for owner in owners if isinstance(owner, Pod)),
+        *(snapshot.pods_of(job.uid) if job else ()),
+    )
+    return tuple({pod.uid: pod for pod in pods}.values())
+
+
+def _outline(workload: Workload, job: Ref | None, members: tuple[Pod, ...]) -> Gang:
+    ref = (
+        msgspec.structs.replace(job, namespace=workload.namespace, controller=False) if job else workload.ref
+    )
+    since = max(workload.created, workload.status.condition("Requeued").last_transition_time or LONG_AGO)
+    ids = frozenset({workload.uid, ref.uid})
+    return Gang(ref, len(members), members, ids=ids, since=since, priority=workload.spec.priority)
+
+
+def _waiting(gang: Gang, workload: Workload, demands: Demands) -> Gang:
+    demand = demands.of(workload, gang.ref.name, [pod for pod in gang.members if pod.pending])
+    gang = replace(gang, size=len(demand.pods), unborn=demand.pods)
+    if workload.status.admission:
+        return replace(
+            gang, hold=Refusal(Reason.GATED, "it has quota, and waits for Kueue's admission checks")
+        )
+    hold = demand.hold
+    if _REPLACES in workload.metadata.annotations:
+        hold = Refusal(Reason.UNMODELLED_RULE, "it is an elastic job that waits to grow")
+    return replace(gang, confinements=demand.confinements, hold=hold, queued=True)
+
+
+def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot) -> Gang:
+    counts = {each.name: each.count for each in workload.spec.pod_sets}
+    total = sum(
+        counts.get(each.name, 0) if each.count is None else each.count for each in workload.assignments
+    )
+    # Other frameworks make some of their pods late, and their own adapters know the size better.
+    plain = gang.ref.kind in ("Job", "Pod", "Workload")
+    gang = replace(gang, size=total if plain else min(total, sum(pod.live for pod in gang.members)))
+    if gang.ref.kind == "Pod":
+        return replace(gang, requeue=queues.refuse_requeue(workload) or _requeue(workload, snapshot))
+    if workload.placed_by_topology:
+        return replace(
+            gang, requeue=Refusal(Reason.QUEUE_PLACED, "Kueue would send its replacement to the same node")
+        )
+    return gang
+
+
+def _requeue(workload: Workload, snapshot: Snapshot) -> Requeue:
+    """A lone pod's Workload ends with it, and its replacement is admitted afresh."""
+    selector: dict[str, str] = {}
+    for assignment in workload.assignments:
+        for flavor in filter(None, (snapshot.get(Flavor, name) for name in assignment.flavors.values())):
+            selector |= flavor.spec.node_labels
+    for pod_set in workload.spec.pod_sets:
+        selector |= pod_set.template.spec.node_selector
+    return Requeue(selector, GROUP, chooses_node=workload.placed_by_topology)
+
+
+def _without_workload(named: _Named, snapshot: Snapshot) -> Iterator[Gang]:
+    for (namespace, name), members in named.items():
+        if not snapshot.get(Workload, name, namespace):
+            ref = Ref(Workload.KIND.api_version(), "Workload", name, namespace)
+            absent = Refusal(Reason.BAD_GANG, f"{ref} is absent")
+            yield Gang(ref, _declared_size(members), members, hold=absent, requeue=absent)
+
+
+def _declared_size(members: Sequence[Pod]) -> int:
+    declared = members[0].metadata.annotations.get(_GROUP_SIZE, "")
+    return int(declared) if declared.isdecimal() and len(declared) < 10 else len(members)
+
+
+ADAPTER = Adapter(kinds=(Workload, LocalQueue, ClusterQueue, Flavor, Topology), gangs=gangs)

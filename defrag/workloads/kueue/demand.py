@@ -1,0 +1,103 @@
+"""The pods of a Workload that Kueue has not admitted, and the topology that they need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Confinement
+from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, Workload
+from defrag.workloads.kueue.queues import Queues
+
+
+@dataclass(frozen=True)
+class Demand:
+    pods: tuple[Pod, ...]
+    confinements: tuple[Confinement, ...] = ()
+    hold: Refusal | None = None
+
+
+class Demands:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._queues = snapshot, Queues(snapshot)
+        self._domains: dict[object, Mapping[str, str]] = {}
+
+    def of(self, workload: Workload, name: str, gated: Sequence[Pod]) -> Demand:
+        by_set = [(each, _pods(workload, each, name, gated)) for each in workload.spec.pod_sets]
+        pods = tuple(pod for _, made in by_set for pod in made)
+        if hold := self._queues.refuse_waiting(workload):
+            return Demand(pods, hold=hold)
+        admitted: list[Pod] = []
+        confinements: list[Confinement] = []
+        for group in _groups(by_set):
+            members = [pod for _, made in group for pod in made]
+            flavors = self._queues.flavors(workload, members)
+            if flavors == []:
+                return Demand(
+                    pods, hold=Refusal(Reason.QUOTA, "no flavor of its queue has the quota for it now")
+                )
+            tolerations = flavors[0].spec.tolerations if flavors else ()
+            alike = [each for each in flavors if each.spec.tolerations == tolerations] if flavors else []
+            admitted += (pod.with_spec(tolerations=(*pod.spec.tolerations, *tolerations)) for pod in members)
+            confinements += self._confinements(group, alike)
+        return Demand(tuple(admitted), tuple(confinements))
+
+    def _confinements(
+        self, group: Sequence[tuple[PodSet, list[Pod]]], flavors: list[Flavor]
+    ) -> Iterator[Confinement]:
+        level = group[0][0].topology_request.required
+        if level or flavors:
+            yield self._confine([pod for _, made in group for pod in made], flavors, level)
+        for pod_set, made in group:
+            for slicing in pod_set.topology_request.slices():
+                for start in range(0, len(made), size := max(slicing.size, 1)):
+                    yield self._confine(made[start : start + size], flavors, slicing.topology)
+
+    def _confine(self, pods: Sequence[Pod], flavors: list[Flavor], level: str) -> Confinement:
+        key, uids = (level, *(flavor.name for flavor in flavors)), {pod.uid for pod in pods}
+        if key not in self._domains:
+            self._domains[key] = dict(self._find_domains(flavors, level))
+        return Confinement(self._domains[key], lambda pod: pod.uid in uids)
+
+    def _find_domains(self, flavors: list[Flavor], level: str) -> Iterator[tuple[str, str]]:
+        """A domain is a flavor and all levels down to this one, since rack names repeat across blocks."""
+        for flavor in reversed(flavors or [Flavor()]):
+            topology = self._snapshot.get(Topology, flavor.spec.topology_name)
+            levels = topology.labels if topology else [level] * bool(level)
+            if level and level not in levels:
+                continue
+            wider = levels[: levels.index(level) + 1] if level else []
+            for node in self._snapshot.all(Node):
+                labels = node.metadata.labels
+                if flavor.spec.node_labels.items() <= labels.items() and all(key in labels for key in levels):
+                    yield node.name, "/".join((flavor.name, *(labels[key] for key in wider)))
+
+
+def _pods(workload: Workload, pod_set: PodSet, name: str, gated: Sequence[Pod]) -> list[Pod]:
+    """As Kueue will release them: without its gates. With partial admission, the fewest that it accepts."""
+    count = pod_set.count if pod_set.min_count is None else pod_set.min_count
+    alone = len(workload.spec.pod_sets) == 1
+    real = [
+        pod.name
+        for pod in gated
+        if alone or pod.metadata.annotations.get(f"{GROUP}/role-hash") == pod_set.name
+    ]
+    stem = name if alone else f"{name}-{pod_set.name}"
+    names = [*real, *(f"{stem}-{index}" for index in range(len(real), count))][:count]
+    return [ungated(pod_set.template.pod(workload.namespace, each)) for each in names]
+
+
+def ungated(pod: Pod) -> Pod:
+    gates = pod.spec.scheduling_gates
+    return pod.with_spec(scheduling_gates=tuple(each for each in gates if not each.name.startswith(GROUP)))
+
+
+def _groups(by_set: Sequence[tuple[PodSet, list[Pod]]]) -> list[list[tuple[PodSet, list[Pod]]]]:
+    """Pod sets of one group share a flavor and a domain."""
+    groups: dict[tuple[str, str], list[tuple[PodSet, list[Pod]]]] = {}
+    for pod_set, pods in by_set:
+        shared = pod_set.topology_request.pod_set_group_name
+        groups.setdefault((shared, "" if shared else pod_set.name), []).append((pod_set, pods))
+    return list(groups.values())

@@ -1,0 +1,231 @@
+"""Kueue's objects, in v1beta1 and v1beta2."""
+
+from collections.abc import Iterator
+
+from msgspec import field
+
+from defrag.cluster.nodes import Taint, Toleration
+from defrag.cluster.objects import Kind, Resource, Status, Struct
+from defrag.cluster.pods import Template
+from defrag.cluster.quantities import Quantity
+
+GROUP = "kueue.x-k8s.io"
+
+
+def _kind(name: str, plural: str, *, namespaced: bool = False) -> Kind:
+    return Kind(GROUP, name, plural, ("v1beta2", "v1beta1", "v1alpha1"), namespaced, optional=True)
+
+
+class Slicing(Struct):
+    topology: str = ""
+    size: int = 1
+
+
+class TopologyRequest(Struct):
+    required: str = ""
+    pod_set_group_name: str = ""
+    pod_set_slice_required_topology: str = ""
+    pod_set_slice_size: int = 1
+    slicings: tuple[Slicing, ...] = field(default=(), name="podsetSliceRequiredTopologyConstraints")
+
+    def slices(self) -> tuple[Slicing, ...]:
+        single = Slicing(self.pod_set_slice_required_topology, self.pod_set_slice_size)
+        return self.slicings or ((single,) if single.topology else ())
+
+
+class PodSet(Struct):
+    name: str = "main"
+    count: int = 1
+    min_count: int | None = None
+    template: Template = Template()
+    topology_request: TopologyRequest = TopologyRequest()
+
+
+class WorkloadSpec(Struct):
+    pod_sets: tuple[PodSet, ...] = ()
+    queue_name: str = ""
+    priority: int | None = None
+    active: bool = True
+
+
+class Domain(Struct):
+    values: tuple[str, ...] = ()
+    count: int = 0
+
+
+class Individual(Struct):
+    prefix: str = ""
+    suffix: str = ""
+    roots: tuple[str, ...] = ()
+
+
+class LevelValues(Struct):
+    universal: str | None = None
+    individual: Individual = Individual()
+
+    def at(self, index: int) -> str:
+        each = self.individual
+        return self.universal if self.universal is not None else each.prefix + each.roots[index] + each.suffix
+
+
+class PodCounts(Struct):
+    universal: int | None = None
+    individual: tuple[int, ...] = ()
+
+
+class Slice(Struct):
+    domain_count: int = 0
+    values_per_level: tuple[LevelValues, ...] = ()
+    pod_counts: PodCounts = PodCounts()
+
+    def __post_init__(self) -> None:
+        lists = [each.individual.roots for each in self.values_per_level if each.universal is None]
+        counts = [self.pod_counts.individual] if self.pod_counts.universal is None else []
+        if any(len(each) != self.domain_count for each in (*lists, *counts)):
+            raise ValueError("its lists do not have domainCount entries")
+
+
+class TopologyAssignment(Struct):
+    levels: tuple[str, ...] = ()
+    domains: tuple[Domain, ...] = ()
+    """In v1beta1."""
+    slices: tuple[Slice, ...] = ()
+    """In v1beta2: the same, by column."""
+
+    def decoded(self) -> Iterator[Domain]:
+        yield from self.domains
+        for part in self.slices:
+            counts = part.pod_counts
+            for index in range(part.domain_count):
+                count = counts.individual[index] if counts.universal is None else counts.universal
+                yield Domain(tuple(level.at(index) for level in part.values_per_level), count)
+
+
+class PodSetAssignment(Struct):
+    name: str = "main"
+    count: int | None = None
+    flavors: dict[str, str] = {}
+    topology_assignment: TopologyAssignment | None = None
+
+
+class Admission(Struct):
+    cluster_queue: str = ""
+    pod_set_assignments: tuple[PodSetAssignment, ...] = ()
+
+
+class Reclaimable(Struct):
+    name: str = ""
+    count: int = 0
+
+
+class WorkloadStatus(Status):
+    admission: Admission | None = None
+    reclaimable_pods: tuple[Reclaimable, ...] = ()
+
+
+class Workload(Resource):
+    KIND = _kind("Workload", "workloads", namespaced=True)
+
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def over(self) -> bool:
+        return self.status.holds("Finished")
+
+    @property
+    def assignments(self) -> tuple[PodSetAssignment, ...]:
+        return self.status.admission.pod_set_assignments if self.status.admission else ()
+
+    @property
+    def placed_by_topology(self) -> bool:
+        return any(each.topology_assignment for each in self.assignments)
+
+
+class LocalQueueSpec(Struct):
+    cluster_queue: str = ""
+    stop_policy: str = "None"
+
+
+class LocalQueue(Resource):
+    KIND = _kind("LocalQueue", "localqueues", namespaced=True)
+
+    spec: LocalQueueSpec = LocalQueueSpec()
+
+
+class ResourceQuota(Struct):
+    """A quota in the spec, or its use in the status."""
+
+    name: str = ""
+    nominal_quota: Quantity | None = None
+    borrowing_limit: Quantity | None = None
+    total: Quantity | None = None
+
+
+class FlavorQuotas(Struct):
+    name: str = ""
+    resources: tuple[ResourceQuota, ...] = ()
+
+
+class ResourceGroup(Struct):
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[FlavorQuotas, ...] = ()
+
+
+class ClusterQueueSpec(Struct):
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    cohort: str = ""
+    cohort_name: str = ""
+    queueing_strategy: str = "BestEffortFIFO"
+    stop_policy: str = "None"
+
+
+class ClusterQueueStatus(Struct):
+    flavors_reservation: tuple[FlavorQuotas, ...] = ()
+
+
+class ClusterQueue(Resource):
+    KIND = _kind("ClusterQueue", "clusterqueues")
+
+    spec: ClusterQueueSpec = ClusterQueueSpec()
+    status: ClusterQueueStatus = ClusterQueueStatus()
+
+    @property
+    def cohort(self) -> str:
+        return self.spec.cohort_name or self.spec.cohort
+
+    @property
+    def strict(self) -> bool:
+        return self.spec.queueing_strategy == "StrictFIFO"
+
+
+class FlavorSpec(Struct):
+    node_labels: dict[str, str] = {}
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class Flavor(Resource):
+    KIND = _kind("ResourceFlavor", "resourceflavors")
+
+    spec: FlavorSpec = FlavorSpec()
+
+
+class Level(Struct):
+    node_label: str = ""
+
+
+class TopologySpec(Struct):
+    levels: tuple[Level, ...] = ()
+
+
+class Topology(Resource):
+    KIND = _kind("Topology", "topologies")
+
+    spec: TopologySpec = TopologySpec()
+
+    @property
+    def labels(self) -> list[str]:
+        """Widest first."""
+        return [level.node_label for level in self.spec.levels]

@@ -1,0 +1,162 @@
+"""Compares our "may this pod run on this node?" with kube-scheduler's answer, on random clusters."""
+
+import argparse
+import json
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from defrag.cluster.codec import decode
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import CORE_KINDS
+from defrag.scheduling.fit import Fit
+from defrag.scheduling.occupancy import Occupancy
+from tests import offline
+from tests.e2e import oracle
+from tests.plane.binaries import VERSION
+from tests.plane.cluster import Cluster
+from tests.plane.control_plane import control_plane
+from tests.plane.kubelet import everybody, is_ready
+from tests.plane.waiting import wait_for
+from tests.scheduling.generator import Generator, runtime_class
+
+NODES, RESIDENTS, NOMINEES, PROBES = 10, 22, 2, 50
+MINOR = int(VERSION.split(".")[1])
+
+
+@dataclass
+class Score:
+    both_yes: int = 0
+    both_no: Counter = field(default_factory=Counter)
+    cautious: Counter = field(default_factory=Counter)
+    unsafe: list = field(default_factory=list)
+
+    def __str__(self):
+        no, cautious, unsafe = self.both_no.total(), self.cautious.total(), len(self.unsafe)
+        rows = [
+            (code, self.both_no[code], self.cautious[code]) for code in sorted(self.both_no | self.cautious)
+        ]
+        lines = [
+            *self.unsafe,
+            f"Kubernetes {VERSION}, {self.both_yes + no + cautious + unsafe} pairs:",
+            f"both yes {self.both_yes}, both no {no}, only we say no {cautious}, only we say yes {unsafe}",
+            *(f"{a:22}{b:>8}{c:>9}" for a, b, c in [("Our reason", "Both no", "Only we"), *rows]),
+        ]
+        return "\n".join(lines)
+
+
+def compare(plane, folder, seeds):
+    score = Score()
+    for seed in seeds:
+        cluster = Cluster(plane, folder)
+        try:
+            probes = _populate(cluster, Generator(seed, NODES, MINOR))
+            _judge(cluster, folder, seed, probes, score)
+        finally:
+            cluster.clean()
+    return score
+
+
+def _judge(cluster, folder, seed, probes, score):
+    feasible = oracle.feasible_nodes(cluster, folder)
+    snapshot = offline.snapshot(_stored(cluster))
+    assert sum(bool(pod.status.nominated_node_name) for pod in snapshot.all(Pod)) == NOMINEES
+    occupancy = Occupancy(snapshot)
+    fit = Fit(occupancy)
+    for probe in probes:
+        written = decode(json.dumps(probe), Pod)
+        stored = snapshot.get(Pod, written.name, written.namespace)
+        # A template has none of the API server's defaults, and we know them all but a runtime's overhead.
+        forms = [stored] if written.spec.runtime_class_name else [stored, written]
+        for node in occupancy.nodes:
+            refusals = [fit.refusal(pod, node, occupancy) for pod in forms]
+            if node not in feasible[stored.name] and not all(refusals):
+                score.unsafe.append(f"seed {seed}: {stored.name} on {node}: {json.dumps(probe['spec'])}")
+            elif refusal := next(filter(None, refusals), None):
+                (score.cautious if node in feasible[stored.name] else score.both_no)[refusal.reason] += 1
+            else:
+                score.both_yes += 1
+
+
+def _stored(cluster):
+    for kind in (each.KIND for each in CORE_KINDS if not each.KIND.optional):
+        identity = {"apiVersion": kind.api_version(), "kind": kind.name}
+        yield from (item | identity for item in cluster.api.list(f"{kind.api_version()}/{kind.name}", None))
+
+
+def _populate(cluster, random):
+    cluster.create(*random.storage(), runtime_class(), *map(random.node, random.node_names))
+    _add_residents(cluster, random)
+    rules = [*random.of_size, *random.of_nodes, *random.between_pods * 3, *[random.add_volumes] * 3]
+    pods = [
+        random.pod(f"probe-{index}", None, dict.fromkeys(random.some(rules, 3)))
+        for index in range(NOMINEES + PROBES)
+    ]
+    for pod in pods:
+        pod["spec"]["schedulerName"] = oracle.SCHEDULER
+    cluster.create(*pods)
+    for pod in pods[:NOMINEES]:
+        _report(cluster, pod, nominatedNodeName=random.choice(random.node_names))
+    wait_for(lambda: _all_bound(cluster))
+    return pods[NOMINEES:]
+
+
+def _all_bound(cluster):
+    """After a lost race the binder waits for 15 seconds, unless the claim changes."""
+    kind = "PersistentVolumeClaim"
+    unbound = [each["metadata"] for each in cluster.api.list(kind) if each["status"]["phase"] != "Bound"]
+    for claim in unbound:
+        cluster.api.patch(kind, claim["name"], {"metadata": {"labels": {"seen": claim["resourceVersion"]}}})
+    return not unbound
+
+
+def _add_residents(cluster, random):
+    """They are put on nodes without asking, so some nodes are overdrawn and some rules already broken."""
+    rules = [*random.of_size, random.add_anti_affinity, *[random.add_port, random.add_volumes] * 2]
+    pods = [
+        random.pod(f"resident-{index}", random.choice(random.node_names), [random.choice(rules)])
+        for index in range(RESIDENTS)
+    ]
+    cluster.kubelet.behave(never_stops=everybody)
+    cluster.create(*pods)
+    wait_for(lambda: sum(map(is_ready, cluster.pods(namespace=None))) == RESIDENTS)
+    for pod in pods:
+        if random.chance(0.1):
+            _report(cluster, pod, phase=random.choice(["Succeeded", "Failed"]))
+        elif random.chance(0.1):
+            cluster.api.delete("Pod", pod["metadata"]["name"], pod["metadata"]["namespace"])
+        elif random.chance(0.2) and MINOR >= 33:
+            _report(cluster, pod, **_resizing(random))
+
+
+def _resizing(random):
+    main = {"name": "main", "image": "example.com/work", "imageID": "", "ready": True, "restartCount": 0}
+    main["resources"] = {"requests": {"cpu": random.choice(["100m", "4"]), "memory": "1Gi"}}
+    main["allocatedResources"] = {"cpu": random.choice(["100m", "3"]), "memory": "1Gi"}
+    pending = {
+        "type": "PodResizePending",
+        "status": "True",
+        "reason": random.choice(["Deferred", "Infeasible"]),
+    }
+    return {"containerStatuses": [main], "conditions": [pending, {"type": "Ready", "status": "True"}]}
+
+
+def _report(cluster, pod, **status):
+    name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+    cluster.api.patch("Pod", name, {"status": status}, namespace, subresource="status")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/differential", description=__doc__)
+    parser.add_argument("--clusters", type=int, default=10, help=f"each gives {NODES * PROBES} pairs")
+    parser.add_argument("--seed", type=int, default=0, help="of the first cluster")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, control_plane(Path(folder)) as plane:
+        score = compare(plane, Path(folder), range(options.seed, options.seed + options.clusters))
+    print(score)
+    raise SystemExit(bool(score.unsafe))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Gangs that Kueue holds back for topology, under a stand-in or the real one: see `tests.plane.kueue`."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from tests import kueue_objects as kueue
+from tests import objects
+from tests.e2e import outcomes
+from tests.e2e.scenarios import GANG
+from tests.e2e.test_rivals import send_rivals_while_victims_stop
+from tests.plane import kueue as manager
+from tests.plane.kubelet import condition, everybody
+from tests.plane.waiting import wait_for
+
+PINNED = {"gpu-defrag.dev/move": "never"}
+
+
+@pytest.fixture(autouse=True)
+def running_kueue(cluster, tmp_path):
+    with manager.running(cluster, tmp_path):
+        yield
+
+
+def submit(cluster, name, gpus, pods=1, *, refused_for="topology"):
+    cluster.create(kueue.job(name, gpus, pods))
+
+    def refused():
+        mine = [
+            w
+            for w in cluster.api.list(manager.WORKLOAD)
+            if w["metadata"]["ownerReferences"][0]["name"] == name
+        ]
+        return any(
+            refused_for in condition({"status": {}} | w, "QuotaReserved").get("message", "") for w in mine
+        )
+
+    wait_for(refused, f"Kueue to refuse {name} for {refused_for}")
+
+
+def two_racks(cluster):
+    """Rack r1 is two evictions from empty, and r2 three. Rack r3 has room for the victims."""
+    racks = {"n1": "r1", "n2": "r1", "n3": "r2", "n4": "r2", "n5": "r3"}
+    homes = {"a": ["n1", "n2"], "b": ["n3", "n3", "n4"]}
+    placed = [(objects.deployment(name, 2, len(nodes)), nodes) for name, nodes in homes.items()]
+    cluster.lay_out([kueue.node(name, rack) for name, rack in racks.items()], placed)
+
+
+def test_a_workload_without_pods_gets_the_cheapest_rack_while_rivals_arrive(cluster):
+    two_racks(cluster)
+    cluster.create(*kueue.queues(gpus=16))
+    submit(cluster, "huge", 8, pods=3, refused_for="quota")
+    submit(cluster, GANG, 8, pods=2)
+    ran_before = outcomes.running_apps(cluster)
+    plans = {plan["gang"]["name"]: plan for plan in cluster.plans()}
+    cluster.kubelet.behave(never_stops=everybody)
+
+    run = cluster.start_defrag("run", "--once")
+    send_rivals_while_victims_stop(cluster, objects.TOLERATE_ALL)
+
+    assert run.wait() == 0
+    assert plans["huge"]["verdict"] == "skipped"
+    outcomes.assert_carried_out(cluster, plans[GANG], ran_before)
+    assert {pod["spec"]["nodeName"] for pod in cluster.pods(GANG)} == {"n1", "n2"}
+
+
+def test_a_victim_that_kueue_placed_moves_by_being_admitted_again(cluster):
+    cluster.lay_out([kueue.node("n1")], [(objects.deployment("pinned", 6, annotations=PINNED), ["n2"])])
+    cluster.create(*kueue.queues(), kueue.deployment("web", 2))
+    cluster.wait_until_running("web")
+    cluster.create(kueue.node("n2"))
+    submit(cluster, GANG, 8)
+
+    outcomes.plan_and_run(cluster)
+
+    assert [pod["spec"]["nodeName"] for pod in cluster.pods("web")] == ["n2"]
+
+
+def test_when_kueue_gives_the_room_to_another_its_pods_are_let_in(cluster):
+    placed = [
+        (objects.deployment("web", 2), ["n1"]),
+        (objects.deployment("pinned", 6, annotations=PINNED), ["n2"]),
+    ]
+    cluster.lay_out([kueue.node("n1"), kueue.node("n2")], placed)
+    cluster.create(*kueue.queues())
+    submit(cluster, "ahead", 8)
+    [ahead] = cluster.api.list(manager.WORKLOAD)
+    wait_for(
+        lambda: datetime.now(UTC).strftime("%FT%TZ") > ahead["metadata"]["creationTimestamp"],
+        "a later second",
+    )
+    submit(cluster, GANG, 8)
+
+    cluster.defrag("run", "--once", "--gang", f"ml/{GANG}", status=1)
+
+    [record] = cluster.api.list("MigrationPlan")
+    assert record["status"]["message"] == "the queue gave the room to Job ml/ahead"
+    outcomes.assert_all_run(cluster, {"ahead": 1, "web": 1})
+    outcomes.assert_nothing_reserved(cluster)

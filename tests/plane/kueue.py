@@ -1,0 +1,178 @@
+"""Runs Kueue: the real manager if KUEUE_MANAGER and KUEUE_CRDS (a folder) are set, else a stand-in.
+
+Neither has webhooks, so Jobs are created suspended and pods with their gates.
+"""
+
+import json
+import os
+import shutil
+import threading
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import yaml
+
+from tests import kueue_objects as kueue
+from tests import objects
+from tests.e2e.crds import crd
+from tests.objects import GPU
+from tests.plane.client import ApiError
+from tests.plane.control_plane import HOME, free_ports
+
+KINDS = {
+    "Workload": "workloads",
+    "LocalQueue": "localqueues",
+    "ClusterQueue": "clusterqueues",
+    "ResourceFlavor": "resourceflavors",
+    "Topology": "topologies",
+}
+WORKLOAD = f"{kueue.V1BETA2}/Workload"
+TOPOLOGY_GATE = {"name": f"{kueue.GROUP}/topology"}
+
+
+@contextmanager
+def running(cluster, folder):
+    with _real(cluster, folder) if "KUEUE_MANAGER" in os.environ else _stand_in(cluster):
+        yield
+
+
+@contextmanager
+def _real(cluster, folder):
+    [port] = free_ports(1)
+    webhook = {
+        "clientConfig": {"url": f"https://127.0.0.1:{port}/convert"},
+        "conversionReviewVersions": ["v1"],
+    }
+    for path in sorted(Path(os.environ["KUEUE_CRDS"]).glob("*.yaml")):
+        definition = yaml.load(path.read_text(), yaml.CSafeLoader)
+        # It waits to put its certificate here. With one version stored and served, nothing is converted.
+        definition["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        definition["spec"]["versions"] = [each for each in definition["spec"]["versions"] if each["storage"]]
+        cluster.create(definition)
+    cluster.create(objects.resource("v1", "Secret", "kueue-webhook-server-cert", namespace=HOME))
+    for suffix in ("crt", "key"):  # It will not start without a certificate for its webhooks.
+        shutil.copy(cluster.plane.folder / f"apiserver.{suffix}", folder / f"tls.{suffix}")
+    config = {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "namespace": HOME,
+        "health": {"healthProbeBindAddress": "0"},
+        "metrics": {"bindAddress": "0"},
+        "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(folder)},
+        "leaderElection": {"leaderElect": False},
+        "featureGates": {"VisibilityOnDemand": False},
+        "integrations": {"frameworks": ["batch/job", "pod"]},
+    }
+    (folder / "kueue.json").write_text(json.dumps(config))
+    flags = (f"--config={folder / 'kueue.json'}", f"--kubeconfig={cluster.plane.admin_kubeconfig}")
+    manager = cluster.start(os.environ["KUEUE_MANAGER"], *flags)
+    yield
+    manager.kill()
+    for kind in (f"{kueue.V1BETA2}/{name}" for name in KINDS):
+        for each in cluster.api.list(kind):
+            cluster.api.patch(kind, each["metadata"]["name"], {"metadata": {"finalizers": None}})
+
+
+@contextmanager
+def _stand_in(cluster):
+    namespaced = ("Workload", "LocalQueue")
+    cluster.create(
+        *(crd(kueue.V1BETA2, kind, plural, namespaced=kind in namespaced) for kind, plural in KINDS.items())
+    )
+    stop, stand_in = threading.Event(), StandIn(cluster.api)
+
+    def play():
+        while not stop.wait(0.2):
+            with suppress(ApiError):  # An object changed or went meanwhile.
+                stand_in.reconcile()
+
+    thread = threading.Thread(target=play)
+    thread.start()
+    yield
+    stop.set()
+    thread.join()
+
+
+class StandIn:
+    """Admits in order of age, by GPUs alone, to untainted nodes of one rack. Like Kueue, it sees no fence."""
+
+    def __init__(self, api):
+        self._api = api
+
+    def reconcile(self):
+        api = self._api
+        pods = [pod for pod in api.list("Pod") if pod["status"]["phase"] not in ("Succeeded", "Failed")]
+        owners = {pod["metadata"]["uid"]: pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods}
+        owners |= {
+            job["metadata"]["uid"]: job | {"apiVersion": "batch/v1", "kind": "Job"} for job in api.list("Job")
+        }
+        workloads = {each["metadata"]["ownerReferences"][0]["uid"]: each for each in api.list(WORKLOAD)}
+        for uid, owner in sorted(owners.items(), key=lambda item: item[1]["metadata"]["creationTimestamp"]):
+            if not kueue.QUEUE.items() <= owner["metadata"].get("labels", {}).items():
+                continue
+            if uid not in workloads:
+                api.create(kueue.workload(owner, {}))
+            elif "admission" in workloads[uid]["status"]:
+                self._release(owner, workloads[uid], pods)
+            elif self._admit(
+                workloads[uid], [each for key, each in workloads.items() if key in owners], pods
+            ):
+                return
+
+    def _admit(self, workload, workloads, pods):
+        gpus, count = (
+            _gpus(workload["spec"]["podSets"][0]["template"]),
+            workload["spec"]["podSets"][0]["count"],
+        )
+        used = Counter()
+        for other in workloads:
+            used.update(_homes(other) * _gpus(other["spec"]["podSets"][0]["template"]))
+        [queue] = self._api.list("ClusterQueue")
+        quota = int(queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][-1]["nominalQuota"])
+        status = kueue.refused(kueue.NO_QUOTA if used.total() + gpus * count > quota else kueue.NO_FIT)
+        for pod in pods:
+            if f"{kueue.GROUP}/workload" not in pod["metadata"].get("annotations", {}):
+                used[pod["spec"].get("nodeName")] += _gpus(pod)
+        seats = {}
+        for node in self._api.list("Node"):
+            name, rack = node["metadata"]["name"], node["metadata"]["labels"][kueue.RACK]
+            if not node["spec"].get("taints"):
+                seats.setdefault(rack, []).extend(
+                    [name] * ((int(node["status"]["allocatable"][GPU]) - used[name]) // gpus)
+                )
+        homes = next((names[:count] for names in seats.values() if len(names) >= count), None)
+        if homes and status == kueue.refused(kueue.NO_FIT):
+            status = kueue.admitted(Counter(homes))
+        self._api.patch(WORKLOAD, workload["metadata"]["name"], {"status": status})
+        return "admission" in status
+
+    def _release(self, owner, workload, pods):
+        mark = {"annotations": {f"{kueue.GROUP}/workload": workload["metadata"]["name"]}}
+        if owner["spec"].get("suspend"):
+            template = {"metadata": mark, "spec": {"schedulingGates": [TOPOLOGY_GATE]}}
+            self._api.patch(
+                "Job", owner["metadata"]["name"], {"spec": {"suspend": False, "template": template}}
+            )
+        uid, homes = owner["metadata"]["uid"], _homes(workload)
+        for pod in pods:
+            metadata = pod["metadata"]
+            mine = uid in (metadata["uid"], *(each["uid"] for each in metadata.get("ownerReferences", ())))
+            if mine and pod["spec"].get("schedulingGates"):
+                home = homes[int(metadata["labels"].get("batch.kubernetes.io/job-completion-index", 0))]
+                spec = {"schedulingGates": None, "nodeSelector": {kueue.HOSTNAME: home}}
+                self._api.patch("Pod", metadata["name"], {"metadata": mark, "spec": spec})
+
+
+def _gpus(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["limits"].get(GPU, 0))
+
+
+def _homes(workload):
+    """A node's name for each of its pods."""
+    if "admission" not in workload["status"]:
+        return []
+    [part] = workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"]["slices"]
+    names = part["valuesPerLevel"][0]["individual"]
+    counts = zip(names["roots"], part["podCounts"]["individual"], strict=True)
+    return [names["prefix"] + root for root, count in counts for _ in range(count)]
