@@ -64,7 +64,7 @@ def jobset(*roles, annotations=None, owner=None, **spec):
 
 def child_job(jobset, name, index=0):
     [spec] = (each["template"]["spec"] for each in jobset["spec"]["replicatedJobs"] if each["name"] == name)
-    options = {"namespace": NAMESPACE, "owner": jobset, "annotations": jobset["metadata"]["annotations"]}
+    options = {"namespace": NAMESPACE, "owner": jobset, "annotations": jobset["metadata"].get("annotations")}
     return resource("batch/v1", "Job", f"train-{name}-{index}", spec=spec, **options)
 
 
