@@ -79,12 +79,6 @@ def refuse_notebook(pod: Pod, situation: Situation) -> Refusal | None:
     return None
 
 
-def refuse_ray_head(pod: Pod, situation: Situation) -> Refusal | None:
-    if pod.labels.get("ray.io/node-type") == "head":
-        return Refusal(Reason.RAY_HEAD, "its Ray cluster's state would go with it")
-    return None
-
-
 def refuse_by_framework(pod: Pod, situation: Situation) -> Refusal | None:
     return refuse_move(situation.snapshot, pod)
 
@@ -128,6 +122,6 @@ def refuse_slow(pod: Pod, situation: Situation) -> Refusal | None:
 
 
 CHECKS = (
-    *(refuse_own, refuse_marked, refuse_opted_out, refuse_notebook, refuse_ray_head, refuse_by_framework),
+    *(refuse_own, refuse_marked, refuse_opted_out, refuse_notebook, refuse_by_framework),
     *(refuse_gang_member, refuse_unowned, refuse_local_data, refuse_young, refuse_slow),
 )

@@ -14,7 +14,10 @@ from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
 from defrag.settings import spoken
 from defrag.workloads.adapter import Gang, is_winding_down
-from defrag.workloads.batch import Job
+from defrag.workloads.batch import INDEX, Job
+from defrag.workloads.registry import KINDS
+
+_FRAMEWORKS = [kind for kind in KINDS if kind.KIND.optional]
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +163,13 @@ def _refuse_pod(pod: Pod, situation: Situation) -> Refusal | None:
         return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} holds it")
     if node := pod.status.nominated_node_name:
         return Refusal(Reason.PREEMPTING, f"the scheduler is making room for it on {node}")
-    if (owner := situation.snapshot.owner(pod)) and is_winding_down(owner, situation.snapshot):
+    owner, ref = situation.snapshot.owner(pod), pod.controller
+    if (
+        ref
+        and not owner
+        and (INDEX in pod.metadata.annotations or any(ref.is_a(k.KIND) for k in _FRAMEWORKS))
+    ):
+        return Refusal(Reason.OWNER_ABSENT, f"{ref} is absent, so the size of its gang is unknown")
+    if owner and is_winding_down(owner, situation.snapshot):
         return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is winding down, and no longer wants it")
     return situation.fit.refuse_unmodelled(pod)

@@ -1,12 +1,10 @@
 """JobSets. The Jobs that are meant to run at the same time are one gang."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from defrag.cluster.nodes import Node, Toleration
+from defrag.cluster.nodes import Toleration
 from defrag.cluster.objects import Kind, Metadata, Resource, Status, Struct
 from defrag.cluster.pods import Pod, PodTerm, PodTerms
 from defrag.cluster.selectors import Requirement, Selector
@@ -14,6 +12,7 @@ from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang
 from defrag.workloads.batch import Job, JobSpec
+from defrag.workloads.jobs import Domains, domains, hold_of, jobs_by_owner
 
 _SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _JOB_KEY = "jobset.sigs.k8s.io/job-key"
@@ -23,37 +22,6 @@ _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _OWN_NODES = "alpha.jobset.sigs.k8s.io/node-selector"
 _OWN_NODES_LABEL = "alpha.jobset.sigs.k8s.io/namespaced-job"
 _OWN_NODES_TAINT = "alpha.jobset.sigs.k8s.io/no-schedule"
-
-Domains = Callable[[str], Mapping[str, str]]
-
-
-def domains(snapshot: Snapshot) -> Domains:
-    """For a node label, its value by node. Gangs that name the same label share the answer."""
-
-    @cache
-    def by_node(label: str) -> Mapping[str, str]:
-        return {n.name: n.metadata.labels[label] for n in snapshot.all(Node) if label in n.metadata.labels}
-
-    return by_node
-
-
-def hold_of(job: Resource, stopped: bool, members: Sequence[Pod], unborn: Sequence[Pod]) -> Refusal | None:
-    """What a job waits for, if not room. A suspended one without pods is left for its queue to describe."""
-    if stopped and any(pod.live for pod in members):
-        return Refusal(Reason.NOT_REPLACED, f"{job.ref} is suspended or has ended")
-    if unborn and not any(pod.pending for pod in members):
-        # Its pods may never be Ready, and then room for the rest would be wasted.
-        return Refusal(Reason.GATED, f"{job.ref} makes its other pods once the first are Ready")
-    return None
-
-
-def jobs_by_owner(snapshot: Snapshot, kind: Kind) -> Mapping[str, Sequence[Job]]:
-    """The batch Jobs that objects of this kind control, by the UID of those."""
-    jobs = defaultdict(list)
-    for job in snapshot.all(Job):
-        if (owner := job.controller) and owner.is_a(kind):
-            jobs[owner.uid].append(job)
-    return jobs
 
 
 class JobTemplate(Struct):

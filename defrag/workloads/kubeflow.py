@@ -11,7 +11,8 @@ from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
 from defrag.workloads.batch import Job
-from defrag.workloads.jobset import JobSet, hold_of, jobs_by_owner
+from defrag.workloads.jobs import hold_of, jobs_by_owner
+from defrag.workloads.jobset import JobSet
 
 _TYPE = "training.kubeflow.org/replica-type"
 _INDEX = "training.kubeflow.org/replica-index"

@@ -9,7 +9,7 @@ from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
-from defrag.workloads.jobset import Domains, domains, hold_of
+from defrag.workloads.jobs import Domains, domains, hold_of
 
 _NAME = "leaderworkerset.sigs.k8s.io/name"
 _GROUP = "leaderworkerset.sigs.k8s.io/group-index"

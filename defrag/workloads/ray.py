@@ -8,7 +8,7 @@ from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
-from defrag.workloads.jobset import hold_of
+from defrag.workloads.jobs import hold_of
 
 _GROUP = "ray.io/group"
 _NODE_TYPE = "ray.io/node-type"
@@ -110,6 +110,8 @@ def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
 
 
 def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    if pod.labels.get(_NODE_TYPE) == "head":
+        return Refusal(Reason.RAY_HEAD, "its Ray cluster's state would go with it")
     owner = snapshot.owner(pod)
     if owner and not isinstance(owner, RayCluster) and (job := owner.controller) and job.is_a(RayJob.KIND):
         return Refusal(Reason.JOB_WOULD_FAIL, f"it submits and follows {job}")

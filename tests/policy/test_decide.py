@@ -130,6 +130,7 @@ def test_gangs_go_by_priority_then_age_and_each_sees_what_the_others_took():
 
 
 HELD = {
+    "OwnerAbsent": pod("p", 4, owner=objects.resource("kubeflow.org/v1", "PyTorchJob", "gone")),
     "PendingBriefly": changed(pod("p", 4), metadata={"creationTimestamp": ago(seconds=59)}),
     "Gated": pod("p", 4, schedulingGates=[{"name": "example.com/hold"}]),
     "Preempting": changed(pod("p", 4), status={"nominatedNodeName": "n1"}),

@@ -1,0 +1,43 @@
+"""What the adapters for job controllers share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Kind, Resource
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.batch import Job
+
+Domains = Callable[[str], Mapping[str, str]]
+
+
+def domains(snapshot: Snapshot) -> Domains:
+    """For a node label, its value by node. Gangs that name the same label share the answer."""
+
+    @cache
+    def by_node(label: str) -> Mapping[str, str]:
+        return {n.name: n.metadata.labels[label] for n in snapshot.all(Node) if label in n.metadata.labels}
+
+    return by_node
+
+
+def hold_of(job: Resource, stopped: bool, members: Sequence[Pod], unborn: Sequence[Pod]) -> Refusal | None:
+    """What a job waits for, if not room. A suspended one without pods is left for its queue to describe."""
+    if stopped and any(pod.live for pod in members):
+        return Refusal(Reason.NOT_REPLACED, f"{job.ref} is suspended or has ended")
+    if unborn and not any(pod.pending for pod in members):
+        # Its pods may never be Ready, and then room for the rest would be wasted.
+        return Refusal(Reason.GATED, f"{job.ref} makes its other pods once the first are Ready")
+    return None
+
+
+def jobs_by_owner(snapshot: Snapshot, kind: Kind) -> Mapping[str, Sequence[Job]]:
+    """The batch Jobs that objects of this kind control, by the UID of those."""
+    jobs = defaultdict(list)
+    for job in snapshot.all(Job):
+        if (owner := job.controller) and owner.is_a(kind):
+            jobs[owner.uid].append(job)
+    return jobs
