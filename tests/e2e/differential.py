@@ -113,7 +113,7 @@ def _all_bound(cluster):
 
 def _add_residents(cluster, random):
     """They are put on nodes without asking, so some nodes are overdrawn and some rules already broken."""
-    rules = [*random.of_size, random.add_anti_affinity, *[random.add_port, random.add_volumes] * 2]
+    rules = [*random.of_size, random.add_anti_affinity, *[random.add_port] * 4, *[random.add_volumes] * 2]
     pods = [
         random.pod(f"resident-{index}", random.choice(random.node_names), [random.choice(rules)])
         for index in range(RESIDENTS)

@@ -68,15 +68,15 @@ class Generator(random.Random):
             "value": self.choice("xy"),
             "effect": self.choice(["NoSchedule", "NoExecute", "PreferNoSchedule"]),
         }
-        room = {"pods": self.choice(["3", "110", "110", "110"]), "memory": self.choice(["12Gi", "64Gi"])}
+        room = {"pods": self.choice(["3", *["110"] * 7]), "memory": self.choice(["12Gi", "48Gi", "64Gi"])}
         return objects.node(
             name,
-            self.choice([8, 8, 8, 8, 2, 0]),
-            cpu=self.choice(["6", "9", "12500m", "32"]),
+            self.choice([8, 8, 8, 8, 8, 2]),
+            cpu=self.choice(["8", "12500m", "16", "32"]),
             labels={key: value for key, value in labels.items() if self.chance(0.85)},
-            taints=[taint] if self.chance(0.2) else [],
+            taints=[taint] if self.chance(0.15) else [],
             extra=room | ({RDMA: "2"} if self.chance(0.7) else {}),
-            unschedulable=self.chance(0.08),
+            unschedulable=self.chance(0.05),
         )
 
     def storage(self):
@@ -92,7 +92,7 @@ class Generator(random.Random):
         labels = {"app": self.choice(APPS)} | ({"version": self.choice("12")} if self.chance(0.8) else {})
         pod = objects.pod(
             name,
-            self.choice([0, 0, 1, 1, 2, 4]),
+            self.choice([0, 0, 0, 1, 1, 3]),
             node,
             cpu=self.choice(["0", "500m", "1", "2"]),
             memory=self.choice(["1Gi", "1500M", "3Gi"]),
@@ -200,7 +200,10 @@ class Generator(random.Random):
         return spread | chosen | {"whenUnsatisfiable": "DoNotSchedule"}
 
     def add_port(self, spec):
-        port = {"containerPort": self.choice([80, 80, 81]), "protocol": self.choice(["TCP", "TCP", "UDP"])}
+        port = {
+            "containerPort": self.choice([80, 80, 80, 81]),
+            "protocol": self.choice([*["TCP"] * 4, "UDP"]),
+        }
         if self.chance(0.3):
             spec["hostNetwork"] = True
         else:

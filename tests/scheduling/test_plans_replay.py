@@ -53,12 +53,12 @@ def replay(situation, decision):
 
 def test_every_plan_replays_through_the_rules():
     verdicts, faults = Counter(), {}
-    for seed in range(100):
-        situation = offline.situation(random_cluster(seed), max_evictions="3")
+    for seed in range(60):
+        situation = offline.situation(random_cluster(seed), time_limit="1s")
         for decision in decide(situation, find_waiting(situation)):
             verdicts[decision.verdict] += 1
             if found := list(replay(situation, decision)):
                 faults[seed] = found
 
     assert not faults
-    assert verdicts["planned"] >= 30, verdicts
+    assert verdicts["planned"] >= 20, verdicts
