@@ -22,6 +22,7 @@ def _entry(decision: Decision) -> dict[str, Any]:
     gang = decision.waiting.gang.ref
     return {
         "gang": {"kind": gang.kind, "namespace": gang.namespace, "name": gang.name},
+        "pods": [pod.key for pod in decision.waiting.pods],
         "verdict": decision.verdict,
         "evictions": len(decision.moves),
         "lowerBound": decision.lower_bound,

@@ -55,6 +55,10 @@ class Snapshot:
         found = self.get(kind, ref.name, ref.namespace or namespace) if kind else None
         return found if found and found.uid == ref.uid else None
 
+    def has_any(self, ref: Ref) -> bool:
+        """Is there any object of that kind?"""
+        return bool((kind := self._kinds.get((ref.group, ref.kind))) and self.all(kind))
+
     def owner(self, resource: Resource) -> Resource | None:
         return self.find(ref, resource.namespace) if (ref := resource.controller) else None
 

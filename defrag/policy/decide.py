@@ -16,6 +16,8 @@ from defrag.policy.waiting import Waiting, refuse_brief, refuse_held
 from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken
 
+_MAY_HIDE_DEADLOCK = (Reason.QUOTA, Reason.GATED)
+
 
 class Verdict(StrEnum):
     PLANNED = "planned"
@@ -60,6 +62,7 @@ class _Decider:
         self._occupancy = situation.settled.copy()
         self._judge = Judge(situation)
         self._spent = Counter[str]()
+        self._charged: dict[str, list[Pod]] = {}
         self._earlier = 0
 
     def decide(self, waiting: Waiting) -> Decision:
@@ -68,9 +71,15 @@ class _Decider:
         decision = self._decide(waiting)
         if not decision.placements:
             keep_promises(waiting.gang, self._occupancy)
-        if waiting.only_choice or decision.verdict in (Verdict.FITS, Verdict.SKIPPED):
+        searched = decision.moves or any(each.reason is Reason.NO_PLAN for each in decision.reasons)
+        if not waiting.only_choice and decision.verdict not in (Verdict.FITS, Verdict.SKIPPED):
+            doubt = Refusal(Reason.UNMODELLED_RULE, "only its smallest pods were tried, and others might do")
+        elif searched and any(len(p.nodes) > 1 for gang in self._situation.promised for p in gang.promises):
+            doubt = Refusal(
+                Reason.UNMODELLED_RULE, "a queue has promised room in a rack, and we guessed the nodes"
+            )
+        else:
             return decision
-        doubt = Refusal(Reason.UNMODELLED_RULE, "only its smallest pods were tried, and others might do")
         verdict = Verdict.PLANNED if decision.moves else Verdict.UNDECIDED
         return replace(
             decision, verdict=verdict, reasons=(*decision.reasons, doubt), lower_bound=0, optimal=False
@@ -78,7 +87,14 @@ class _Decider:
 
     def _decide(self, waiting: Waiting) -> Decision:
         situation = self._situation
-        if refusal := refuse_held(waiting, situation) or refuse_brief(waiting, situation):
+        held = refuse_held(waiting, situation) or self._refuse_outspent(waiting)
+        if (
+            held
+            and held.reason in _MAY_HIDE_DEADLOCK
+            and (deadlock := diagnosis.refuse_deadlocked(waiting, situation))
+        ):
+            return Decision(waiting, Verdict.IMPOSSIBLE, (deadlock, held))
+        if refusal := held or refuse_brief(waiting, situation):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
             return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._background()))
@@ -107,6 +123,14 @@ class _Decider:
             plan.optimal,
             changes,
         )
+
+    def _refuse_outspent(self, waiting: Waiting) -> Refusal | None:
+        for allowance in waiting.gang.allowances:
+            if (earlier := self._charged.get(allowance.name)) and not allowance.covers(
+                [*earlier, *waiting.pods]
+            ):
+                return Refusal(Reason.QUOTA, f"the gangs ahead of it use up {allowance.name}")
+        return None
 
     def _victims(self, waiting: Waiting) -> tuple[Sequence[Victim], Mapping[str, Refusal]]:
         victims, staying, left_out = [], {}, self._situation.fit.left_out
@@ -165,6 +189,8 @@ class _Decider:
 
     def _apply(self, waiting: Waiting, answer: Answer) -> tuple[NodeChange, ...]:
         self._earlier += 1
+        for allowance in waiting.gang.allowances:
+            self._charged.setdefault(allowance.name, []).extend(waiting.pods)
         occupancy, device = self._occupancy, waiting.device
         touched = {node for move in answer.moves for node in (move.victim.pod.node, move.destination)}
         gang = Counter[str]()

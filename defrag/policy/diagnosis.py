@@ -1,13 +1,14 @@
 """Says why a gang has no plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from defrag.cluster.pods import Pod
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.occupancy import Occupancy
+from defrag.workloads.adapter import Gang
 
 _ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
 _UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
@@ -31,19 +32,70 @@ def refuse_hopeless(waiting: Waiting, situation: Situation, occupancy: Occupancy
             ]
     usable = [name for name in occupancy.nodes if name not in fit.left_out]
     free = sum(max(occupancy.free(name, device), 0) for name in usable)
-    nodes = eligible_nodes(waiting, situation) | {pod.node for pod in waiting.running}
-    total = sum(node.allocatable.get(device, 0) for name, node in occupancy.nodes.items() if name in nodes)
-    idle = sum(pod.requests.get(device, 0) for pod in waiting.running) if waiting.gang.size > 1 else 0
-    if idle and needs + idle > total:
-        detail = f"it needs {needs + idle} {device}, the cluster has {total} for it, and it holds {idle} idle"
-        return [Refusal(Reason.DEADLOCK, detail)]
-    if needs > total:
+    if deadlock := refuse_deadlocked(waiting, situation):
+        return [deadlock]
+    idle = f"; it holds {held} idle" if (held := _idle(waiting.gang, device)) else ""
+    if needs > (total := _devices_on(eligible_nodes(waiting, situation), device, situation)):
         return [
-            Refusal(Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and its nodes have {total}")
+            Refusal(
+                Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and its nodes have {total}{idle}"
+            )
         ]
     if needs > free:
-        return [Refusal(Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and only {free} are free")]
-    return list(_refuse_oversized(waiting.pods, situation, occupancy))
+        return [
+            Refusal(
+                Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and only {free} are free{idle}"
+            )
+        ]
+    return [
+        *_refuse_oversized(waiting.pods, situation, occupancy),
+        *_refuse_small_domains(waiting, situation),
+    ]
+
+
+def refuse_deadlocked(waiting: Waiting, situation: Situation) -> Refusal | None:
+    """It holds GPUs idle, and would not have the rest even if all that really runs were to end."""
+    device, needs = waiting.device, waiting.gpus
+    if not (idle := _idle(waiting.gang, device)) or waiting.gang.queued:
+        return None
+    nodes = eligible_nodes(waiting, situation) | {pod.node for pod in waiting.running}
+    total = _devices_on(nodes, device, situation)
+    story = f"it needs {needs + idle} {device}, the cluster has {total} for it, and it holds {idle} idle"
+    if needs + idle > total:
+        return Refusal(Reason.DEADLOCK, story)
+    others = [gang for gang in situation.gangs if gang is not waiting.gang and _idle(gang, device, nodes)]
+    spare = total - idle - sum(_idle(gang, device, nodes) for gang in others)
+    lacks = (sum(pod.requests.get(device, 0) for pod in gang.members if pod.pending) for gang in others)
+    if others and needs > spare and all(lack > spare for lack in lacks):
+        return Refusal(Reason.DEADLOCK, f"{story}; {others[0].ref} is half started too")
+    return None
+
+
+def _idle(gang: Gang, device: str, on: Collection[str] | None = None) -> int:
+    """The devices of a gang that has started some of its pods, but not enough."""
+    running = (pod for pod in gang.members if pod.node and pod.live and (on is None or pod.node in on))
+    return (
+        sum(pod.requests.get(device, 0) for pod in running) if gang.size > 1 and gang.still_needed > 0 else 0
+    )
+
+
+def _devices_on(nodes: Iterable[str], device: str, situation: Situation) -> int:
+    return sum(
+        node.allocatable.get(device, 0) for name in nodes if (node := situation.actual.nodes.get(name))
+    )
+
+
+def _refuse_small_domains(waiting: Waiting, situation: Situation) -> Iterator[Refusal]:
+    device, nodes = waiting.device, situation.actual.nodes
+    for confinement in waiting.gang.confinements:
+        sizes = Counter[str]()
+        for node, domain in confinement.domain_of.items():
+            sizes[domain] += nodes[node].allocatable.get(device, 0) if node in nodes else 0
+        needs = sum(pod.requests.get(device, 0) for pod in waiting.pods if confinement.covers(pod))
+        if needs > (largest := max(sizes.values(), default=0)):
+            detail = f"it needs {needs} {device} in one topology domain, and the largest has {largest}"
+            yield Refusal(Reason.INSUFFICIENT_CAPACITY, detail)
+            return
 
 
 def _refuse_oversized(pods: Sequence[Pod], situation: Situation, occupancy: Occupancy) -> Iterator[Refusal]:

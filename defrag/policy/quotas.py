@@ -1,13 +1,13 @@
-"""Would the namespace's ResourceQuotas let a replacement be created?"""
+"""Would the namespace's ResourceQuotas let a replacement, or a gang's later pods, be created?"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from defrag.cluster.pods import Container, Pod, PodSpec, Resources
 from defrag.cluster.policies import Quota, Scope
-from defrag.cluster.quantities import amounts, printed
+from defrag.cluster.quantities import Amounts, amounts, printed
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from planner import Limit
@@ -19,8 +19,7 @@ def quota_limits(snapshot: Snapshot, victim: Pod, replacement: Pod) -> Iterator[
         if not _covers(quota, replacement):
             continue
         returned = _usage(victim) if _covers(quota, victim) else Counter()
-        taken, used = _usage(replacement), amounts({_canonical(k): v for k, v in quota.status.used.items()})
-        hard = amounts({_canonical(k): v for k, v in (quota.status.hard | quota.spec.hard).items()})
+        taken, (used, hard) = _usage(replacement), _account(quota)
         for name, allowed in hard.items():
             growth, headroom = taken[name] - returned[name], allowed - used.get(name, 0)
             if _omits(replacement, name):
@@ -32,6 +31,25 @@ def quota_limits(snapshot: Snapshot, victim: Pod, replacement: Pod) -> Iterator[
                 )
             elif growth > 0:
                 yield Limit(f"{quota.ref} {name}", headroom // growth, per_wave=False)
+
+
+def refuse_unborn(snapshot: Snapshot, pods: Sequence[Pod]) -> Refusal | None:
+    """Pods that do not exist yet have still to get past the quotas."""
+    for quota in snapshot.within(Quota, pods[0].namespace) if pods else ():
+        taken = sum((_usage(pod) for pod in pods if _covers(quota, pod)), Counter[str]())
+        used, hard = _account(quota)
+        for name, allowed in hard.items():
+            if taken[name] and used.get(name, 0) + taken[name] > allowed:
+                return Refusal(Reason.RESOURCE_QUOTA, f"{quota.ref} has too little {name} left for its pods")
+    return None
+
+
+def _account(quota: Quota) -> tuple[Amounts, Amounts]:
+    """What is used, and what is allowed."""
+    used, hard = quota.status.used, quota.status.hard | quota.spec.hard
+    return amounts({_canonical(k): v for k, v in used.items()}), amounts(
+        {_canonical(k): v for k, v in hard.items()}
+    )
 
 
 def _canonical(name: str) -> str:

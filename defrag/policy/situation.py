@@ -98,9 +98,12 @@ class Situation:
 
 
 def keep_promises(gang: Gang, occupancy: Occupancy) -> None:
-    """A promise of a whole rack is put on the rack's first node that has the room."""
+    """A promise of a whole rack is put on the node that it fills best."""
     for promise in gang.promises:
-        needs = promise.pod.requests.items()
-        roomy = (node for node in promise.nodes if all(occupancy.free(node, r) >= n for r, n in needs))
-        if node := next(roomy, promise.nodes[0] if promise.nodes else None):
-            occupancy.add(promise.pod, node)
+        # Devices, whose names have a vendor's prefix, matter most.
+        needs = sorted(promise.pod.requests.items(), key=lambda need: "/" not in need[0])
+        left = {
+            node: [occupancy.free(node, name) - amount for name, amount in needs] for node in promise.nodes
+        }
+        if left:
+            occupancy.add(promise.pod, min((min(room) < 0, room, node) for node, room in left.items())[2])

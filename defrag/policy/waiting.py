@@ -9,6 +9,7 @@ import msgspec
 from defrag.cluster.objects import Ref, key
 from defrag.cluster.pods import Pod
 from defrag.errors import InputError
+from defrag.policy.quotas import refuse_unborn
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
@@ -150,6 +151,11 @@ def refuse_held(waiting: Waiting, situation: Situation) -> Refusal | None:
     for pod in waiting.pods:
         if refusal := _refuse_pod(pod, situation):
             return refusal.about(f"pod {pod.key}")
+    existing = {pod.name for pod in waiting.gang.members}
+    if refusal := refuse_unborn(
+        situation.snapshot, [pod for pod in waiting.pods if pod.name not in existing]
+    ):
+        return refusal
     if not any(
         scheduler_of(pod).known or pod.status.condition("PodScheduled").status for pod in waiting.pods
     ):

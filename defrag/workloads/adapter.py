@@ -1,11 +1,13 @@
 """What an adapter can say about its framework."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from defrag.cluster.objects import LONG_AGO, Ref, Resource
 from defrag.cluster.pods import Pod, Template
+from defrag.cluster.quantities import Amounts
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Refusal
 
@@ -25,6 +27,18 @@ class Promise:
 
     pod: Pod
     nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What is left of a quota that the gang shares with others."""
+
+    name: str
+    left: Amounts
+
+    def covers(self, pods: Iterable[Pod]) -> bool:
+        asked = sum((Counter(pod.requests) for pod in pods), Counter[str]())
+        return all(asked[resource] <= max(left, 0) for resource, left in self.left.items())
 
 
 @dataclass(frozen=True)
@@ -66,6 +80,7 @@ class Gang:
     """A queue, which our taint puts off and our fence does not reach, has yet to choose its nodes."""
     priority: int | None = None
     """In its queue, where that may differ from its pods'."""
+    allowances: tuple[Allowance, ...] = ()
     promises: tuple[Promise, ...] = ()
     requeue: Requeue | Refusal | None = None
     """What its queue would do with the replacement of a member."""
@@ -77,6 +92,8 @@ class Gang:
 
     @property
     def still_needed(self) -> int:
+        if self.queued:
+            return len(self.unborn)
         return self.size - sum(p.status.phase == "Succeeded" or bool(p.node and p.live) for p in self.members)
 
 

@@ -74,6 +74,7 @@ def _merged(parts: Sequence[Gang]) -> Gang:
         spare=min((part.spare for part in survivors), default=1),
         queued=any(part.queued for part in parts),
         priority=next((part.priority for part in parts if part.priority is not None), None),
+        allowances=tuple(each for part in parts for each in part.allowances),
         promises=tuple(each for part in parts for each in part.promises),
         requeue=next((part.requeue for part in parts if part.requeue), None),
     )

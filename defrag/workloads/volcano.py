@@ -152,12 +152,37 @@ def _describe(
     first = sorted(pending, key=lambda pod: pod.uid not in essential)
     due = sum(pod.uid in essential for pod in pending)
     size = max(spec.min_member, len(placed) + due if due else len(essential), 1)
-    refusal = (hold(first[: max(size - len(placed), 1)]) or shortage) if pending else None
-    yield Gang(ref, size, pods, essential=essential, ids=ids, confinements=confinements, hold=refusal)
+    refusal = (
+        (hold(first[: max(size - len(placed), 1)]) or shortage or _refuse_untried(pending, confinements))
+        if pending
+        else None
+    )
+    yield Gang(
+        ref,
+        size,
+        pods,
+        essential=essential,
+        ids=ids,
+        confinements=confinements,
+        hold=refusal,
+        allowances=tuple(ledger.allowances(spec.queue)),
+    )
 
 
 _SubGroups = Mapping[int, Mapping[tuple[str, ...], Sequence[Pod]]]
 """By the index of their policy, then by the values of its labels."""
+
+
+def _refuse_untried(pending: Sequence[Pod], confinements: Sequence[Confinement]) -> Refusal | None:
+    """We do not compute weighted shares, but Volcano tries no node for a pod that is over its share."""
+    verdicts = [pod.status.condition("PodScheduled").message for pod in pending]
+    refused = any("pod group is not ready" in each for each in verdicts)
+    # It reports a failure among HyperNodes in other words.
+    if refused and not confinements and not any("nodes are unavailable" in each for each in verdicts):
+        return Refusal(
+            Reason.QUOTA, "Volcano refused it without trying a node, as it does beyond a queue's share"
+        )
+    return None
 
 
 def _sub_groups(spec: PodGroupSpec, pods: Sequence[Pod]) -> _SubGroups:

@@ -8,6 +8,7 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.quantities import Quantity, amounts, printed
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Allowance
 
 
 class QueueSpec(Struct):
@@ -48,16 +49,20 @@ class Ledger:
                     if pod.node and pod.live:
                         self._used[queue.name].update(pod.requests)
 
+    def allowances(self, name: str) -> Iterator[Allowance]:
+        for queue in _with_parents(self._snapshot, name):
+            used, limits = self._used[queue.name], amounts(queue.spec.capability)
+            yield Allowance(f"queue {queue.name}", {r: limit - used[r] for r, limit in limits.items()})
+
     def refuse(self, name: str, pods: Iterable[Pod]) -> Refusal | None:
         """Why the queue would not let these pods start."""
         asked = sum((Counter(pod.requests) for pod in pods), Counter[str]())
-        for queue in _with_parents(self._snapshot, name):
-            for resource, limit in amounts(queue.spec.capability).items():
-                left = max(limit - self._used[queue.name][resource], 0)
-                if asked[resource] > left:
-                    has, needs = printed(resource, left), printed(resource, asked[resource])
+        for allowance in self.allowances(name):
+            for resource, left in allowance.left.items():
+                if asked[resource] > max(left, 0):
+                    has, needs = printed(resource, max(left, 0)), printed(resource, asked[resource])
                     return Refusal(
-                        Reason.QUOTA, f"it needs {needs} {resource}, and queue {queue.name} has {has} left"
+                        Reason.QUOTA, f"it needs {needs} {resource}, and {allowance.name} has {has} left"
                     )
         return refuse_closed(self._snapshot, name)
 

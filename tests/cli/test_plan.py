@@ -20,6 +20,7 @@ def test_the_json_has_every_key_of_the_contract(defrag, save):
     assert {reason["code"] for reason in entry.pop("reasons")} == {"OnlyReplica"}
     assert entry == {
         "gang": {"kind": "Job", "namespace": "ml", "name": "train"},
+        "pods": ["ml/train-0"],
         "verdict": "planned",
         "evictions": 2,
         "lowerBound": 2,

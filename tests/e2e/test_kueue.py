@@ -83,7 +83,7 @@ def test_when_kueue_gives_the_room_to_another_its_pods_are_let_in(cluster):
     ]
     cluster.lay_out([kueue.node("n1"), kueue.node("n2")], placed)
     cluster.create(*kueue.queues())
-    submit(cluster, "ahead", 8)
+    submit(cluster, "ahead", 7)  # Kueue would not even look at a second Workload of the same shape.
     [ahead] = cluster.api.list(manager.WORKLOAD)
     wait_for(
         lambda: datetime.now(UTC).strftime("%FT%TZ") > ahead["metadata"]["creationTimestamp"],

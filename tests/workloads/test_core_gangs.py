@@ -70,3 +70,13 @@ def test_nothing_is_proven_when_other_members_might_be_easier_to_place():
     entry = plan([*objects.fragmented(SIMPLE), objects.pod_group("group", 2), *pods])
 
     assert (entry["verdict"], entry["optimal"]) == ("planned", False)
+
+
+def test_two_half_started_gangs_that_block_each_other_are_a_deadlock():
+    def half_started(name, home):
+        job = objects.job(name, 8, pods=2, indexed=True)
+        return [job, pod_of(job, f"{name}-0", home), pod_of(job, f"{name}-1")]
+
+    entries = plan_all([*NODES, *half_started("a", "n1"), *half_started("b", "n2")])
+
+    assert [entry["reasons"][0]["code"] for entry in entries] == ["Deadlock", "Deadlock"]

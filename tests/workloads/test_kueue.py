@@ -187,3 +187,64 @@ def test_the_workload_of_a_lone_pod_that_has_gone_promises_nothing():
     *_, left_behind = placed_replica()
 
     assert plan([node("n1"), *queues(), left_behind, *waiting_job(8)])["verdict"] == "fits"
+
+
+def test_a_requeued_job_needs_its_unfinished_pods_whatever_has_succeeded():
+    job = kueue.job("train", 8, 3)
+    status = refused(NO_FIT) | {"reclaimablePods": [{"name": "main", "count": 2}]}
+    done = [changed(pod_of(job, name, "n1"), status={"phase": "Succeeded"}) for name in "xy"]
+
+    assert homes(plan([*HALVES, *queues(), job, workload(job, status), *done])) == ["n1"]
+
+
+def test_quota_has_to_cover_all_pod_sets_together():
+    job, both = queued(gpus=4, pods=2)
+    [pod_set] = both["spec"]["podSets"]
+    both = changed(
+        both, spec={"podSets": [pod_set | {"name": name, "count": 1} for name in ("head", "worker")]}
+    )
+
+    assert codes(plan([*HALVES, *queues(gpus=4), job, both])) == ["Quota"]
+
+
+def test_an_earlier_plan_uses_up_the_quota():
+    entries = plan_all(
+        [node("n1"), node("n2"), *queues(gpus=8), *queued(name="first"), *queued(name="second")]
+    )
+
+    assert [entry["verdict"] for entry in entries] == ["fits", "skipped"]
+
+
+FULL = objects.resource("v1", "ResourceQuota", "q", namespace="ml", spec={"hard": {f"requests.{GPU}": 4}})
+LATER = {"requeueState": {"requeueAt": ago(hours=-1)}}
+
+
+@pytest.mark.parametrize(
+    ("items", "code"),
+    [
+        ([changed(queued()[0], metadata={"deletionTimestamp": ago(seconds=1)}), queued()[1]], "NotReplaced"),
+        ([objects.job("other"), queued()[1]], "OwnerAbsent"),
+        ([queued()[0], changed(queued()[1], status=LATER)], "Gated"),
+        ([*queued(), FULL], "ResourceQuota"),
+    ],
+)
+def test_nothing_is_evicted_for_a_workload_that_could_not_start(items, code):
+    assert codes(plan([*HALVES, *queues(), *items])) == [code]
+
+
+def test_a_gang_that_no_rack_could_hold_is_told_so():
+    entry = plan([node("n1", "r1"), node("n2", "r2"), *queues(), *queued(pods=2)])
+
+    assert (
+        entry["reasons"][0]["message"] == f"it needs 16 {GPU} in one topology domain, and the largest has 8"
+    )
+
+
+def test_room_promised_in_a_rack_goes_where_it_is_least_in_the_way():
+    job = kueue.job("promised", 4)
+    promised = [job, workload(job, admitted({"r1": 1}, level=RACK))]
+
+    assert (
+        plan([node("n1"), node("n2"), *running("a", "n2", 4), *promised, *waiting_job(8)])["verdict"]
+        == "fits"
+    )

@@ -201,3 +201,17 @@ def test_each_sub_group_has_a_hypernode_of_its_own():
 )
 def test_what_an_eviction_would_do_to_a_job(items, reason):
     assert offline.why_it_stays([*cluster(), *items], "tune-worker-0") == reason
+
+
+@pytest.mark.parametrize(
+    ("second", "verdict"),
+    [("all nodes are unavailable: 5 node(s) resource fit failed.", "planned"), ("", "skipped")],
+)
+def test_a_gang_that_volcano_refused_without_trying_a_node_waits_for_its_share(second, verdict):
+    def judged(name, message):
+        condition = {"type": "PodScheduled", "status": "False", "message": message}
+        return changed(member(name, 8), status={"conditions": [condition]})
+
+    pods = [judged("a", "pod group is not ready, 2 Pending, 2 minAvailable"), judged("b", second)]
+
+    assert offline.plan([*cluster(), group("train", 2), *pods])["verdict"] == verdict

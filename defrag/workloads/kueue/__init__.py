@@ -80,7 +80,9 @@ def _waiting(gang: Gang, workload: Workload, demands: Demands) -> Gang:
     hold = demand.hold
     if _REPLACES in workload.metadata.annotations:
         hold = Refusal(Reason.UNMODELLED_RULE, "it is an elastic job that waits to grow")
-    return replace(gang, confinements=demand.confinements, hold=hold, queued=True)
+    return replace(
+        gang, confinements=demand.confinements, allowances=demand.allowances, hold=hold, queued=True
+    )
 
 
 def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot) -> Gang:
@@ -88,9 +90,13 @@ def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot
     total = sum(
         counts.get(each.name, 0) if each.count is None else each.count for each in workload.assignments
     )
-    # Other frameworks make some of their pods late, and their own adapters know the size better.
-    plain = gang.ref.kind in ("Job", "Pod", "Workload")
-    gang = replace(gang, size=total if plain else min(total, sum(pod.live for pod in gang.members)))
+    if gang.ref.kind in ("Job", "Pod", "Workload"):
+        succeeded = sum(pod.status.phase == "Succeeded" for pod in gang.members)
+        size = total if total <= 1 else total - sum(map(workload.finished_pods, counts)) + succeeded
+    else:
+        # Frameworks make some pods late, or do without some. Where we have an adapter, it knows the size.
+        size = 0 if snapshot.owner(workload) else min(total, sum(pod.live for pod in gang.members))
+    gang = replace(gang, size=size, hold=queues.refuse_leaving(workload))
     if gang.ref.kind == "Pod":
         return replace(gang, requeue=queues.refuse_requeue(workload) or _requeue(workload, snapshot))
     if workload.placed_by_topology:
@@ -115,8 +121,9 @@ def _without_workload(named: _Named, snapshot: Snapshot) -> Iterator[Gang]:
     for (namespace, name), members in named.items():
         if not snapshot.get(Workload, name, namespace):
             ref = Ref(Workload.KIND.api_version(), "Workload", name, namespace)
-            absent = Refusal(Reason.BAD_GANG, f"{ref} is absent")
-            yield Gang(ref, _declared_size(members), members, hold=absent, requeue=absent)
+            absent, size = Refusal(Reason.BAD_GANG, f"{ref} is absent"), _declared_size(members)
+            # Kueue makes a pod group's Workload only once all of its pods exist.
+            yield Gang(ref, size, members, hold=None if size > len(members) else absent, requeue=absent)
 
 
 def _declared_size(members: Sequence[Pod]) -> int:

@@ -7,8 +7,8 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Confinement
-from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, Workload
+from defrag.workloads.adapter import Allowance, Confinement
+from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, TopologyRequest, Workload
 from defrag.workloads.kueue.queues import Queues
 
 
@@ -17,6 +17,7 @@ class Demand:
     pods: tuple[Pod, ...]
     confinements: tuple[Confinement, ...] = ()
     hold: Refusal | None = None
+    allowances: tuple[Allowance, ...] = ()
 
 
 class Demands:
@@ -29,20 +30,38 @@ class Demands:
         pods = tuple(pod for _, made in by_set for pod in made)
         if hold := self._queues.refuse_waiting(workload):
             return Demand(pods, hold=hold)
+        made_by_pods = (gated and not workload.controller) or any(
+            owner.kind == "Pod" for owner in workload.metadata.owner_references
+        )
+        if made_by_pods and len(gated) < len(pods):
+            return Demand(
+                pods, hold=Refusal(Reason.MISSING_MEMBERS, f"only {len(gated)} of its {len(pods)} pods exist")
+            )
         admitted: list[Pod] = []
         confinements: list[Confinement] = []
+        charged: dict[str, tuple[Allowance, list[Pod]]] = {}
         for group in _groups(by_set):
             members = [pod for _, made in group for pod in made]
-            flavors = self._queues.flavors(workload, members)
-            if flavors == []:
+            by_topology = any(each.topology_request != TopologyRequest() for each, _ in group)
+            # Kueue does not look at a waiting Workload again when others use up the quota.
+            offers = [
+                (flavor, allowance)
+                for flavor, allowance in self._queues.flavors(workload, members, by_topology)
+                if allowance.covers([*charged.get(allowance.name, (allowance, []))[1], *members])
+            ]
+            if not offers and self._queues.cluster_queue(workload):
                 return Demand(
                     pods, hold=Refusal(Reason.QUOTA, "no flavor of its queue has the quota for it now")
                 )
-            tolerations = flavors[0].spec.tolerations if flavors else ()
-            alike = [each for each in flavors if each.spec.tolerations == tolerations] if flavors else []
+            tolerations = offers[0][0].spec.tolerations if offers else ()
+            for _, allowance in offers[:1]:
+                charged.setdefault(allowance.name, (allowance, []))[1].extend(members)
             admitted += (pod.with_spec(tolerations=(*pod.spec.tolerations, *tolerations)) for pod in members)
-            confinements += self._confinements(group, alike)
-        return Demand(tuple(admitted), tuple(confinements))
+            confinements += self._confinements(
+                group, [f for f, _ in offers if f.spec.tolerations == tolerations]
+            )
+        whole = tuple(allowance for allowance, paying in charged.values() if len(paying) == len(pods))
+        return Demand(tuple(admitted), tuple(confinements), allowances=whole)
 
     def _confinements(
         self, group: Sequence[tuple[PodSet, list[Pod]]], flavors: list[Flavor]
@@ -77,7 +96,7 @@ class Demands:
 
 def _pods(workload: Workload, pod_set: PodSet, name: str, gated: Sequence[Pod]) -> list[Pod]:
     """As Kueue will release them: without its gates. With partial admission, the fewest that it accepts."""
-    count = pod_set.count if pod_set.min_count is None else pod_set.min_count
+    count = min(pod_set.count - workload.finished_pods(pod_set.name), pod_set.min_count or pod_set.count)
     alone = len(workload.spec.pod_sets) == 1
     real = [
         pod.name
@@ -100,4 +119,4 @@ def _groups(by_set: Sequence[tuple[PodSet, list[Pod]]]) -> list[list[tuple[PodSe
     for pod_set, pods in by_set:
         shared = pod_set.topology_request.pod_set_group_name
         groups.setdefault((shared, "" if shared else pod_set.name), []).append((pod_set, pods))
-    return list(groups.values())
+    return [group for group in groups.values() if any(pods for _, pods in group)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import field
 
 from defrag.cluster.nodes import Taint, Toleration
-from defrag.cluster.objects import Kind, Resource, Status, Struct
+from defrag.cluster.objects import Kind, Resource, Status, Struct, Time
 from defrag.cluster.pods import Template
 from defrag.cluster.quantities import Quantity
 
@@ -118,7 +118,12 @@ class Reclaimable(Struct):
     count: int = 0
 
 
+class RequeueState(Struct):
+    requeue_at: Time | None = None
+
+
 class WorkloadStatus(Status):
+    requeue_state: RequeueState = RequeueState()
     admission: Admission | None = None
     reclaimable_pods: tuple[Reclaimable, ...] = ()
 
@@ -132,6 +137,10 @@ class Workload(Resource):
     @property
     def over(self) -> bool:
         return self.status.holds("Finished")
+
+    def finished_pods(self, pod_set: str) -> int:
+        """How many of that set have succeeded, and will not be made again."""
+        return sum(each.count for each in self.status.reclaimable_pods if each.name == pod_set)
 
     @property
     def assignments(self) -> tuple[PodSetAssignment, ...]:

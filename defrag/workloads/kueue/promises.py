@@ -33,7 +33,7 @@ class Promises:
             return
         nodes = (self._snapshot.get(Node, pod.node) for pod in members if pod.node and not pod.finished)
         bound = Counter(_domain(node, placement.levels) for node in nodes if node)
-        done = sum(each.count for each in workload.status.reclaimable_pods if each.name == pod_set.name)
+        done = workload.finished_pods(pod_set.name)
         flavors = filter(None, (self._snapshot.get(Flavor, name) for name in assignment.flavors.values()))
         wanted = {pair for flavor in flavors for pair in flavor.spec.node_labels.items()}
         vacancies = [

@@ -1,7 +1,6 @@
 """Tells a Workload that waits for room from one that waits for quota."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -9,6 +8,7 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.quantities import amount
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Allowance
 from defrag.workloads.kueue.objects import ClusterQueue, Flavor, FlavorQuotas, LocalQueue, Workload
 
 # The condition's reason is the same for quota and for topology, so only its message tells them apart.
@@ -32,12 +32,25 @@ class Queues:
         local = self._snapshot.get(LocalQueue, workload.spec.queue_name, workload.namespace)
         return self._snapshot.get(ClusterQueue, local.spec.cluster_queue) if local else None
 
+    def refuse_leaving(self, workload: Workload) -> Refusal | None:
+        ref, owner = workload.controller, self._snapshot.owner(workload)
+        if not workload.spec.active or (workload.status.admission and workload.status.holds("Evicted")):
+            return Refusal(Reason.GATED, "its Workload is deactivated or evicted")
+        if any(each.deleting for each in self._snapshot.lineage(workload)):
+            return Refusal(Reason.NOT_REPLACED, "it is being deleted")
+        # Only where others of that kind are there: a file may leave out all of them.
+        if ref and not owner and self._snapshot.has_any(ref):
+            return Refusal(Reason.OWNER_ABSENT, f"{ref} is absent")
+        return None
+
     def refuse_waiting(self, workload: Workload) -> Refusal | None:
         """Why Kueue would not admit it even if its nodes had room."""
         message, queue = _message(workload), self.cluster_queue(workload)
         local = self._snapshot.get(LocalQueue, workload.spec.queue_name, workload.namespace)
-        if not workload.spec.active:
-            return Refusal(Reason.GATED, "its Workload is deactivated")
+        if refusal := self.refuse_leaving(workload):
+            return refusal
+        if (retry := workload.status.requeue_state.requeue_at) and retry > self._snapshot.now:
+            return Refusal(Reason.GATED, f"Kueue will not try it again before {retry:%Y-%m-%d %H:%M %Z}")
         if any(each and each.spec.stop_policy != "None" for each in (local, queue)):
             return Refusal(Reason.GATED, "its queue is stopped")
         if _PREEMPTING in message:
@@ -50,22 +63,22 @@ class Queues:
             return Refusal(Reason.QUOTA, f"{head.ref} is ahead of it in the strict queue {queue.name}")
         return None
 
-    def flavors(self, workload: Workload, pods: Sequence[Pod]) -> list[Flavor] | None:
-        """Those in which these pods have quota and lack only room. None when its queue is absent."""
+    def flavors(
+        self, workload: Workload, pods: Sequence[Pod], by_topology: bool
+    ) -> list[tuple[Flavor, Allowance]]:
+        """Those that would take these pods, with the quota that is left in each."""
         if not (queue := self.cluster_queue(workload)):
-            return None
-        message, needs = _message(workload), sum((Counter(pod.requests) for pod in pods), Counter[str]())
+            return []
+        exhausted, wanted = _NO_QUOTA.findall(_message(workload)), {r for pod in pods for r in pod.requests}
         return [
-            flavor
+            (flavor, _allowance(queue, quotas))
             for group in queue.spec.resource_groups
-            if needs.keys() & set(group.covered_resources)
+            if wanted.intersection(group.covered_resources)
             for quotas in group.flavors
             if (flavor := self._snapshot.get(Flavor, quotas.name))
-            and flavor.spec.topology_name
-            and flavor.name not in _NO_QUOTA.findall(message)
-            and all(_tolerates(pod, flavor) for pod in pods)
-            # Kueue does not look at a waiting Workload again when others use up the quota.
-            and _has_quota(queue, quotas, needs)
+            and (flavor.spec.topology_name or not by_topology)
+            and flavor.name not in exhausted
+            and all(_suits(pod, flavor) for pod in pods)
         ]
 
     def refuse_requeue(self, workload: Workload) -> Refusal | None:
@@ -98,20 +111,24 @@ class Queues:
         return lines
 
 
-def _tolerates(pod: Pod, flavor: Flavor) -> bool:
+def _suits(pod: Pod, flavor: Flavor) -> bool:
     admitted = pod.with_spec(tolerations=(*pod.spec.tolerations, *flavor.spec.tolerations))
-    return all(
-        admitted.tolerates(each) for each in flavor.spec.node_taints if each.effect != "PreferNoSchedule"
+    taints = (each for each in flavor.spec.node_taints if each.effect != "PreferNoSchedule")
+    labels = flavor.spec.node_labels.items()
+    return all(map(admitted.tolerates, taints)) and all(
+        pod.spec.node_selector.get(k, v) == v for k, v in labels
     )
 
 
-def _has_quota(queue: ClusterQueue, quotas: FlavorQuotas, needs: Mapping[str, int]) -> bool:
+def _allowance(queue: ClusterQueue, quotas: FlavorQuotas) -> Allowance:
     reserved = (each for each in queue.status.flavors_reservation if each.name == quotas.name)
     used = {resource.name: resource.total or 0 for each in reserved for resource in each.resources}
-    for quota in quotas.resources:
-        if queue.cohort and quota.borrowing_limit is None:
-            continue  # What the cohort can lend is Kueue's to judge.
-        left = (quota.nominal_quota or 0) + (quota.borrowing_limit or 0) - used.get(quota.name, 0)
-        if needs.get(quota.name, 0) > max(amount(quota.name, left), 0):
-            return False
-    return True
+    left = {
+        each.name: amount(
+            each.name, (each.nominal_quota or 0) + (each.borrowing_limit or 0) - used.get(each.name, 0)
+        )
+        for each in quotas.resources
+        # What a cohort can lend is Kueue's to judge.
+        if not (queue.cohort and each.borrowing_limit is None)
+    }
+    return Allowance(f"flavor {quotas.name} of queue {queue.name}", left)
