@@ -94,7 +94,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: gpu-defrag-lease
+  name: gpu-defrag-state
   namespace: defrag-system
 rules:
   # RBAC cannot limit `create` to one name.
@@ -104,6 +104,13 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [defrag]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [defrag-state]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -125,8 +132,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: gpu-defrag-lease
+  name: gpu-defrag-state
   namespace: defrag-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-defrag-lease}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpu-defrag-state}
 subjects:
   - {kind: ServiceAccount, name: defrag, namespace: defrag-system}
