@@ -7,3 +7,10 @@ class InputError(Exception):
 
 class ClusterError(Exception):
     """The cluster could not be read or changed. Exit status 1."""
+
+
+class Interrupted(BaseException):
+    """This process may write no more, and leaves its plan to the next holder of the Lease. Exit status 1.
+
+    Like KeyboardInterrupt, it passes through handlers that would take it for a failure and undo the plan.
+    """

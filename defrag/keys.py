@@ -5,11 +5,16 @@ GROUP = "gpu-defrag.dev"
 # Set by users, on a pod, its owner or its namespace.
 MOVE = f"{GROUP}/move"
 COST = f"{GROUP}/cost"
+OPT_IN = f"{GROUP}/opt-in"
+NOTICE = f"{GROUP}/notice"
+READY_TO_MOVE = f"{GROUP}/ready-to-move"
 GANG = f"{GROUP}/gang"
 GANG_SIZE = f"{GROUP}/gang-size"
 
 # Set by us.
 ACTIVE = f"{GROUP}/active"
+EVICT_AFTER = f"{GROUP}/evict-after"
+NOTICE_FROM = f"{GROUP}/notice-from"
 RESERVATION = f"{GROUP}/reservation"
 # Cluster Autoscaler leaves taints with this prefix out of the templates that it copies from live nodes.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved"

@@ -47,6 +47,9 @@ class Reason(StrEnum):
     BUDGET_EXHAUSTED = "BudgetExhausted"
     BUDGET_STALE = "BudgetStale"
     OVERLAPPING_BUDGETS = "OverlappingBudgets"
+    OUT_OF_SCOPE = "OutOfScope"
+    NOT_OPTED_IN = "NotOptedIn"
+    COOLING_DOWN = "CoolingDown"
     TOO_YOUNG = "TooYoung"
     SLOW_TO_STOP = "SlowToStop"
     RESOURCE_QUOTA = "ResourceQuota"
@@ -61,6 +64,10 @@ class Reason(StrEnum):
     QUOTA = "Quota"
     PREEMPTING = "Preempting"
     NO_SCHEDULER = "NoScheduler"
+    BACKING_OFF = "BackingOff"
+    HOURLY_BUDGET = "HourlyBudget"
+    PAUSED = "Paused"
+    OUTSIDE_WINDOW = "OutsideWindow"
     NO_FENCE = "NoFence"
 
     # Why a gang has no plan, or needs none.

@@ -4,11 +4,11 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from defrag import settings
-from defrag.cli import plans
 from defrag.cluster.codec import decode
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.policy.decide import decide
+from defrag.policy.document import document
 from defrag.policy.situation import Situation
 from defrag.policy.victims import Judge
 from defrag.policy.waiting import find_waiting
@@ -37,7 +37,7 @@ def situation(items, *, fenced=True, **flags):
 def plan_all(items, **options):
     """The entries of `defrag plan -o json`."""
     seen = situation(items, **options)
-    return plans.document(list(decide(seen, find_waiting(seen))))["plans"]
+    return document(list(decide(seen, find_waiting(seen))))["plans"]
 
 
 def plan(items, **options):

@@ -7,14 +7,15 @@ from typing import Annotated
 
 import typer
 
-from defrag.cli import logs, plans
+from defrag.cli import control, logs, plans
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
-from defrag.cli.terminal import printable, show
+from defrag.cli.terminal import printable, show, text
 from defrag.daemon.cycle import Cycle
-from defrag.daemon.loop import serve
-from defrag.errors import ClusterError, InputError
+from defrag.daemon.loop import Daemon
+from defrag.daemon.once import run_once
+from defrag.errors import ClusterError, InputError, Interrupted
 from defrag.policy.decide import decide
-from defrag.policy.situation import Situation
+from defrag.policy.document import document
 from defrag.policy.waiting import select
 
 app = typer.Typer(
@@ -37,18 +38,18 @@ def _root(
 
 
 @app.command()
-@with_invocation(lambda setting: not setting.daemon_only)
+@with_invocation("plan")
 def plan(
     invocation: Invocation, files: Files = None, gang: GangName = None, output: Output = Format.TABLE
 ) -> None:
     """Print the migration plan of each waiting gang. Writes nothing."""
-    situation = Situation(invocation.snapshot(files), invocation.settings)
+    situation = invocation.situation(files)
     decisions = list(decide(situation, select(situation, gang)))
-    show(output, plans.document(decisions), plans.view(decisions, gang))
+    show(output, document(decisions), plans.view(decisions, gang))
 
 
 @app.command()
-@with_invocation(lambda setting: True)
+@with_invocation("run")
 def run(
     invocation: Invocation,
     once: Annotated[bool, typer.Option("--once", help="One cycle, carried through to the end.")] = False,
@@ -59,22 +60,30 @@ def run(
     if not once:
         if gang:
             raise InputError("--gang needs --once")
-        serve(invocation.connect(), invocation.settings)
+        Daemon(invocation.connect(), invocation.settings).serve()
         return
     cycle = Cycle(invocation.connect(), invocation.settings, gang)
-    cycle.run()
+    if holder := run_once(cycle):
+        if gang:
+            raise ClusterError(f"{holder} holds the Lease, so nothing was done for {gang}")
+        show(output, document(()) | {"migrations": []}, [text(f"Nothing to do: {holder} holds the Lease.")])
+        return
     decisions = list(cycle.decisions.values())
-    document = plans.document(decisions) | {
-        "migrations": [plans.migration_entry(p) for p in cycle.migrations]
-    }
-    show(output, document, chain(plans.view(decisions, gang), plans.migrations_view(cycle.migrations)))
+    result = document(decisions) | {"migrations": [plans.migration_entry(p) for p in cycle.migrations]}
+    show(output, result, chain(plans.view(decisions, gang), plans.migrations_view(cycle.migrations)))
     if any(migration.failed for migration in cycle.migrations):
         raise typer.Exit(1)
+
+
+for command in (control.status, control.pause, control.resume, control.release):
+    app.command()(command)
 
 
 def main() -> None:
     try:
         app(prog_name="defrag")
+    except Interrupted as error:
+        sys.exit(f"defrag: {error}; the next run will finish or undo any plan that was under way")
     except (InputError, ClusterError) as error:
         print(f"defrag: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

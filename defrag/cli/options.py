@@ -17,7 +17,9 @@ from defrag.cluster.api import Api
 from defrag.cluster.files import read_files
 from defrag.cluster.live import read_cluster
 from defrag.cluster.snapshot import Snapshot
-from defrag.workloads.registry import KINDS
+from defrag.migration import history
+from defrag.migration.record import KINDS, MigrationPlan
+from defrag.policy.situation import Situation
 
 
 class Format(StrEnum):
@@ -56,12 +58,16 @@ class Invocation:
     def snapshot(self, files: list[Path] | None) -> Snapshot:
         return read_files(files, KINDS, datetime.now(UTC)) if files else read_cluster(self.connect(), KINDS)
 
+    def situation(self, files: list[Path] | None) -> Situation:
+        snapshot = self.snapshot(files)
+        brakes = history.brakes(snapshot.all(MigrationPlan), self.settings, snapshot.now)
+        return Situation(snapshot, self.settings, brakes=brakes)
 
-def with_invocation(
-    shows: Callable[[settings.Setting], bool],
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Replaces a command's first parameter with the cluster's options and the flags of some settings."""
-    names = [name for name, setting in settings.SETTINGS.items() if shows(setting)]
+
+def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replaces a command's first parameter with the cluster's options and the flags of its settings."""
+    shown = {"all": ("all",), "plan": ("all", "plan"), "run": ("all", "plan", "run")}[like]
+    names = [name for name, setting in settings.SETTINGS.items() if setting.of in shown]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -92,7 +98,7 @@ def _flag(name: str) -> inspect.Parameter:
     if setting.parse is settings.switch:
         return _option(name, bool, help=setting.help, show_default=False)
     default = setting.default.replace(",", ", ")
-    metavar = setting.parse.__name__.removeprefix("positive_").replace("str", "text").upper()
+    metavar = setting.parse.__name__.removeprefix("positive_").upper()
     return _option(
         name, str, help=setting.help + (f" Default: {default}" if default else ""), metavar=metavar
     )

@@ -9,37 +9,10 @@ from rich.text import Text
 from defrag.cli.terminal import indented, plural, table, text
 from defrag.migration.record import MigrationPlan
 from defrag.policy.decide import Decision, NodeChange, Verdict
+from defrag.policy.document import named
 
 _COLOURS = {Verdict.PLANNED: "green", Verdict.IMPOSSIBLE: "red", Verdict.UNDECIDED: "yellow"}
 _LONGEST_BAR = 16
-
-
-def document(decisions: Sequence[Decision]) -> dict[str, Any]:
-    return {"version": 1, "plans": [_entry(decision) for decision in decisions]}
-
-
-def _entry(decision: Decision) -> dict[str, Any]:
-    gang = decision.waiting.gang.ref
-    return {
-        "gang": {"kind": gang.kind, "namespace": gang.namespace, "name": gang.name},
-        "pods": [pod.key for pod in decision.waiting.pods],
-        "verdict": decision.verdict,
-        "evictions": len(decision.moves),
-        "lowerBound": decision.lower_bound,
-        "optimal": decision.optimal,
-        "moves": [
-            {
-                "pod": move.victim.pod.key,
-                "from": move.victim.pod.node,
-                "to": move.destination,
-                "wave": move.wave,
-            }
-            for move in decision.moves
-        ],
-        "shrinks": [],
-        "placements": [{"pod": pod.key, "node": node} for pod, node in decision.placements],
-        "reasons": [{"code": each.reason, "message": each.detail} for each in decision.reasons],
-    }
 
 
 def view(decisions: Sequence[Decision], only: str | None = None) -> Iterator[RenderableType]:
@@ -107,10 +80,10 @@ def bar(total: int, used: int, gang: int = 0) -> Text:
 
 
 def migration_entry(plan: MigrationPlan) -> dict[str, Any]:
-    gang, status = plan.spec.gang, plan.status
+    status = plan.status
     return {
         "name": plan.name,
-        "gang": {"kind": gang.kind, "namespace": gang.namespace, "name": gang.name},
+        "gang": named(plan.spec.gang),
         "phase": status.phase,
         "evictions": status.evictions,
         "reason": status.reason,

@@ -2,22 +2,28 @@
 
 import secrets
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import structlog
 
 from defrag.cluster.api import Api
 from defrag.cluster.live import read_cluster
+from defrag.cluster.objects import key
+from defrag.daemon import pause
+from defrag.daemon.lease import Leadership
+from defrag.migration import history
 from defrag.migration.performer import fence_is_installed
-from defrag.migration.record import MigrationPlan, new_plan
-from defrag.migration.release import list_plans, sweep
-from defrag.migration.runner import carry_out
+from defrag.migration.record import KINDS, MigrationPlan, new_plan
+from defrag.migration.release import delete, list_plans, sweep
+from defrag.migration.runner import carry_out, record
+from defrag.policy.brakes import Brakes
 from defrag.policy.decide import Decision, Verdict, decide
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import find_waiting, select
-from defrag.reasons import Reason
+from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
-from defrag.workloads.registry import KINDS
 
 log = structlog.get_logger()
 
@@ -33,39 +39,96 @@ class Cycle:
     decisions: dict[str, Decision] = field(default_factory=dict)
     migrations: list[MigrationPlan] = field(default_factory=list)
 
-    def run(self) -> None:
-        if self.settings.dry_run:
-            situation = Situation(read_cluster(self.api, KINDS), self.settings)
-            for decision in decide(situation, select(situation, self.only)):
-                self._note(decision)
-            return
+    def observe(self) -> None:
+        """Decides, and changes nothing."""
+        snapshot = read_cluster(self.api, KINDS)
+        plans = snapshot.all(MigrationPlan)
+        for plan in plans:
+            if not plan.finished:
+                log.warning(
+                    "plan_unfinished", plan=plan.name, detail="a dry run will not finish or release it"
+                )
+        situation = Situation(
+            snapshot, self.settings, brakes=history.brakes(plans, self.settings, snapshot.now)
+        )
+        for decision in decide(situation, select(situation, self.only)):
+            self._note(decision)
+
+    def recover(self, leader: Leadership) -> None:
+        """Finishes or undoes what an earlier process left."""
         for plan in list_plans(self.api):
             if not plan.finished:
-                self.migrations.append(carry_out(self.api, plan, self.settings))
+                self.migrations.append(carry_out(self.api, plan, self.settings, leader))
+        leader.check()
         sweep(self.api)
-        situation = self._look()
+
+    def run(self, leader: Leadership) -> None:
+        self.recover(leader)
+        earlier = list_plans(self.api)
+        for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
+            delete(self.api, plan)
+        situation = self._look(earlier)
         # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
         attempts = Counter({waiting.key: _ATTEMPTS for waiting in select(situation, self.only)})
-        while self._carry_out_next(situation, attempts) and +attempts:
-            situation = self._look()
+        while self._carry_out_next(situation, attempts, leader) and +attempts:
+            situation = self._look(earlier)
+        self._pause_if_failing()
 
-    def _look(self) -> Situation:
+    def _look(self, earlier: Sequence[MigrationPlan]) -> Situation:
         if not (fenced := fence_is_installed(self.api)):
             log.warning("fence_missing", detail="taking only the plans that taints can protect")
-        return Situation(read_cluster(self.api, KINDS), self.settings, fenced)
+        halt, snapshot = self._halt(), read_cluster(self.api, KINDS)
+        # The plans of one cycle may each take pods of one workload, as `defrag plan` shows, but no pod twice.
+        brakes = history.brakes(earlier, self.settings, snapshot.now)
+        moved = Refusal(Reason.COOLING_DOWN, "it has just been moved")
+        fresh = {
+            key(m.pod.namespace, p.progress(m).replacement): moved
+            for p in self.migrations
+            for m in p.spec.moves
+        }
+        spent = history.evictions_in_last_hour(snapshot.all(MigrationPlan), snapshot.now)
+        left = self.settings.max_evictions_per_hour - spent
+        return Situation(
+            snapshot,
+            self.settings,
+            fenced,
+            brakes=Brakes({**brakes.resting, **fresh}, brakes.backed_off, left, halt),
+        )
 
-    def _carry_out_next(self, situation: Situation, attempts: Counter[str]) -> bool:
+    def _halt(self) -> Refusal | None:
+        if why := self._pause_if_failing():
+            return Refusal(Reason.PAUSED, f"{why}; `defrag resume` allows new plans")
+        if not self.settings.is_in_window(datetime.now(UTC)):
+            return Refusal(Reason.OUTSIDE_WINDOW, "no maintenance window is open")
+        return None
+
+    def _pause_if_failing(self) -> str:
+        """Returns why we are paused, if we are."""
+        state = pause.read(self.api, self.settings)
+        failures = history.failures_in_a_row(list_plans(self.api), since=state.changed)
+        if state.why or not 0 < self.settings.pause_after_failures <= len(failures):
+            return state.why
+        why = f"paused after {len(failures)} failed plans in a row, the last being {failures[0].name}"
+        pause.write(self.api, self.settings, why)
+        log.error("paused_automatically", detail=why)
+        return why
+
+    def _carry_out_next(self, situation: Situation, attempts: Counter[str], leader: Leadership) -> bool:
         for decision in decide(
             situation, [each for each in find_waiting(situation) if attempts[each.key] > 0]
         ):
+            leader.check()
+            # Planning takes time, in which someone may have paused us.
+            if decision.verdict is Verdict.PLANNED and (halt := self._halt()):
+                decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,))
             self._note(decision)
-            key = decision.waiting.key
+            gang = decision.waiting.key
             if decision.verdict is not Verdict.PLANNED:
-                attempts[key] = 0
+                attempts[gang] = 0
                 continue
-            recorded = self.api.create(new_plan(decision, situation, secrets.token_hex(3)))
-            self.migrations.append(ended := carry_out(self.api, recorded, self.settings))
-            attempts[key] = attempts[key] - 1 if ended.status.reason == Reason.NOT_NEEDED else 0
+            recorded = record(self.api, new_plan(decision, situation, secrets.token_hex(3)), leader)
+            self.migrations.append(ended := carry_out(self.api, recorded, self.settings, leader))
+            attempts[gang] = attempts[gang] - 1 if ended.status.reason == Reason.NOT_NEEDED else 0
             return True
         return False
 

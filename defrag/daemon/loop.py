@@ -1,49 +1,102 @@
 """Runs cycles on a schedule until the process is told to stop."""
 
+import os
 import signal
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 import structlog
+from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from defrag.cluster.api import Api
 from defrag.daemon.cron import cron_trigger
 from defrag.daemon.cycle import Cycle
-from defrag.errors import ClusterError
+from defrag.daemon.lease import Leadership
+from defrag.daemon.monitor import Monitor
+from defrag.errors import ClusterError, Interrupted
 from defrag.settings import Settings
 
 log = structlog.get_logger()
 
+_STOP_SECONDS = 5
 
-def serve(api: Api, settings: Settings) -> None:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    timing: dict[str, Any]
-    if settings.schedule:
-        timing = {"trigger": cron_trigger(settings.schedule, UTC)}
-    else:
+
+class Daemon:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self._api, self._settings = api, settings
+        self._leader = Leadership(api, settings)
+        self._monitor = Monitor()
+        self._working = threading.Lock()
+        # One worker, so jobs never overlap. Ticks that a cycle outlasts are dropped; a late one still runs.
+        self._scheduler = BackgroundScheduler(
+            timezone=UTC,
+            executors={"default": ThreadPoolExecutor(1)},
+            job_defaults={"max_instances": 1, "coalesce": True, "misfire_grace_time": None},
+        )
+
+    def serve(self) -> None:
+        settings, scheduler, stop = self._settings, self._scheduler, threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: stop.set())
         interval = IntervalTrigger(seconds=settings.interval.total_seconds(), timezone=UTC)
-        timing = {"trigger": interval, "next_run_time": datetime.now(UTC)}
-    scheduler = BackgroundScheduler(timezone=UTC)
-    # A cycle may outlast many ticks: those are dropped, and one that is merely late still runs.
-    scheduler.add_job(
-        _cycle, args=(api, settings), max_instances=1, coalesce=True, misfire_grace_time=None, **timing
-    )
-    scheduler.start()
-    log.info("daemon_started", dry_run=settings.dry_run)
-    stop.wait()
-    scheduler.shutdown()
-    log.info("daemon_stopped")
+        if settings.schedule:
+            scheduler.add_job(self._work, cron_trigger(settings.schedule, settings.time_zone), [self._cycle])
+        # A reservation must not wait for the schedule's next turn to be released.
+        regular = scheduler.add_job(
+            self._work, interval, [self._recover if settings.schedule else self._cycle]
+        )
+        if settings.listen:
+            self._monitor.listen(*settings.listen)
+        scheduler.start()
+        log.info("daemon_started", dry_run=settings.dry_run)
 
+        def start_now() -> None:
+            regular.modify(next_run_time=datetime.now(UTC))
 
-def _cycle(api: Api, settings: Settings) -> None:
-    try:
-        Cycle(api, settings).run()
-    except ClusterError as error:
-        log.error("cycle_failed", error=str(error))
-    except Exception:
-        log.exception("cycle_crashed")
+        if settings.dry_run:
+            start_now()
+        else:
+            self._leader.keep(on_taken=start_now)
+        while not stop.wait(1):
+            self._monitor.beat()
+        self._stop()
+
+    def _stop(self) -> None:
+        self._leader.stop()
+        self._scheduler.shutdown(wait=False)
+        idle = self._working.acquire(timeout=_STOP_SECONDS)
+        resigning = threading.Thread(target=self._leader.resign, daemon=True)
+        resigning.start()
+        resigning.join(_STOP_SECONDS / 2)
+        log.info("daemon_stopped")
+        if not idle:
+            os._exit(0)  # It is in a long request or search, and the journal allows dying at any point.
+        self._working.release()
+
+    def _work(self, job: Callable[[], None]) -> None:
+        with self._working:
+            try:
+                job()
+            except Interrupted as error:
+                log.warning("cycle_interrupted", detail=str(error))
+            except ClusterError as error:
+                log.error("cycle_failed", error=str(error))
+            except Exception:
+                log.exception("cycle_crashed")
+
+    def _cycle(self) -> None:
+        cycle = Cycle(self._api, self._settings)
+        if self._settings.dry_run:
+            cycle.observe()
+        elif self._leader.held:
+            cycle.run(self._leader)
+        else:
+            return
+        self._monitor.report(cycle)
+
+    def _recover(self) -> None:
+        if self._leader.held:
+            Cycle(self._api, self._settings).recover(self._leader)

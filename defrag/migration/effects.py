@@ -18,6 +18,12 @@ class MarkNode:
 
 
 @dataclass(frozen=True)
+class MarkPod:
+    pod: Pod
+    annotations: Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
 class Tolerate:
     pod: Pod
     tolerations: tuple[Toleration, ...]
@@ -40,4 +46,4 @@ class Reread:
     """The next observation must be read afresh, not taken from the watches."""
 
 
-Effect = MarkNode | Tolerate | Bind | Evict | Reread
+Effect = MarkNode | MarkPod | Tolerate | Bind | Evict | Reread

@@ -1,6 +1,6 @@
 """Performs effects, and probes the fence, on the API server."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 
 import structlog
@@ -8,7 +8,7 @@ import structlog
 from defrag.cluster.api import Api, ApiError, path
 from defrag.cluster.objects import Kind, Resource
 from defrag.cluster.pods import Pod
-from defrag.migration.effects import Bind, Effect, Evict, MarkNode, Reread, Tolerate
+from defrag.migration.effects import Bind, Effect, Evict, MarkNode, MarkPod, Reread, Tolerate
 from defrag.reasons import Reason, Refusal
 
 log = structlog.get_logger()
@@ -46,12 +46,13 @@ def fence_works(api: Api, plan: str, node: str) -> bool:
     return False
 
 
-def perform(api: Api, effects: Iterable[Effect]) -> Refusal | None:
-    """Returns the first failure that trying again will not mend."""
+def perform(api: Api, effects: Iterable[Effect], check: Callable[[], None] = lambda: None) -> Refusal | None:
+    """Calls `check` before each. Returns the first failure that trying again will not mend."""
     evicting = True
     for effect in effects:
         if isinstance(effect, Evict) and not evicting:
             continue
+        check()
         try:
             _perform(api, effect)
         except ApiError as error:
@@ -71,6 +72,8 @@ def _perform(api: Api, effect: Effect) -> None:
         case MarkNode(node, taints, annotations):
             metadata = {"resourceVersion": node.metadata.resource_version, "annotations": annotations}
             api.patch(node, {"metadata": metadata, "spec": {"taints": taints}})
+        case MarkPod(pod, annotations):
+            api.patch(pod, {"metadata": {"uid": pod.uid, "annotations": annotations}})
         case Tolerate(pod, tolerations):
             # The whole list, so that a repeat adds nothing. The API refuses it if it drops someone else's.
             same_pod = {"op": "test", "path": "/metadata/uid", "value": pod.uid}

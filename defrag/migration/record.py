@@ -1,5 +1,6 @@
 """The MigrationPlan: the journal from which any process can finish or undo a migration."""
 
+import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -14,8 +15,10 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.policy.decide import Decision
 from defrag.policy.situation import Situation
+from defrag.policy.stays import notice
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.workloads import registry
 
 _TIME_TO_RESERVE = timedelta(seconds=30)
 
@@ -40,6 +43,9 @@ class Move(Struct):
     requests: dict[str, int]
     """The replacement's, as `Amounts`."""
     grace_seconds: int
+    workload: Ref = Ref()
+    """The owner's topmost owner."""
+    notice_seconds: int = 0
     replacement_labels: dict[str, str] = {}
     was_ready: bool = True
     queue_chooses_node: bool = False
@@ -59,6 +65,9 @@ class Spec(Struct):
     fenced: bool = True
     """Was the fence installed when this was planned?"""
     lone_owner: Ref | None = None
+    gang_identity: str = ""
+    first_member: Ref | None = None
+    """Gets the Events of a gang that has no object of its own."""
 
 
 class Siblings(Struct):
@@ -89,12 +98,18 @@ class Progress(Struct):
     """The replacement is bound, or its owner wants none."""
     done: bool = False
 
+    @property
+    def evicted(self) -> bool:
+        return self.requested and self.stopped
+
 
 class Status(Struct):
     phase: Phase
     evictions: int
     deadline: datetime
     started_at: datetime
+    holder: str = ""
+    """The process that last took it up."""
     wave: int = 1
     not_before: datetime = LONG_AGO
     progress: dict[str, Progress] = {}
@@ -113,7 +128,7 @@ class Status(Struct):
 
 
 class MigrationPlan(Resource, kw_only=True):
-    KIND = Kind(keys.GROUP, "MigrationPlan", "migrationplans", ("v1alpha1",), namespaced=False)
+    KIND = Kind(keys.GROUP, "MigrationPlan", "migrationplans", ("v1alpha1",), namespaced=False, optional=True)
 
     spec: Spec
     status: Status
@@ -123,9 +138,13 @@ class MigrationPlan(Resource, kw_only=True):
         return self.status.phase in (Phase.SUCCEEDED, Phase.ABORTED)
 
     @property
+    def succeeded(self) -> bool:
+        return self.status.phase is Phase.SUCCEEDED
+
+    @property
     def failed(self) -> bool:
         """Not when the gang or an operator made the plan needless."""
-        needless = (Reason.NOT_NEEDED, Reason.GANG_GONE, Reason.CANCELLED)
+        needless = (Reason.NOT_NEEDED, Reason.GANG_GONE, Reason.CANCELLED, Reason.OUTSIDE_WINDOW)
         return self.status.phase is Phase.ABORTED and self.status.reason not in needless
 
     @property
@@ -162,6 +181,17 @@ class MigrationPlan(Resource, kw_only=True):
         )
 
 
+KINDS: tuple[type[Resource], ...] = (*registry.KINDS, MigrationPlan)
+"""All that a decision needs."""
+
+
+def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
+    """Taken up by a process. It gets a moment to act on what has happened before a deadline is judged."""
+    if plan.status.holder == holder or plan.finished:
+        return plan
+    return plan.with_status(holder=holder, deadline=max(plan.status.deadline, now + _TIME_TO_RESERVE))
+
+
 def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
     """By UID, because a StatefulSet reuses the name. A pod in a terminal phase is gone."""
     pod = snapshot.get(Pod, move.pod.name, move.pod.namespace)
@@ -169,7 +199,7 @@ def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
 
 
 def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Settings) -> datetime:
-    grace = max(move.grace_seconds for move in moves if move.wave == wave)
+    grace = max(move.grace_seconds + move.notice_seconds for move in moves if move.wave == wave)
     return now + timedelta(seconds=grace) + settings.startup_allowance
 
 
@@ -180,6 +210,8 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
             *(move.victim.pod.ref, move.victim.owner.ref, move.victim.pod.node, move.destination, move.wave),
             requests=dict(move.victim.replacement.requests),
             grace_seconds=move.victim.pod.spec.termination_grace_period_seconds,
+            workload=snapshot.lineage(move.victim.pod)[-1].ref,
+            notice_seconds=math.ceil(notice(move.victim.pod, situation).total_seconds()),
             replacement_labels=dict(move.victim.successor.labels),
             was_ready=move.victim.pod.ready,
             queue_chooses_node=move.victim.queue_chooses_node,
@@ -198,6 +230,8 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
         decision.lower_bound,
         situation.fenced,
         decision.waiting.lone_owner,
+        decision.waiting.identity,
+        next((pod.ref for pod in decision.waiting.gang.members), None),
     )
     status = Status(
         Phase.RESERVING,

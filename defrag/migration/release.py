@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 import structlog
 
-from defrag.cluster.api import Api, ApiError
+from defrag.cluster.api import Api, ApiError, path
 from defrag.cluster.live import list_all
 from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
 from defrag.errors import ClusterError
-from defrag.migration import holds
+from defrag.migration import holds, notices
+from defrag.migration.events import announce
 from defrag.migration.performer import perform
 from defrag.migration.record import MigrationPlan
 from defrag.reasons import Refusal
@@ -23,14 +27,39 @@ _ATTEMPTS = 8
 
 def list_plans(api: Api) -> list[MigrationPlan]:
     """Oldest first."""
-    return sorted(list_all(api, MigrationPlan).items, key=lambda plan: plan.status.started_at)
+    try:
+        return sorted(list_all(api, MigrationPlan).items, key=lambda plan: plan.status.started_at)
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            raise ApiError(
+                error.status, "gpu-defrag is not installed here: there is no MigrationPlan CRD"
+            ) from error
+        raise
+
+
+def delete(api: Api, plan: MigrationPlan) -> None:
+    with suppress(ApiError):  # The next cycle tries again.
+        api.send("DELETE", path(plan.KIND, name=plan.name))
+
+
+def noticed_victims(api: Api, plan: MigrationPlan) -> list[Pod]:
+    refs = (move.pod for move in plan.spec.moves if move.notice_seconds)
+    return [pod for ref in refs if (pod := api.get(Pod, ref.name, ref.namespace))]
+
+
+def withdraw_notices(api: Api, plan: MigrationPlan) -> None:
+    perform(api, notices.withdraw(plan, Snapshot.of(noticed_victims(api, plan), datetime.now(UTC))))
 
 
 def cancel(api: Api, name: str, why: Refusal) -> MigrationPlan | None:
     """The record changes first, so that a process that is still at work on it fails its next write."""
-    _amend(api, name, lambda plan: plan.releasing(why))
+    releasing = _amend(api, name, lambda plan: plan.releasing(why))
     sweep(api)
-    return _amend(api, name, lambda plan: plan.closed(datetime.now(UTC)))
+    if releasing:
+        withdraw_notices(api, releasing)
+    if closed := _amend(api, name, lambda plan: plan.closed(datetime.now(UTC))):
+        announce(api, releasing, closed)
+    return closed
 
 
 def sweep(api: Api) -> list[str]:
@@ -41,7 +70,7 @@ def sweep(api: Api) -> list[str]:
         nodes = list_all(api, Node).items
         if not any(holds.sweep(nodes, ())):
             return list(freed)
-        live = [plan.name for plan in _plans_if_installed(api) if holds.held_nodes(plan)]
+        live = [plan.name for plan in plans_if_installed(api) if holds.held_nodes(plan)]
         if not (marks := list(holds.sweep(nodes, live))):
             return list(freed)
         time.sleep(0.1 * attempt)
@@ -53,7 +82,7 @@ def sweep(api: Api) -> list[str]:
     raise ClusterError(f"nodes are still reserved after {_ATTEMPTS} attempts: {', '.join(freed)}")
 
 
-def _plans_if_installed(api: Api) -> list[MigrationPlan]:
+def plans_if_installed(api: Api) -> list[MigrationPlan]:
     try:
         return list_plans(api)
     except ApiError as error:

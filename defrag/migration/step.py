@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
-from defrag.migration import holds, steering
+from defrag.migration import holds, notices, steering
 from defrag.migration.effects import Effect, Evict, Reread
 from defrag.migration.recheck import Finding, NotYet, leaves_room, place_gang, recheck, with_replacements
 from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline
@@ -34,7 +34,7 @@ Outcome = tuple[MigrationPlan, list[Effect]]
 @dataclass(frozen=True)
 class Observation:
     snapshot: Snapshot
-    """Only its nodes are needed once the plan is releasing."""
+    """Only its nodes, and the victims that were given notice, are needed once the plan is releasing."""
     fresh: bool
     """Read from the API server just now, rather than from watches that may lag."""
     fence_works: bool = True
@@ -55,7 +55,8 @@ def step(plan: MigrationPlan, seen: Observation, settings: Settings) -> Outcome:
 def _release(plan: MigrationPlan, seen: Observation) -> Outcome:
     if not seen.fresh:
         return plan, [Reread()]
-    if marks := list(holds.mark(plan, seen.snapshot)):
+    marks: list[Effect] = [*notices.withdraw(plan, seen.snapshot), *holds.mark(plan, seen.snapshot)]
+    if marks:
         return plan, [*marks, Reread()]
     return plan.closed(seen.snapshot.now), []
 
@@ -68,6 +69,7 @@ class _Step:
         self.situation = Situation(seen.snapshot, settings, fenced, plan.nodes, plan.spec.gang_key)
         self.waiting = self._find_gang()
         self.evictions: list[Effect] = []
+        self.notices: list[Effect] = []
 
     def take(self) -> Outcome:
         if self.plan.status.phase is not Phase.UNWINDING and (why := self.seen.refused or self._advance()):
@@ -82,7 +84,7 @@ class _Step:
             detail = f"{status.phase.lower()} took too long: {status.message or self._awaited()}"
             return self.plan.with_status(message="").releasing(Refusal(Reason.TIMED_OUT, detail)), [Reread()]
         plan, effects = steering.steer(self.plan, self._passes(), self.situation)
-        return plan, [*self.evictions, *effects, *holds.mark(plan, self.snapshot)]
+        return plan, [*self.evictions, *self.notices, *effects, *holds.mark(plan, self.snapshot)]
 
     def _stop_holding(self) -> MigrationPlan:
         plan = self.plan.with_status(phase=Phase.RELEASING, fence={})
@@ -145,6 +147,8 @@ class _Step:
         return since is not None and self.now - since >= FENCE_PATIENCE
 
     def _evict(self, waiting: Waiting) -> Refusal | None:
+        if not (self.plan.status.evictions or self.settings.is_in_window(self.now)):
+            return Refusal(Reason.OUTSIDE_WINDOW, "the maintenance window closed before the first eviction")
         match recheck(self.plan, waiting, self.situation):
             case Refusal() as refusal:
                 return refusal
@@ -164,6 +168,10 @@ class _Step:
             if not plan.progress(move).stopped
         ]
         due = [(move, pod) for move, pod in left if pod and move.wave == status.wave]
+        if checkpointing := [pod for move, pod in due if not notices.is_served(plan, move, pod, self.now)]:
+            self._update(message=f"{checkpointing[0].key} has notice, and is not ready to move")
+            self.notices += notices.give(plan, due, self.now)
+            return
         if not any(plan.progress(move).requested for move, _ in due):
             self._update(deadline=wave_deadline(plan.spec.moves, status.wave, self.now, self.settings))
         elif self.now >= status.deadline:

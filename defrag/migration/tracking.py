@@ -18,9 +18,7 @@ def track(plan: MigrationPlan, snapshot: Snapshot) -> MigrationPlan:
                 (m.pod.namespace, progress[m.pod.uid].replacement) for m in plan.spec.moves if m is not move
             }
             progress[move.pod.uid] = _advance(move, progress[move.pod.uid], snapshot, claimed)
-    return plan.with_status(
-        progress=progress, evictions=sum(p.requested and p.stopped for p in progress.values())
-    )
+    return plan.with_status(progress=progress, evictions=sum(p.evicted for p in progress.values()))
 
 
 def replacement_of(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod | None:

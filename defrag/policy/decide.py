@@ -94,7 +94,11 @@ class _Decider:
             and (deadlock := diagnosis.refuse_deadlocked(waiting, situation))
         ):
             return Decision(waiting, Verdict.IMPOSSIBLE, (deadlock, held))
-        if refusal := held or refuse_brief(waiting, situation):
+        if (
+            refusal := held
+            or refuse_brief(waiting, situation)
+            or situation.brakes.backed_off.get(waiting.identity)
+        ):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
             return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._background()))
@@ -108,7 +112,9 @@ class _Decider:
             answer = question.answer(deadline - time.monotonic())
         if not answer.placements:
             return self._without_plan(waiting, answer, staying)
-        if answer.moves and (refusal := refuse_unprotected(waiting, answer, situation)):
+        if answer.moves and (
+            refusal := refuse_unprotected(waiting, answer, situation) or self._braked(answer)
+        ):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         reasons = (*self._remarks(answer), *diagnosis.blind_spots(situation))
         changes = self._apply(waiting, answer)
@@ -123,6 +129,15 @@ class _Decider:
             plan.optimal,
             changes,
         )
+
+    def _braked(self, answer: Answer) -> Refusal | None:
+        brakes, needed = self._situation.brakes, len(answer.moves)
+        if brakes.evictions_left is not None and needed > brakes.evictions_left:
+            detail = (
+                f"it takes {needed} evictions, and the hourly budget has {max(brakes.evictions_left, 0)} left"
+            )
+            return brakes.halt or Refusal(Reason.HOURLY_BUDGET, detail)
+        return brakes.halt
 
     def _refuse_outspent(self, waiting: Waiting) -> Refusal | None:
         for allowance in waiting.gang.allowances:

@@ -1,13 +1,14 @@
 """A snapshot, with everything that we derive from it once."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
 from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
+from defrag.policy.brakes import Brakes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
@@ -26,6 +27,7 @@ class Situation:
     reserved_for_us: Collection[str] = ()
     working_for: str = ""
     """The key of the gang whose migration is under way. Room promised to it is not in its way."""
+    brakes: Brakes = field(default_factory=Brakes)
 
     @cached_property
     def actual(self) -> Occupancy:
@@ -70,7 +72,7 @@ class Situation:
 
     @cached_property
     def fit(self) -> Fit:
-        return Fit(self.actual, self.reserved_for_us)
+        return Fit(self.actual, self.reserved_for_us, self.settings.node_selector)
 
     @cached_property
     def gangs(self) -> Sequence[Gang]:

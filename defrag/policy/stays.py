@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from defrag import keys
 from defrag.cluster.pods import Pod
+from defrag.policy import scope
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.volumes import mounts
@@ -27,7 +28,10 @@ _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def refuse_own(pod: Pod, situation: Situation) -> Refusal | None:
-    if pod.namespace == keys.NAMESPACE or pod.labels.get("app.kubernetes.io/name") == "gpu-defrag":
+    if (
+        pod.namespace == situation.settings.own_namespace
+        or pod.labels.get("app.kubernetes.io/name") == "gpu-defrag"
+    ):
         return Refusal(Reason.OWN_POD, "it is one of ours")
     return None
 
@@ -114,14 +118,36 @@ def refuse_young(pod: Pod, situation: Situation) -> Refusal | None:
     return None
 
 
+def notice(pod: Pod, situation: Situation) -> timedelta:
+    """The time that it asks for, to checkpoint."""
+    return duration(situation.snapshot.nearest(pod, keys.NOTICE) or "0")
+
+
 def refuse_slow(pod: Pod, situation: Situation) -> Refusal | None:
-    grace, maximum = pod.spec.termination_grace_period_seconds, situation.settings.max_grace
-    if grace > maximum / timedelta(seconds=1):
-        return Refusal(Reason.SLOW_TO_STOP, f"it may take {grace}s to stop, over {spoken(maximum)}")
+    try:
+        seconds = pod.spec.termination_grace_period_seconds + int(notice(pod, situation).total_seconds())
+    except ValueError as error:
+        return Refusal(Reason.UNKNOWN_MARK, f"{keys.NOTICE}: {error}")
+    if seconds > (maximum := situation.settings.max_grace).total_seconds():
+        return Refusal(Reason.SLOW_TO_STOP, f"it may take {seconds}s to stop, over {spoken(maximum)}")
     return None
+
+
+def refuse_resting(pod: Pod, situation: Situation) -> Refusal | None:
+    if not (resting := situation.brakes.resting):
+        return None
+    return resting.get(pod.key) or resting.get(situation.snapshot.lineage(pod)[-1].uid)
 
 
 CHECKS = (
     *(refuse_own, refuse_marked, refuse_opted_out, refuse_notebook, refuse_by_framework),
-    *(refuse_gang_member, refuse_unowned, refuse_local_data, refuse_young, refuse_slow),
+    *(
+        refuse_gang_member,
+        refuse_unowned,
+        scope.refuse_victim,
+        refuse_local_data,
+        refuse_slow,
+        refuse_resting,
+        refuse_young,
+    ),
 )

@@ -9,6 +9,7 @@ import msgspec
 from defrag.cluster.objects import Ref, key
 from defrag.cluster.pods import Pod
 from defrag.errors import InputError
+from defrag.policy import scope
 from defrag.policy.quotas import refuse_unborn
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
@@ -42,6 +43,11 @@ class Waiting:
         return (
             msgspec.structs.replace(owner, namespace=self.pods[0].namespace) if owner and self.alone else None
         )
+
+    @property
+    def identity(self) -> str:
+        """Stays the same when it is submitted again, or its lone pod is made anew."""
+        return str(self.gang.ref if self.gang.ref.kind != "Pod" else self.lone_owner or self.gang.ref)
 
     @property
     def alone(self) -> bool:
@@ -143,6 +149,8 @@ def refuse_brief(waiting: Waiting, situation: Situation) -> Refusal | None:
 
 def refuse_held(waiting: Waiting, situation: Situation) -> Refusal | None:
     """Why making room would not start it."""
+    if refusal := scope.refuse_member(waiting.pods[0], situation):
+        return refusal
     if waiting.gang.hold:
         return waiting.gang.hold
     if waiting.missing:

@@ -6,6 +6,7 @@ from functools import cached_property
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.quantities import printed
+from defrag.cluster.selectors import Selector
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling import devices, node_rules, volumes
 from defrag.scheduling.neighbours import Neighbours
@@ -17,8 +18,10 @@ _NODE_RULES = (node_rules.refuse_taints, node_rules.refuse_selector, node_rules.
 class Fit:
     """Holds what no move changes, so one `Fit` serves every occupancy that derives from the first."""
 
-    def __init__(self, occupancy: Occupancy, reserved_for_us: Collection[str] = ()) -> None:
-        self._start, self._ours = occupancy, reserved_for_us
+    def __init__(
+        self, occupancy: Occupancy, reserved_for_us: Collection[str] = (), scope: Selector | None = None
+    ) -> None:
+        self._start, self._ours, self._scope = occupancy, reserved_for_us, scope
         self._snapshot, self._nodes = occupancy.snapshot, occupancy.nodes
         self._allowed: dict[object, frozenset[str]] = {}
         self._distinct: dict[frozenset[str], frozenset[str]] = {}
@@ -76,6 +79,8 @@ class Fit:
         return {name: refusal for name, node in self._nodes.items() if (refusal := self._refuse_all(node))}
 
     def _refuse_all(self, node: Node) -> Refusal | None:
+        if self._scope and not self._scope.matches(node.metadata.labels):
+            return Refusal(Reason.OUT_OF_SCOPE, "it does not match --node-selector")
         drivers = self._drivers.get(node.name, ())
         return (
             node_rules.refuse_unfit(node)

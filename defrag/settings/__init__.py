@@ -4,65 +4,33 @@ import difflib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from datetime import timedelta
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
+from defrag import keys
 from defrag.cluster.documents import read_config
+from defrag.cluster.selectors import Selector
 from defrag.errors import InputError
+from defrag.settings.values import (
+    address,
+    count,
+    duration,
+    names,
+    positive_duration,
+    resources,
+    selector,
+    spoken,
+    switch,
+    zone,
+)
+from defrag.settings.windows import Window, windows
+
+__all__ = ["SETTINGS", "Setting", "Settings", "duration", "flag", "load", "spoken", "switch"]
 
 T = TypeVar("T")
-
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
-
-
-def duration(text: str) -> timedelta:
-    if text != "0" and not re.fullmatch(f"(?:{_PART})+", text):
-        raise ValueError("expected a duration such as 90s, 10m or 1h30m")
-    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_PART, text))
-    if seconds > 3650 * 86400:
-        raise ValueError("expected at most ten years")
-    return timedelta(seconds=seconds)
-
-
-def positive_duration(text: str) -> timedelta:
-    if not (value := duration(text)):
-        raise ValueError("expected a duration above zero")
-    return value
-
-
-def spoken(span: timedelta) -> str:
-    """A duration to its two largest units, as kubectl prints ages."""
-    rest, parts = max(0, int(span.total_seconds())), list[str]()
-    for unit in "dhms":
-        number, rest = divmod(rest, int(_UNIT_SECONDS[unit]))
-        if number or parts:
-            parts.append(f"{number}{unit}" if number else "")
-    return "".join(parts[:2]) or (f"{span.microseconds // 1000}ms" if span > timedelta() else "0s")
-
-
-def count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,9}", text):
-        raise ValueError("expected a whole number, zero or more")
-    return int(text)
-
-
-def switch(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
-        raise ValueError("expected true or false")
-    return text.lower() in ("true", "1")
-
-
-def names(text: str) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(",") if name.strip())
-
-
-def resources(text: str) -> tuple[str, ...]:
-    if not names(text):
-        raise ValueError("expected at least one resource name")
-    return names(text)
 
 
 @dataclass(frozen=True)
@@ -72,11 +40,12 @@ class Setting:
     parse: Callable[[str], Any]
     default: str
     help: str
-    daemon_only: bool
+    of: str
+    """The commands that have a flag for it: `run` alone, those that `plan`, or `all`."""
 
 
-def _setting(parse: Callable[[str], T], default: str, help: str, *, daemon_only: bool = False) -> T:
-    return field(default=parse(default), metadata={"setting": Setting(parse, default, help, daemon_only)})
+def _setting(parse: Callable[[str], T], default: str, help: str, *, of: str = "plan") -> T:
+    return field(default=parse(default), metadata={"setting": Setting(parse, default, help, of)})
 
 
 _DEVICES = (
@@ -100,12 +69,37 @@ class Settings:
         resources, _DEVICES, "Resources that are whole devices; * matches."
     )
 
-    dry_run: bool = _setting(switch, "false", "Log the plans, and change nothing.", daemon_only=True)
-    interval: timedelta = _setting(positive_duration, "60s", "Time between cycles.", daemon_only=True)
-    schedule: str = _setting(str, "", "A crontab line, instead of the interval.", daemon_only=True)
-    startup_allowance: timedelta = _setting(
-        positive_duration, "5m", "Time for replacements to get Ready, and the gang bound.", daemon_only=True
+    cool_down: timedelta = _setting(duration, "30m", "Do not move a workload again for this long.")
+    back_off: timedelta = _setting(duration, "10m", "Leave a gang alone after its plan failed; it doubles.")
+
+    namespaces: tuple[str, ...] = _setting(names, "", "Work only in these namespaces.")
+    namespace_selector: Selector = _setting(selector, "", "Work only in the namespaces with these labels.")
+    pod_selector: Selector = _setting(selector, "", "Move only the pods with these labels.")
+    gang_selector: Selector = _setting(selector, "", "Work only for gangs whose pods have these labels.")
+    node_selector: Selector = _setting(selector, "", "Empty and fill only the nodes with these labels.")
+    opt_in: bool = _setting(switch, "false", f"Move only the pods that are marked {keys.OPT_IN}=true.")
+    own_namespace: str = _setting(str, keys.NAMESPACE, "Where we are installed.", of="all")
+
+    dry_run: bool = _setting(switch, "false", "Log the plans, and change nothing.", of="run")
+    interval: timedelta = _setting(positive_duration, "60s", "Time between cycles.", of="run")
+    schedule: str = _setting(str, "", "A crontab line, instead of the interval.", of="run")
+    windows: tuple[Window, ...] = _setting(
+        windows, "", "Start plans only then: 'Mon-Fri 22:00-06:00'.", of="run"
     )
+    time_zone: ZoneInfo = _setting(zone, "UTC", "Of the schedule and the windows.", of="run")
+    max_evictions_per_hour: int = _setting(count, "128", "The most evictions in any hour.", of="run")
+    pause_after_failures: int = _setting(count, "3", "Pause after so many in a row; 0 never does.", of="run")
+    startup_allowance: timedelta = _setting(positive_duration, "5m", "Time for pods to get Ready.", of="run")
+    keep_plans: timedelta = _setting(
+        duration, "7d", "Delete MigrationPlans that ended this long ago.", of="run"
+    )
+    lease_duration: timedelta = _setting(
+        positive_duration, "15s", "Time until a silent holder is dead.", of="run"
+    )
+    listen: tuple[str, int] | None = _setting(address, "", "Serve probes, metrics and plans here.", of="run")
+
+    def is_in_window(self, now: datetime) -> bool:
+        return not self.windows or any(each.is_open(now.astimezone(self.time_zone)) for each in self.windows)
 
     def is_gpu(self, resource: str) -> bool:
         return any(fnmatchcase(resource, pattern) for pattern in self.gpu_resources)

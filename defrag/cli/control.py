@@ -1,0 +1,97 @@
+"""The commands with which an operator watches and overrules the daemon."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+from rich.console import RenderableType
+
+from defrag.cli import plans
+from defrag.cli.options import Format, Invocation, Output, with_invocation
+from defrag.cli.terminal import plural, show, table, text
+from defrag.cluster.live import list_all
+from defrag.cluster.nodes import Node
+from defrag.daemon import lease
+from defrag.daemon import pause as state
+from defrag.errors import InputError
+from defrag.migration import history, holds
+from defrag.migration.record import MigrationPlan
+from defrag.migration.release import cancel, list_plans, plans_if_installed, sweep
+from defrag.reasons import Reason, Refusal
+
+_RECENT = 10
+
+
+@with_invocation("all")
+def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
+    """Show what the daemon is doing, what it holds, and what it did last."""
+    api, settings, now = invocation.connect(), invocation.settings, datetime.now(UTC)
+    held, recorded = api.get(lease.Lease, lease.NAME, settings.own_namespace), list_plans(api)
+    reserved = [mark.node for mark in holds.sweep(list_all(api, Node).items, ())]
+    shown = [plan for index, plan in enumerate(reversed(recorded)) if index < _RECENT or not plan.finished]
+    document = {
+        "version": 1,
+        "leader": held.spec.holder_identity or None if held and held.overdue(now) < timedelta() else None,
+        "paused": state.read(api, settings).why or None,
+        "evictionsInLastHour": history.evictions_in_last_hour(recorded, now),
+        "backedOff": [each.detail for each in history.brakes(recorded, settings, now).backed_off.values()],
+        "reserved": [
+            {"node": n.name, "plan": r.plan if (r := holds.reservation(n)) else None} for n in reserved
+        ],
+        "migrations": [plans.migration_entry(plan) for plan in shown],
+    }
+    show(output, document, _status_view(document, shown))
+
+
+def _status_view(document: dict[str, Any], shown: list[MigrationPlan]) -> Iterator[RenderableType]:
+    reserved = ", ".join(f"{each['node']} ({each['plan'] or 'no plan'})" for each in document["reserved"])
+    rows = [
+        ("Lease", document["leader"] or "nobody holds it: no process may evict just now"),
+        ("Paused", text(document["paused"], "yellow") if document["paused"] else "no"),
+        ("Last hour", plural(document["evictionsInLastHour"], "eviction")),
+        ("Reserved", reserved or "no node"),
+        *(("Backing off", each) for each in document["backedOff"]),
+    ]
+    yield table(("", ""), rows)
+    yield from plans.migrations_view(shown)
+
+
+@with_invocation("all")
+def pause(
+    invocation: Invocation,
+    reason: Annotated[str, typer.Option(help="Shown to whoever wonders why nothing moves.")] = "",
+    output: Output = Format.TABLE,
+) -> None:
+    """Start no new plan. One that is under way goes on: `release` stops that."""
+    why = "paused by an operator" + (f": {reason}" if reason else "")
+    state.write(invocation.connect(), invocation.settings, why)
+    show(output, {"version": 1, "paused": why}, [text("Paused. A plan that is under way will finish.")])
+
+
+@with_invocation("all")
+def resume(invocation: Invocation, output: Output = Format.TABLE) -> None:
+    """Allow new plans again."""
+    state.write(invocation.connect(), invocation.settings, "")
+    show(output, {"version": 1, "paused": None}, [text("New plans may start.")])
+
+
+@with_invocation("all")
+def release(
+    invocation: Invocation,
+    plan: Annotated[str | None, typer.Argument(help="A MigrationPlan. Default: all.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Cancel plans and undo their reservations now, whoever holds the Lease."""
+    api = invocation.connect()
+    chosen = [each for each in plans_if_installed(api) if plan in (None, each.name)]
+    if plan is not None and not chosen:
+        raise InputError(f"there is no MigrationPlan called {plan}")
+    reserved = {mark.node.name for mark in holds.sweep(list_all(api, Node).items, ())}
+    why = Refusal(Reason.CANCELLED, "released by an operator")
+    cancelled = [ended for each in chosen if not each.finished and (ended := cancel(api, each.name, why))]
+    sweep(api)
+    freed = sorted(reserved - {mark.node.name for mark in holds.sweep(list_all(api, Node).items, ())})
+    document = {"version": 1, "freed": freed, "migrations": [plans.migration_entry(p) for p in cancelled]}
+    summary = f"Cancelled {plural(len(cancelled), 'plan')} and freed {plural(len(freed), 'node')}."
+    show(output, document, [text(summary), *plans.migrations_view(cancelled)])

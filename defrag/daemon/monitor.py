@@ -1,0 +1,84 @@
+"""What the daemon shows over HTTP: probes, metrics, and the plans of its last cycle."""
+
+import json
+import threading
+import time
+from collections import Counter
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import structlog
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+
+from defrag.daemon.cycle import Cycle
+from defrag.errors import InputError
+from defrag.policy.decide import Verdict
+from defrag.policy.document import document
+
+log = structlog.get_logger()
+
+_STALLED_SECONDS = 60
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self._beat = time.monotonic()
+        self._plans = document(())
+        self._registry = registry = CollectorRegistry()
+        self._gangs = Gauge(
+            "defrag_decisions", "Waiting gangs in the last cycle.", ["verdict"], registry=registry
+        )
+        self._planned = Gauge(
+            "defrag_planned_evictions", "Evictions planned in the last cycle.", registry=registry
+        )
+        self._last = Gauge(
+            "defrag_last_cycle_timestamp_seconds", "When a cycle last ended well.", registry=registry
+        )
+
+    def beat(self) -> None:
+        self._beat = time.monotonic()
+
+    def report(self, cycle: Cycle) -> None:
+        decisions = cycle.decisions.values()
+        self._plans = document(decisions)
+        verdicts = Counter(decision.verdict for decision in decisions)
+        for verdict in Verdict:
+            self._gangs.labels(verdict).set(verdicts[verdict])
+        self._planned.set(sum(len(decision.moves) for decision in decisions))
+        self._last.set_to_current_time()
+
+    def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
+        match path.partition("?")[0]:
+            # Neither probe depends on the API server: a restart would not mend that, and a standby is ready.
+            case "/healthz" | "/readyz" if time.monotonic() - self._beat < _STALLED_SECONDS:
+                return HTTPStatus.OK, "text/plain", b"ok\n"
+            case "/healthz" | "/readyz":
+                return HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", b"stalled\n"
+            case "/metrics":
+                return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest(self._registry)
+            case "/plans":
+                return HTTPStatus.OK, "application/json", json.dumps(self._plans).encode()
+        return HTTPStatus.NOT_FOUND, "text/plain", b"not found\n"
+
+    def listen(self, host: str, port: int) -> None:
+        answer = self.answer
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
+
+            def do_GET(self) -> None:
+                status, media, body = answer(self.path)
+                self.send_response(status)
+                self.send_header("Content-Type", media)
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, format: str, *args: object) -> None:
+                pass
+
+        try:
+            server = ThreadingHTTPServer((host, port), Handler)
+        except OSError as error:
+            raise InputError(f"--listen {host}:{port}: {error.strerror}") from error
+        threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+        log.info("listening", port=server.server_port)

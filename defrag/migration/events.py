@@ -1,0 +1,68 @@
+"""Kubernetes Events: they tell the owners of a victim, and of the gang, what happened and for whom."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import structlog
+
+from defrag.cluster.api import Api, ApiError
+from defrag.cluster.objects import Kind, Metadata, Ref, Resource, Struct
+from defrag.migration.record import MigrationPlan
+
+log = structlog.get_logger()
+
+
+class Source(Struct):
+    component: str
+
+
+class Event(Resource, kw_only=True):
+    KIND = Kind("", "Event", "events")
+
+    involved_object: Ref
+    type: str
+    reason: str
+    message: str
+    source: Source
+    count: int
+    first_timestamp: datetime
+    last_timestamp: datetime
+
+
+def announce(api: Api, before: MigrationPlan | None, after: MigrationPlan) -> None:
+    """At best effort: a migration does not stop for an Event."""
+    now = datetime.now(UTC).replace(microsecond=0)
+    for subject, reason, message in news(before, after):
+        # Named for its content, so that a process that takes over does not say it twice.
+        digest = hashlib.sha256(f"{subject} {message}".encode()).hexdigest()[:12]
+        event = Event(
+            metadata=Metadata(f"{after.name}.{digest}", subject.namespace),
+            involved_object=subject,
+            type="Warning" if after.failed else "Normal",
+            reason=reason,
+            message=f"{message} (MigrationPlan {after.name})"[:1024],
+            source=Source("gpu-defrag"),
+            count=1,
+            first_timestamp=now,
+            last_timestamp=now,
+        )
+        try:
+            api.create(event)
+        except ApiError as error:
+            log.debug("event_dropped", error=str(error))
+
+
+def news(before: MigrationPlan | None, after: MigrationPlan) -> Iterator[tuple[Ref, str, str]]:
+    spec, status = after.spec, after.status
+    gang = spec.gang if spec.gang.uid else spec.first_member
+    if before is None and gang:
+        yield gang, "MakingRoom", f"Moving {len(spec.moves)} pod(s) to make room on {', '.join(after.slot)}"
+    for move in spec.moves:
+        if before and after.progress(move).evicted and not before.progress(move).evicted:
+            message = f"Evicted {move.pod} from {move.source} to make room for {spec.gang}"
+            for subject in dict.fromkeys((move.pod, move.owner, move.workload)):
+                yield subject, "MovedForGang", f"{message}; its new home is {move.destination}"
+    if gang and after.finished and not (before and before.finished):
+        outcome = "RoomMade" if after.succeeded else "RoomNotMade"
+        yield gang, outcome, f"{status.reason} after {status.evictions} eviction(s): {status.message}"

@@ -1,0 +1,38 @@
+"""Decisions as the JSON that scripts read."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from defrag.cluster.objects import Ref
+from defrag.policy.decide import Decision
+
+
+def document(decisions: Iterable[Decision]) -> dict[str, Any]:
+    return {"version": 1, "plans": [entry(decision) for decision in decisions]}
+
+
+def named(ref: Ref) -> dict[str, str]:
+    return {"kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
+
+
+def entry(decision: Decision) -> dict[str, Any]:
+    return {
+        "gang": named(decision.waiting.gang.ref),
+        "pods": [pod.key for pod in decision.waiting.pods],
+        "verdict": decision.verdict,
+        "evictions": len(decision.moves),
+        "lowerBound": decision.lower_bound,
+        "optimal": decision.optimal,
+        "moves": [
+            {
+                "pod": move.victim.pod.key,
+                "from": move.victim.pod.node,
+                "to": move.destination,
+                "wave": move.wave,
+            }
+            for move in decision.moves
+        ],
+        "shrinks": [],
+        "placements": [{"pod": pod.key, "node": node} for pod, node in decision.placements],
+        "reasons": [{"code": each.reason, "message": each.detail} for each in decision.reasons],
+    }
