@@ -46,6 +46,7 @@ class Leadership:
         self._api, self._namespace = api, settings.own_namespace
         self._seconds = math.ceil(settings.lease_duration.total_seconds())
         self.identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
+        self.last_checked = 0.0
         self._stopping = threading.Event()
         self._lock = threading.Lock()
         self._renewed = (-math.inf, -math.inf)
@@ -59,6 +60,7 @@ class Leadership:
 
     def check(self) -> None:
         """Called before every write."""
+        self.last_checked = time.monotonic()
         if self._stopping.is_set():
             raise Interrupted("told to stop")
         if not self.held:

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -22,13 +23,15 @@ from defrag.settings import Settings
 log = structlog.get_logger()
 
 _STOP_SECONDS = 5
+_HUNG_SECONDS = 1800
 
 
 class Daemon:
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._settings = api, settings
         self._leader = Leadership(api, settings)
-        self._monitor = Monitor()
+        self._monitor = Monitor(self._is_healthy)
+        self._job_started = 0.0
         self._working = threading.Lock()
         # One worker, so jobs never overlap. Ticks that a cycle outlasts are dropped; a late one still runs.
         self._scheduler = BackgroundScheduler(
@@ -60,9 +63,13 @@ class Daemon:
             start_now()
         else:
             self._leader.keep(on_taken=start_now)
-        while not stop.wait(1):
-            self._monitor.beat()
+        stop.wait()
         self._stop()
+
+    def _is_healthy(self) -> bool:
+        """Not when a job hangs: it would keep the Lease, and perhaps a reservation, for ever."""
+        quiet = time.monotonic() - max(self._job_started, self._leader.last_checked)
+        return not self._working.locked() or quiet < _HUNG_SECONDS + self._settings.time_limit.total_seconds()
 
     def _stop(self) -> None:
         self._leader.stop()
@@ -77,6 +84,7 @@ class Daemon:
         self._working.release()
 
     def _work(self, job: Callable[[], None]) -> None:
+        self._job_started = time.monotonic()
         with self._working:
             try:
                 job()

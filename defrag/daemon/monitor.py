@@ -2,8 +2,8 @@
 
 import json
 import threading
-import time
 from collections import Counter
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,12 +17,10 @@ from defrag.policy.document import document
 
 log = structlog.get_logger()
 
-_STALLED_SECONDS = 60
-
 
 class Monitor:
-    def __init__(self) -> None:
-        self._beat = time.monotonic()
+    def __init__(self, is_healthy: Callable[[], bool]) -> None:
+        self._is_healthy = is_healthy
         self._plans = document(())
         self._registry = registry = CollectorRegistry()
         self._gangs = Gauge(
@@ -34,9 +32,6 @@ class Monitor:
         self._last = Gauge(
             "defrag_last_cycle_timestamp_seconds", "When a cycle last ended well.", registry=registry
         )
-
-    def beat(self) -> None:
-        self._beat = time.monotonic()
 
     def report(self, cycle: Cycle) -> None:
         decisions = cycle.decisions.values()
@@ -50,7 +45,7 @@ class Monitor:
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         match path.partition("?")[0]:
             # Neither probe depends on the API server: a restart would not mend that, and a standby is ready.
-            case "/healthz" | "/readyz" if time.monotonic() - self._beat < _STALLED_SECONDS:
+            case "/healthz" | "/readyz" if self._is_healthy():
                 return HTTPStatus.OK, "text/plain", b"ok\n"
             case "/healthz" | "/readyz":
                 return HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", b"stalled\n"

@@ -117,6 +117,7 @@ class Cluster:
         self.kubelet.behave()
         self.api.delete("MigrationPlan")
         self.api.delete("Lease", "defrag", HOME)
+        self.api.delete("ConfigMap", "defrag-state", HOME)
         namespaces = {NAMESPACE} | {obj["metadata"].get("namespace", NAMESPACE) for obj in self._created}
         for obj in reversed(self._created):
             if obj["kind"] != "Pod" or obj["metadata"]["namespace"] == HOME:

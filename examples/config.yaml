@@ -1,0 +1,94 @@
+# Every setting, at its default. Read with `--config FILE`; flags and DEFRAG_* variables win over it.
+
+# Leave a gang alone until it has waited this long.
+min-pending: 60s
+
+# Do not move a pod younger than this.
+min-age: 10m
+
+# The most evictions in one plan.
+max-evictions: 64
+
+# Planning time for each gang.
+time-limit: 10s
+
+# Do not move a pod that may take longer to stop.
+max-grace: 10m
+
+# The most pods of one owner in one wave; 0 leaves it to budgets.
+max-per-owner: 0
+
+# Do not move a workload's only replica.
+protect-only-replicas: false
+
+# Resources that are whole devices; * matches.
+gpu-resources:
+  - nvidia.com/gpu
+  - nvidia.com/mig-*
+  - amd.com/gpu
+  - habana.ai/gaudi
+  - gpu.intel.com/xe
+  - gpu.intel.com/i915
+  - google.com/tpu
+  - aws.amazon.com/neuron
+  - huawei.com/Ascend910
+
+# Do not move a workload again for this long.
+cool-down: 30m
+
+# Leave a gang alone after its plan failed; it doubles.
+back-off: 10m
+
+# Work only in these namespaces.
+namespaces: []
+
+# Work only in the namespaces with these labels.
+namespace-selector: ""
+
+# Move only the pods with these labels.
+pod-selector: ""
+
+# Work only for gangs whose pods have these labels.
+gang-selector: ""
+
+# Empty and fill only the nodes with these labels.
+node-selector: ""
+
+# Move only the pods that are marked gpu-defrag.dev/opt-in=true.
+opt-in: false
+
+# Where we are installed.
+own-namespace: defrag-system
+
+# Log the plans, and change nothing.
+dry-run: false
+
+# Time between cycles.
+interval: 60s
+
+# A crontab line, instead of the interval.
+schedule: ""
+
+# Start plans only then: 'Mon-Fri 22:00-06:00'.
+windows: []
+
+# Of the schedule and the windows.
+time-zone: UTC
+
+# The most evictions in any hour.
+max-evictions-per-hour: 128
+
+# Pause after so many in a row; 0 never does.
+pause-after-failures: 3
+
+# Time for pods to get Ready.
+startup-allowance: 5m
+
+# Delete MigrationPlans that ended this long ago.
+keep-plans: 7d
+
+# Time until a silent holder is dead.
+lease-duration: 15s
+
+# Serve probes, metrics and plans here.
+listen: ""
