@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,16 +18,18 @@ from defrag.cluster.objects import Kind, Resource, Struct
 from defrag.errors import ClusterError, InputError
 
 R = TypeVar("R", bound=Resource)
+T = TypeVar("T")
 
 _TIMEOUT_SECONDS = (5.0, 30.0)
-_READ_ATTEMPTS = 4
+_ATTEMPTS = 4
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class ApiError(ClusterError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         """`status` is 0 when no answer came, in which case a write may or may not have been applied."""
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
     @property
     def transient(self) -> bool:
@@ -35,8 +37,25 @@ class ApiError(ClusterError):
         return self.status in (0, 401, 408, 410, 429) or self.status >= 500
 
 
+class _Details(Struct):
+    name: str = ""
+
+
 class _Failure(Struct):
     message: str = ""
+    details: _Details | None = None
+
+
+def retrying(call: Callable[[], T]) -> T:
+    """Tries a few times, for a call that is safe to repeat."""
+    for attempt in range(_ATTEMPTS - 1):
+        try:
+            return call()
+        except ApiError as error:
+            if not error.transient or error.status == HTTPStatus.GONE:
+                raise
+            time.sleep(max(0.25 * 2**attempt, error.retry_after))
+    return call()
 
 
 def path(kind: Kind, namespace: str = "", name: str = "", *, version: str = "") -> str:
@@ -47,21 +66,21 @@ def path(kind: Kind, namespace: str = "", name: str = "", *, version: str = "") 
 
 class Api:
     def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
-        configuration = _configuration(kubeconfig, context)
-        configuration.retries = False
-        configuration.connection_pool_maxsize = 64  # One for each watch.
-        self._client = client.ApiClient(configuration)
-        self._client.user_agent = "gpu-defrag"
+        self._source = (kubeconfig, context)
+        self._client = _connect(kubeconfig, context)
+        self._not_before: dict[tuple[str, str], float] = {}
 
     def read(self, url: str, query: Mapping[str, str] | None = None) -> bytes:
-        for attempt in range(_READ_ATTEMPTS - 1):
-            try:
-                return self.send("GET", url, query=query)
-            except ApiError as error:
-                if not error.transient or error.status == HTTPStatus.GONE:
-                    raise
-                time.sleep(0.25 * 2**attempt)
-        return self.send("GET", url, query=query)
+        return retrying(lambda: self.send("GET", url, query=query))
+
+    def require_ready(self) -> None:
+        """A server that is starting denies rights and kinds that it has not loaded yet."""
+        with self._reaching():
+            response = self._request("GET", "/readyz", None, "", _TIMEOUT_SECONDS)
+            response.drain_conn()
+        # The role that lets every user discover the API covers this path too, once roles are loaded.
+        if response.status == HTTPStatus.FORBIDDEN or response.status >= 500:
+            raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "the API server is not ready", 1)
 
     def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
         try:
@@ -92,7 +111,7 @@ class Api:
         query: Mapping[str, str] | None = None,
         media: str = "application/json",
     ) -> bytes:
-        """One attempt."""
+        """Never waits to try again: by then the caller may have lost the right to write."""
         with self._reaching():
             return bytes(self._open(method, url, body, query, media, _TIMEOUT_SECONDS).data)
 
@@ -116,18 +135,41 @@ class Api:
         media: str,
         timeout: tuple[float, float],
     ) -> Any:
+        if (pause := self._not_before.get((method, url), 0) - time.monotonic()) > 0:
+            raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, "the API server asked us to wait", pause)
+        target = f"{url}?{urlencode(query)}" if query else url
+        response = self._request(method, target, body, media, timeout)
+        if _could_be_starting(response):
+            # Believe it only from a server that was ready before it was asked.
+            self.require_ready()
+            response = self._request(method, target, body, media, timeout)
+        if response.status < 300:
+            return response
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            self._renew_credentials()
+        if pause := _retry_after(response):
+            now = time.monotonic()
+            pending = {request: until for request, until in self._not_before.items() if until > now}
+            self._not_before = pending | {(method, url): now + pause}
+        message = _failure(response).message or response.reason
+        raise ApiError(response.status, f"{message} (HTTP {response.status})", pause)
+
+    def _request(self, method: str, url: str, body: object, media: str, timeout: tuple[float, float]) -> Any:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"} | (
             {"Content-Type": media} if body is not None else {}
         )
         _, url, headers, _, _ = self._client.param_serialize(
             method, url, header_params=headers, auth_settings=["BearerToken"]
         )
-        url += f"?{urlencode(query)}" if query else ""
         plain = None if body is None else to_plain(body)
-        response = self._client.call_api(method, url, headers, plain, _request_timeout=timeout).response
-        if response.status >= 300:
-            raise ApiError(response.status, _explanation(response))
-        return response
+        return self._client.call_api(method, url, headers, plain, _request_timeout=timeout).response
+
+    def _renew_credentials(self) -> None:
+        with suppress(InputError):  # The file may be half written.
+            renewed = _connect(*self._source)
+            # Someone may have switched the kubeconfig to another cluster meanwhile.
+            if renewed.configuration.host == self._client.configuration.host:
+                self._client = renewed
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -138,12 +180,33 @@ class Api:
             raise ApiError(0, f"no answer from {self._client.configuration.host}: {cause}") from error
 
 
-def _explanation(response: Any) -> str:
+def _failure(response: Any) -> _Failure:
     try:
-        message = decode(response.data, _Failure).message
+        return decode(response.data, _Failure)
     except msgspec.DecodeError:
-        message = ""  # A proxy's page.
-    return f"{message or response.reason} (HTTP {response.status})"
+        return _Failure()  # A proxy's page.
+
+
+def _could_be_starting(response: Any) -> bool:
+    """A 404 that names an object comes from storage, and is true."""
+    if response.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+        return False
+    details = _failure(response).details
+    return response.status == HTTPStatus.FORBIDDEN or not (details and details.name)
+
+
+def _retry_after(response: Any) -> float:
+    seconds = response.headers.get("Retry-After", "")
+    return min(int(seconds), _LONGEST_PAUSE_SECONDS) if seconds.isdecimal() else 0
+
+
+def _connect(kubeconfig: Path | None, context: str | None) -> Any:
+    configuration = _configuration(kubeconfig, context)
+    configuration.retries = False
+    configuration.connection_pool_maxsize = 64  # One for each watch.
+    connection = client.ApiClient(configuration)
+    connection.user_agent = "gpu-defrag"
+    return connection
 
 
 def _configuration(kubeconfig: Path | None, context: str | None) -> Any:

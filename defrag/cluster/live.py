@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from defrag.cluster.api import Api, ApiError, path
+from defrag.cluster.api import Api, ApiError, path, retrying
 from defrag.cluster.codec import decode
 from defrag.cluster.objects import Resource, Struct
 from defrag.cluster.snapshot import Snapshot
@@ -58,6 +58,7 @@ def read_cluster(api: Api, kinds: Iterable[type[Resource]]) -> Snapshot:
 
 def list_kinds(api: Api, kinds: Iterable[type[R]]) -> list[Listing[R]]:
     """A kind that the cluster does not serve is left out. One that it will not show us is an error."""
+    retrying(api.require_ready)  # Or a missing PodGroup kind would make a gang look like lone pods.
     served = {g.name: {v.version for v in g.versions} for g in decode(api.read("/apis"), _Groups).groups}
     listings = []
     for kind in kinds:
@@ -84,7 +85,9 @@ def list_all(
         except ApiError as error:
             # 410: the list's place in the history expired between two pages.
             if error.status != HTTPStatus.GONE or not restarts:
-                raise ApiError(error.status, f"cannot list {kind.KIND}: {error}") from error
+                raise ApiError(
+                    error.status, f"cannot list {kind.KIND}: {error}", error.retry_after
+                ) from error
             restarts -= 1
         except msgspec.DecodeError as error:
             raise ClusterError(f"cannot read {kind.KIND}: {error}") from error

@@ -12,15 +12,17 @@ from http import HTTPStatus
 import structlog
 from msgspec.structs import replace
 
-from defrag.cluster.api import Api, ApiError
+from defrag.cluster.api import Api, ApiError, retrying
 from defrag.cluster.objects import Kind, Metadata, Resource, Struct
 from defrag.errors import ClusterError, Interrupted
+from defrag.migration.runner import Lapsed
 from defrag.settings import Settings
 
 log = structlog.get_logger()
 
 NAME = "defrag"
 _CLOCK_SKEW = timedelta(minutes=5)
+_RESIGN_SECONDS = 2
 
 
 class LeaseSpec(Struct):
@@ -47,6 +49,8 @@ class Leadership:
         self._seconds = math.ceil(settings.lease_duration.total_seconds())
         self.identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
         self.last_checked = 0.0
+        self.term = 0
+        self._ousted = False
         self._stopping = threading.Event()
         self._lock = threading.Lock()
         self._renewed = (-math.inf, -math.inf)
@@ -58,18 +62,20 @@ class Leadership:
         steady, wall = self._renewed
         return max(time.monotonic() - steady, time.time() - wall) < self._seconds * 2 / 3
 
-    def check(self) -> None:
+    def check(self, term: int | None = None) -> None:
         """Called before every write."""
         self.last_checked = time.monotonic()
         if self._stopping.is_set():
             raise Interrupted("told to stop")
-        if not self.held:
-            raise Interrupted("the Lease was lost")
+        if self._ousted:
+            raise Interrupted("another process has the Lease")
+        if not self.held or term not in (None, self.term):
+            raise Lapsed("the Lease ran out")
 
     def wait_out_the_dead(self) -> str | None:
         """Takes the Lease, or returns the holder that shows itself alive."""
         first = None
-        while other := self._try():
+        while other := retrying(self._try):
             if other != (first := first or other):
                 return other.holder_identity
             if self._stopping.wait(0.5):
@@ -81,9 +87,9 @@ class Leadership:
 
         def run() -> None:
             while not self._stopping.is_set():
-                held = self.held
+                term = self.term
                 try:
-                    if not self._try() and not held:
+                    if not self._try() and self.term != term:
                         log.info("lease_taken", identity=self.identity)
                         on_taken()
                 except ClusterError as error:
@@ -97,8 +103,13 @@ class Leadership:
         self._stopping.set()
 
     def resign(self) -> None:
-        """So that the next process need not wait."""
+        """So that the next process need not wait. An outage does not hold up our exit."""
         self.stop()
+        resigning = threading.Thread(target=self._hand_back, daemon=True)
+        resigning.start()
+        resigning.join(_RESIGN_SECONDS)
+
+    def _hand_back(self) -> None:
         try:
             with self._lock:
                 lease = self._api.get(Lease, NAME, self._namespace) if self.held else None
@@ -114,13 +125,14 @@ class Leadership:
                 started = (time.monotonic(), time.time())
                 lease = self._api.get(Lease, NAME, self._namespace)
                 if lease and lease.spec.holder_identity not in ("", self.identity):
-                    self._renewed = (-math.inf, -math.inf)
+                    self._renewed, self._ousted = (-math.inf, -math.inf), True
                     if not self._has_lapsed(lease):
                         return lease.spec
                 if self._stopping.is_set():
                     return LeaseSpec()
                 if self._write(lease):
-                    self._renewed = started
+                    self.term += not self.held
+                    self._renewed, self._ousted = started, False
                     return None
 
     def _has_lapsed(self, lease: Lease) -> bool:
@@ -139,7 +151,7 @@ class Leadership:
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise ApiError(
-                    error.status, f"cannot take the Lease in {self._namespace}: {error}"
+                    error.status, f"cannot take the Lease in {self._namespace}: {error}", error.retry_after
                 ) from error
             return False
         return True

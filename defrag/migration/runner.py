@@ -1,10 +1,12 @@
 """Drives one plan to its end: observe, step, store the record, perform the effects."""
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from http import HTTPStatus
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import structlog
 
@@ -12,8 +14,9 @@ from defrag.cluster.api import Api, ApiError
 from defrag.cluster.live import list_all, read_cluster
 from defrag.cluster.mirror import Mirror
 from defrag.cluster.nodes import Node
+from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.snapshot import Snapshot
-from defrag.errors import ClusterError
+from defrag.errors import ClusterError, Interrupted
 from defrag.migration.effects import Evict, Reread
 from defrag.migration.events import announce
 from defrag.migration.performer import fence_works, perform
@@ -26,33 +29,66 @@ from defrag.workloads.registry import KINDS
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
 _TICK_SECONDS = 0.5
 _PACE_SECONDS = 0.05
 _OUTAGE_ALLOWANCE = timedelta(minutes=1)
+
+
+class Lapsed(Interrupted):
+    """The mandate ran out, in an outage or a freeze, but nobody else is known to have it. It may return."""
 
 
 class Mandate(Protocol):
     """This process's right to write."""
 
     identity: str
+    term: int
+    """Grows each time it is gained anew."""
 
-    def check(self) -> None:
-        """Raises `Interrupted` when it has lapsed."""
+    def check(self, term: int | None = None) -> None:
+        """Raises `Interrupted` unless it holds now, and has held without a break since `term`."""
 
 
 def record(api: Api, plan: MigrationPlan, mandate: Mandate) -> MigrationPlan:
     """The first write of every migration."""
-    mandate.check()
-    recorded = api.create(plan.with_status(holder=mandate.identity))
+
+    def create() -> MigrationPlan:
+        try:
+            return api.create(plan.with_status(holder=mandate.identity))
+        except ApiError as error:
+            # An earlier attempt was applied, and its reply was lost.
+            stored = api.get(MigrationPlan, plan.name) if error.status == HTTPStatus.CONFLICT else None
+            if stored and stored.status.holder == mandate.identity:
+                return stored
+            raise
+
+    recorded = _insist(create, mandate)
     announce(api, None, recorded)
     return recorded
+
+
+def _insist(call: Callable[[], T], mandate: Mandate, deadline: datetime = LONG_AGO) -> T:
+    """Repeats a call through an outage, until a while after now or the deadline, whichever is later."""
+    give_up = max(deadline, datetime.now(UTC)) + _OUTAGE_ALLOWANCE
+    while True:
+        try:
+            mandate.check()
+            return call()
+        except (ApiError, Lapsed) as error:
+            passing = isinstance(error, Lapsed) or error.transient or error.status == HTTPStatus.CONFLICT
+            if not passing or datetime.now(UTC) > give_up:
+                raise
+            log.warning("step_deferred", error=str(error))
+            time.sleep(_TICK_SECONDS)
 
 
 def carry_out(api: Api, plan: MigrationPlan, settings: Settings, mandate: Mandate) -> MigrationPlan:
     """Takes a recorded plan to its end. If that fails it tries to release; if interrupted, it leaves it."""
     with structlog.contextvars.bound_contextvars(plan=plan.name):
         try:
-            with closing(Mirror(api, KINDS)) as mirror:
+            with closing(_insist(lambda: Mirror(api, KINDS), mandate)) as mirror:
                 plan = _Runner(api, mirror, plan, settings, mandate).run()
         except KeyboardInterrupt:
             cancel(api, plan.name, Refusal(Reason.CANCELLED, "interrupted at the keyboard"))
@@ -63,8 +99,8 @@ def carry_out(api: Api, plan: MigrationPlan, settings: Settings, mandate: Mandat
             cancel(api, plan.name, Refusal(reason, str(error)))
             raise
         # Someone who cancelled or deleted the plan may have swept before our last write to a node.
-        sweep(api)
-        withdraw_notices(api, plan)
+        _insist(lambda: sweep(api), mandate)
+        _insist(lambda: withdraw_notices(api, plan), mandate)
         status = plan.status
         log.info("plan_ended", phase=status.phase, reason=status.reason, detail=status.message)
         return plan
@@ -82,34 +118,34 @@ class _Runner:
     def run(self) -> MigrationPlan:
         while not self._plan.finished:
             try:
-                self._take_step()
+                _insist(self._take_step, self._mandate, self._plan.status.deadline)
             except ApiError as error:
-                overtaken = error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
-                too_long = datetime.now(UTC) > self._plan.status.deadline + _OUTAGE_ALLOWANCE
-                if too_long or not (error.transient or overtaken):
+                # A plan that was deleted in the middle of a step is closed by the next.
+                if error.status != HTTPStatus.NOT_FOUND or self._api.get(MigrationPlan, self._plan.name):
                     raise
-                log.warning("step_deferred", error=str(error))
-                time.sleep(_TICK_SECONDS)
             time.sleep(_PACE_SECONDS)
             if not self._reread:
                 self._mirror.wait(_TICK_SECONDS)
         return self._plan
 
     def _take_step(self) -> None:
-        self._mandate.check()
+        # What was decided before a break in the mandate is void, even if the mandate has since returned.
+        check = partial(self._mandate.check, self._mandate.term)
         stored = self._api.get(MigrationPlan, self._plan.name)
+        if stored and stored.status.holder == self._plan.status.holder:
+            self._adopt(stored)  # The reply to our last write may have been lost.
         if stored is None or stored.finished:
             deleted = self._plan.releasing(Refusal(Reason.CANCELLED, "the MigrationPlan was deleted"))
             self._plan = stored or deleted.closed(datetime.now(UTC))
             return
         if stored.status.holder != self._mandate.identity:
             # From here on, every write of the last holder fails.
-            self._mandate.check()
+            check()
             self._plan = self._api.update(resumed(stored, self._mandate.identity, datetime.now(UTC)))
             log.info("plan_resumed", phase=stored.status.phase, wave=stored.status.wave)
             return
         plan, effects = step(stored, self._observe(stored), self._settings)
-        self._mandate.check()
+        check()
         # Before an eviction, write even if nothing changed: it fails if the plan was cancelled or taken over.
         if plan != stored or any(isinstance(effect, Evict) for effect in effects):
             plan = self._api.update(plan)
@@ -117,14 +153,15 @@ class _Runner:
             log.info("plan_advanced", phase=plan.status.phase, wave=plan.status.wave)
         if plan.status.fence_down_since and not stored.status.fence_down_since:
             log.info("fence_awaited")
-        self._plan = plan
-        self._refused = perform(self._api, effects, self._mandate.check) or (
-            self._refused if plan == stored else None
-        )
+        self._refused = perform(self._api, effects, check) or (self._refused if plan == stored else None)
         if self._refused and plan.status.phase is Phase.RELEASING and stored.status.phase is Phase.RELEASING:
             raise ClusterError(f"cannot release nodes: {self._refused.detail}")
         self._reread = Reread() in effects
-        announce(self._api, stored, plan)
+        self._adopt(plan)
+
+    def _adopt(self, plan: MigrationPlan) -> None:
+        announce(self._api, self._plan, plan)
+        self._plan = plan
 
     def _observe(self, plan: MigrationPlan) -> Observation:
         if plan.status.phase is Phase.RELEASING:
