@@ -3,6 +3,8 @@ kind: Deployment
 metadata:
   name: defrag
   namespace: defrag-system
+  labels:
+    app.kubernetes.io/name: gpu-defrag
 spec:
   replicas: 1
   selector:
@@ -14,6 +16,7 @@ spec:
         app.kubernetes.io/name: gpu-defrag
     spec:
       serviceAccountName: defrag
+      enableServiceLinks: false
       tolerations:
         # After a restart it must be able to come back and release its own reservations.
         - key: status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved
@@ -21,11 +24,25 @@ spec:
           effect: NoSchedule
       securityContext:
         runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: config
+          configMap: {name: defrag-config}
       containers:
         - name: defrag
           image: gpu-defrag:0.1.0
-          args: [run, --dry-run] # Remove --dry-run to allow evictions.
+          args:
+            - run
+            - --listen=:8080
+            - --config=/etc/defrag/config.yaml
+            - --dry-run # Delete this line to allow evictions.
+          env:
+            - name: DEFRAG_OWN_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          volumeMounts:
+            - {name: config, mountPath: /etc/defrag, readOnly: true}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
             limits: {memory: 2Gi}
@@ -33,3 +50,17 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 10

@@ -4,4 +4,10 @@ resources:
   - namespace.yaml
   - crd.yaml
   - fence.yaml
+  - guard.yaml
   - rbac.yaml
+# The name gets a hash of the contents, so that a change of settings restarts the daemon.
+configMapGenerator:
+  - name: defrag-config
+    namespace: defrag-system
+    files: [config.yaml]

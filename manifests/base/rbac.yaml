@@ -85,7 +85,7 @@ rules:
     verbs: [create]
   - apiGroups: [gpu-defrag.dev]
     resources: [migrationplans]
-    verbs: [create, update, patch, delete, deletecollection]
+    verbs: [create, update, delete]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicybindings]
     resourceNames: [gpu-defrag-fence]

@@ -3,6 +3,8 @@ kind: CronJob
 metadata:
   name: defrag
   namespace: defrag-system
+  labels:
+    app.kubernetes.io/name: gpu-defrag
 spec:
   schedule: "*/10 * * * *"
   concurrencyPolicy: Forbid
@@ -16,6 +18,7 @@ spec:
             app.kubernetes.io/name: gpu-defrag
         spec:
           serviceAccountName: defrag
+          enableServiceLinks: false
           restartPolicy: Never
           tolerations:
             # After a restart it must be able to come back and release its own reservations.
@@ -24,11 +27,25 @@ spec:
               effect: NoSchedule
           securityContext:
             runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
             seccompProfile: {type: RuntimeDefault}
+          volumes:
+            - name: config
+              configMap: {name: defrag-config}
           containers:
             - name: defrag
               image: gpu-defrag:0.1.0
-              args: [run, --once, --dry-run] # Remove --dry-run to allow evictions.
+              args:
+                - run
+                - --once
+                - --config=/etc/defrag/config.yaml
+                - --dry-run # Delete this line to allow evictions.
+              env:
+                - name: DEFRAG_OWN_NAMESPACE
+                  valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              volumeMounts:
+                - {name: config, mountPath: /etc/defrag, readOnly: true}
               resources:
                 requests: {cpu: 250m, memory: 512Mi}
                 limits: {memory: 2Gi}

@@ -1,31 +1,110 @@
 """The shipped manifests, as the API server sees them."""
 
 import json
+import re
+from importlib.metadata import version
 
 import pytest
+import yaml
 
+from defrag import settings
+from defrag.workloads.registry import KINDS
 from tests import objects
+from tests.e2e import scenarios
+from tests.e2e.installs import charted, kustomized, only, pod_template
 from tests.plane.client import ApiError
-from tests.plane.control_plane import ROOT
+from tests.plane.control_plane import HOME
 from tests.plane.waiting import wait_for
 
+MODES = pytest.mark.parametrize(("folder", "kind"), [("", "Deployment"), ("cronjob", "CronJob")])
 
-@pytest.mark.parametrize(
-    ("folder", "kind", "arguments"),
-    [
-        ("manifests", "Deployment", ["run", "--dry-run"]),
-        ("manifests/cronjob", "CronJob", ["run", "--once", "--dry-run"]),
-    ],
-)
-def test_an_install_is_restricted_and_only_observes(cluster, folder, kind, arguments):
-    # The namespace has the API server warn of any pod template that is not Restricted.
-    applied = cluster.kubectl(
-        "apply", "-k", ROOT / folder, "--dry-run=server", "--warnings-as-errors", "-o", "json"
+
+def comparable(items):
+    """Without what the two tools must do differently: the namespace, and restarting on new settings."""
+    items = json.loads(re.sub(r"defrag-config-\w+", "defrag-config", json.dumps(items)))
+    for item in items:
+        if item["kind"] == "ConfigMap":
+            item["data"] = {name: yaml.safe_load(text) or {} for name, text in item["data"].items()}
+        elif item["kind"] in ("Deployment", "CronJob"):
+            pod_template(item)["metadata"].pop("annotations", None)
+    return {(each["kind"], each["metadata"]["name"]): each for each in items if each["kind"] != "Namespace"}
+
+
+@MODES
+def test_the_chart_and_the_kustomization_install_the_same(folder, kind):
+    assert comparable(charted(f"--set=mode={kind.lower()}", "--no-hooks")) == comparable(kustomized(folder))
+
+
+@MODES
+def test_an_install_is_valid_and_restricted(cluster, tmp_path, folder, kind):
+    extras = ("nodeSelector.pool=cpu", "tolerations[0].operator=Exists", "podAnnotations.a=b")
+    for items in (kustomized(folder), charted(f"--set=mode={kind.lower()},{','.join(extras)}")):
+        (path := tmp_path / "all.yaml").write_text(yaml.safe_dump_all(items))
+        # The namespace has the API server warn of any pod template that is not Restricted.
+        flags = ("--server-side", "--force-conflicts", "--dry-run=server", "--warnings-as-errors")
+        assert f"{kind.lower()}." in cluster.kubectl("apply", "-f", path, *flags)
+
+
+@MODES
+def test_an_install_observes_until_one_value_says_otherwise(folder, kind):
+    [observing] = pod_template(only(kind, kustomized(folder)))["spec"]["containers"]
+    evicting = pod_template(only(kind, charted(f"--set=mode={kind.lower()},dryRun=false")))
+
+    assert observing["args"] == [*evicting["spec"]["containers"][0]["args"], "--dry-run"]
+    assert observing["securityContext"]["readOnlyRootFilesystem"]
+    assert observing["image"] == f"gpu-defrag:{version('gpu-defrag')}"
+
+
+@pytest.mark.parametrize("mistake", ["dryrun=false", "dryRun=no", "mode=job", "settings.dry-run=false"])
+def test_the_chart_refuses_a_mistaken_value(mistake):
+    with pytest.raises(ValueError, match="schema"):
+        charted(f"--set={mistake}")
+
+
+def test_the_chart_follows_its_namespace_unless_that_is_default():
+    assert HOME not in json.dumps(charted(namespace="elsewhere"))
+    with pytest.raises(ValueError, match="a namespace of its own"):
+        charted(namespace="default")
+
+
+def test_the_daemon_can_read_the_installed_settings(tmp_path):
+    def loaded(items):
+        (path := tmp_path / "config.yaml").write_text(only("ConfigMap", items)["data"]["config.yaml"])
+        return settings.load({}, {}, path)
+
+    assert loaded(kustomized()) == loaded(charted()) == settings.Settings()
+    assert loaded(charted("--set=settings.max-evictions=7")).max_evictions == 7
+
+
+def test_the_reader_role_reads_every_kind_and_nothing_else():
+    [role] = [
+        each
+        for each in kustomized()
+        if each["kind"] == "ClusterRole" and "reader" in each["metadata"]["name"]
+    ]
+    granted = {(g, r) for rule in role["rules"] for g in rule["apiGroups"] for r in rule["resources"]}
+
+    needed = {(kind.KIND.group, kind.KIND.plural) for kind in KINDS}
+    assert granted == needed | {("gpu-defrag.dev", "migrationplans")}
+    assert all(rule["verbs"] == ["get", "list", "watch"] for rule in role["rules"])
+
+
+def test_the_reader_role_is_enough_to_plan(cluster):
+    rbac = "rbac.authorization.k8s.io"
+    grant = {
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "gpu-defrag-reader"},
+        "subjects": [{"kind": "ServiceAccount", "name": "viewer", "namespace": "ml"}],
+    }
+    cluster.create(
+        objects.resource("v1", "ServiceAccount", "viewer", namespace="ml"),
+        objects.resource(f"{rbac}/v1", "ClusterRoleBinding", "viewer", **grant),
     )
+    scenarios.simple(cluster)
+    viewer = cluster.kubeconfig_of("viewer")
 
-    [spec] = [item["spec"] for item in json.loads(applied)["items"] if item["kind"] == kind]
-    template = spec["jobTemplate"]["spec"]["template"] if kind == "CronJob" else spec["template"]
-    assert template["spec"]["containers"][0]["args"] == arguments
+    [plan] = json.loads(cluster.defrag("plan", "-o", "json", kubeconfig=viewer).stdout)["plans"]
+
+    assert plan["evictions"] == 2
 
 
 def is_fenced(cluster, pod, node, namespace="ml"):

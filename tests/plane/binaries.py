@@ -1,4 +1,4 @@
-"""Installs etcd and the Kubernetes programs from conda-forge, once for each version."""
+"""Installs etcd, Helm and the Kubernetes programs from conda-forge, once for each version."""
 
 import asyncio
 import fcntl
@@ -12,19 +12,27 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-
 
 
 def install():
-    """Returns the folder that holds the programs."""
-    prefix = CACHE / f"kubernetes-{VERSION}"
+    """Returns the folder that holds the control plane's programs and kubectl."""
+    specs = [f"kubernetes-server {VERSION}.*", f"kubernetes-client {VERSION}.*", "etcd"]
+    return _install(f"kubernetes-{VERSION}", specs)
+
+
+def helm():
+    return _install("helm", ["kubernetes-helm"]) / "helm"
+
+
+def _install(name, specs):
+    prefix = CACHE / name
     complete = prefix / ".complete"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Every pytest worker arrives here at once.
         if not complete.exists():
-            asyncio.run(_download(prefix))
+            asyncio.run(_download(specs, prefix))
             complete.touch()
     return prefix / "bin"
 
 
-async def _download(prefix):
-    specs = [f"kubernetes-server {VERSION}.*", f"kubernetes-client {VERSION}.*", "etcd"]
+async def _download(specs, prefix):
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)

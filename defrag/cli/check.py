@@ -1,0 +1,34 @@
+"""`defrag check`."""
+
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from defrag.cli.options import Format, Invocation, Output, with_invocation
+from defrag.cli.terminal import show, table, text
+from defrag.daemon.readiness import examine
+from defrag.settings.values import duration
+
+
+@with_invocation("all")
+def check(
+    invocation: Invocation,
+    wait: Annotated[
+        timedelta, typer.Option(parser=duration, metavar="DURATION", help="How long to probe the fence.")
+    ] = "45s",  # type: ignore[assignment]  # Typer parses a default too.
+    output: Output = Format.TABLE,
+) -> None:
+    """Say whether the cluster is ready: version, your permissions, CRD, fence and frameworks."""
+    findings = examine(invocation.connect(), invocation.settings.own_namespace, wait)
+    ready = all(each.ok for each in findings)
+    rows = [
+        (each.check, text(each.state, "green" if each.ok else "red"), ", ".join(each.details))
+        for each in findings
+    ]
+    failed = ", ".join(each.check for each in findings if not each.ok)
+    view = table(("CHECK", "STATE", "DETAILS"), rows), text("Ready." if ready else f"Not ready: {failed}.")
+    show(output, {"version": 1, "ready": ready, "checks": [asdict(each) for each in findings]}, view)
+    if not ready:
+        raise typer.Exit(1)

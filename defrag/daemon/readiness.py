@@ -1,0 +1,174 @@
+"""Is this cluster ready for the daemon? Everything is asked of the API server, and the fence is tried."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+
+import structlog
+
+from defrag import keys
+from defrag.cluster.api import Api, ApiError, path
+from defrag.cluster.codec import decode
+from defrag.cluster.objects import Kind, Metadata, Ref, Struct
+from defrag.daemon import lease, pause
+from defrag.migration.performer import FENCE, FenceBinding, fence_is_installed, fence_works
+from defrag.migration.record import MigrationPlan, Phase, Spec, Status
+from defrag.reasons import Reason
+from defrag.workloads.registry import KINDS
+
+log = structlog.get_logger()
+
+_OLDEST_VERSION = (1, 30)  # The first to serve ValidatingAdmissionPolicy v1.
+_PROBE_PAUSE_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    state: str
+    details: Sequence[str] = ()
+
+
+class _Version(Struct):
+    git_version: str
+
+
+class _Named(Struct):
+    name: str
+
+
+class _Served(Struct):
+    resources: tuple[_Named, ...] = ()
+
+
+class _Answer(Struct):
+    allowed: bool = False
+
+
+class _Review(Struct):
+    status: _Answer
+
+
+class _Access(Struct):
+    """The API's ResourceAttributes."""
+
+    verb: str
+    resource: str
+    group: str = ""
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource = ".".join(filter(None, (self.resource, self.group)))
+        what = "/".join(filter(None, (resource, self.subresource, self.name)))
+        return f"{self.verb} {what}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+def examine(api: Api, namespace: str, patience: timedelta) -> list[Finding]:
+    version = _version(api)
+    kinds = [each.KIND for each in KINDS if not each.KIND.optional or _is_served(api, each.KIND)]
+    denied = [str(access) for access in _needed(kinds, namespace) if not _is_allowed(api, access)]
+    installed = _is_served(api, MigrationPlan.KIND)
+    frameworks = sorted({kind.group for kind in kinds if kind.optional})
+    return [
+        version,
+        Finding("permissions", not denied, "missing" if denied else "granted", denied),
+        Finding("crd", installed, "installed" if installed else "absent", [str(MigrationPlan.KIND)]),
+        _fence(api, patience),
+        Finding("frameworks", True, "found" if frameworks else "none", frameworks),
+    ]
+
+
+def _version(api: Api) -> Finding:
+    version = decode(api.read("/version"), _Version).git_version
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= _OLDEST_VERSION:
+        return Finding("version", True, "supported", [version])
+    return Finding("version", False, "unsupported", [version, "needs {}.{}".format(*_OLDEST_VERSION)])
+
+
+def _is_served(api: Api, kind: Kind) -> bool:
+    for version in kind.versions:
+        try:
+            served = decode(api.read(f"/apis/{kind.api_version(version)}"), _Served)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+        else:
+            if _Named(kind.plural) in served.resources:
+                return True
+    return False
+
+
+def _needed(kinds: Sequence[Kind], namespace: str) -> Iterator[_Access]:
+    for kind in kinds:
+        yield from (_Access(verb, kind.plural, kind.group) for verb in ("list", "watch"))
+    for verb in ("get", "list", "create", "update", "delete"):
+        yield _Access(verb, MigrationPlan.KIND.plural, keys.GROUP)
+    yield from (_Access("get", "pods"), _Access("patch", "pods"), _Access("patch", "nodes"))
+    yield from (_Access("create", "pods", subresource=each) for each in ("binding", "eviction"))
+    yield _Access("create", "events")
+    yield _Access("get", FenceBinding.KIND.plural, FenceBinding.KIND.group, name=FENCE)
+    for kind, name in ((lease.Lease.KIND, lease.NAME), (pause.ConfigMap.KIND, pause.NAME)):
+        yield _Access("create", kind.plural, kind.group, namespace=namespace)
+        for verb in ("get", "update"):
+            yield _Access(verb, kind.plural, kind.group, namespace=namespace, name=name)
+
+
+def _is_allowed(api: Api, access: _Access) -> bool:
+    url = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+    return decode(api.send("POST", url, {"spec": {"resourceAttributes": access}}), _Review).status.allowed
+
+
+def _fence(api: Api, patience: timedelta) -> Finding:
+    try:
+        if not fence_is_installed(api):
+            return Finding("fence", False, "absent", [f"no ValidatingAdmissionPolicyBinding {FENCE}"])
+        if _probe(api, patience):
+            return Finding("fence", True, "working", ["it refused a binding to a reserved node"])
+    except ApiError as error:
+        return Finding("fence", False, "unknown", [str(error)])
+    detail = f"installed, but it refused no binding in {patience.total_seconds():g} s"
+    return Finding("fence", False, "inert", [detail])
+
+
+def _probe(api: Api, patience: timedelta) -> bool:
+    name = f"gpu-defrag-check-{secrets.token_hex(4)}"  # Of the plan, and of a node that does not exist.
+    try:
+        api.create(_decoy(name))
+        log.info("fence_probing", seconds=patience.total_seconds())
+        deadline = time.monotonic() + patience.total_seconds()
+        while not fence_works(api, name, node=name):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_PROBE_PAUSE_SECONDS)
+        return True
+    finally:
+        # Even if creating it failed: only the reply may have been lost.
+        try:
+            api.send("DELETE", path(MigrationPlan.KIND, name=name))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+
+def _decoy(name: str) -> MigrationPlan:
+    """Active to the fence, but finished and blameless to the daemon, which neither resumes nor counts it."""
+    now = datetime.now(UTC)
+    status = Status(
+        Phase.ABORTED,
+        evictions=0,
+        deadline=now,
+        started_at=now,
+        finished_at=now,
+        fence={name: ()},
+        reason=Reason.CANCELLED,
+        message="`defrag check` is probing the fence",
+    )
+    spec = Spec(gang=Ref(name=name), gang_key=name, moves=(), placements=(), lower_bound=0)
+    return MigrationPlan(metadata=Metadata(name, labels={keys.ACTIVE: "true"}), spec=spec, status=status)

@@ -1,0 +1,67 @@
+{{- define "defrag.metadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  app.kubernetes.io/name: gpu-defrag
+{{- end }}
+
+{{- define "defrag.podMetadata" -}}
+metadata:
+  labels:
+    app.kubernetes.io/name: gpu-defrag
+  annotations:
+    checksum/config: {{ toYaml .Values.settings | sha256sum | quote }}
+    {{- with .Values.podAnnotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{- define "defrag.pod" -}}
+serviceAccountName: defrag
+enableServiceLinks: false
+tolerations:
+  - key: status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved
+    operator: Exists
+    effect: NoSchedule
+  {{- with .Values.tolerations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+volumes:
+  - name: config
+    configMap: {name: defrag-config}
+{{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" }}
+{{- if $value }}
+{{ $key }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "defrag.container" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+env:
+  - name: DEFRAG_OWN_NAMESPACE
+    valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+resources: {{ toJson .Values.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The container of `defrag run`. Takes a list: the root context, and the flag of the mode. */}}
+{{- define "defrag.run" -}}
+{{ include "defrag.container" (first .) }}
+args:
+  - run
+  - {{ last . }}
+  - --config=/etc/defrag/config.yaml
+  {{- if (first .).Values.dryRun }}
+  - --dry-run
+  {{- end }}
+volumeMounts:
+  - {name: config, mountPath: /etc/defrag, readOnly: true}
+{{- end }}

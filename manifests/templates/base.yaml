@@ -1,0 +1,15 @@
+{{- if eq .Release.Namespace "default" }}
+{{- fail "give gpu-defrag a namespace of its own (--namespace defrag-system): the fence exempts it" }}
+{{- end }}
+{{- range list "crd" "fence" "guard" "rbac" }}
+---
+{{ $.Files.Get (printf "base/%s.yaml" .) | replace "defrag-system" $.Release.Namespace }}
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: defrag-config
+  namespace: {{ .Release.Namespace | quote }}
+data:
+  config.yaml: {{ toYaml .Values.settings | quote }}

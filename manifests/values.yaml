@@ -1,0 +1,27 @@
+# Only log and export the plans. Set it to false to allow evictions.
+dryRun: true
+
+# deployment or cronjob.
+mode: deployment
+# Of the Deployment. One holds the Lease, and the others stand by.
+replicas: 1
+# Of the CronJob.
+schedule: "*/10 * * * *"
+
+# The daemon's settings, such as `min-age: 30m`. examples/config.yaml lists them all.
+settings: {}
+
+image:
+  repository: gpu-defrag
+  # Default: the chart's appVersion.
+  tag: ""
+imagePullSecrets: []
+
+resources:
+  requests: {cpu: 250m, memory: 512Mi}
+  limits: {memory: 2Gi}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+affinity: {}
+tolerations: []
