@@ -25,7 +25,7 @@ _RECENT = 10
 
 @with_invocation("all")
 def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
-    """Show what the daemon is doing, what it holds, and what it did last."""
+    """Show what the daemon is doing."""
     api, settings, now = invocation.connect(), invocation.settings, datetime.now(UTC)
     held, recorded = api.get(lease.Lease, lease.NAME, settings.own_namespace), list_plans(api)
     reserved = [mark.node for mark in holds.sweep(list_all(api, Node).items, ())]
@@ -35,7 +35,10 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
         "leader": held.spec.holder_identity or None if held and held.overdue(now) < timedelta() else None,
         "paused": state.read(api, settings).why or None,
         "evictionsInLastHour": history.evictions_in_last_hour(recorded, now),
-        "backedOff": [each.detail for each in history.brakes(recorded, settings, now).backed_off.values()],
+        "backedOff": [
+            {"gang": gang, "message": why.detail}
+            for gang, why in history.brakes(recorded, settings, now).backed_off.items()
+        ],
         "reserved": [
             {"node": n.name, "plan": r.plan if (r := holds.reservation(n)) else None} for n in reserved
         ],
@@ -51,7 +54,7 @@ def _status_view(document: dict[str, Any], shown: list[MigrationPlan]) -> Iterat
         ("Paused", text(document["paused"], "yellow") if document["paused"] else "no"),
         ("Last hour", plural(document["evictionsInLastHour"], "eviction")),
         ("Reserved", reserved or "no node"),
-        *(("Backing off", each) for each in document["backedOff"]),
+        *(("Backing off", f"{each['gang']}: {each['message']}") for each in document["backedOff"]),
     ]
     yield table(("", ""), rows)
     yield from plans.migrations_view(shown)
@@ -82,7 +85,7 @@ def release(
     plan: Annotated[str | None, typer.Argument(help="A MigrationPlan. Default: all.")] = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Cancel plans and undo their reservations now, whoever holds the Lease."""
+    """Cancel plans and free their nodes now. It does not matter who holds the Lease."""
     api = invocation.connect()
     chosen = [each for each in plans_if_installed(api) if plan in (None, each.name)]
     if plan is not None and not chosen:

@@ -74,7 +74,7 @@ def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., 
         def wrapper(
             *, kubeconfig: Path | None, context: str | None, config: Path | None, **given: Any
         ) -> None:
-            flags = {name: given.pop(name) for name in names}
+            flags = {name: value for name in names if (value := given.pop(name)) != []}
             command(Invocation(settings.load(flags, os.environ, config), kubeconfig, context), **given)
 
         own = list(inspect.signature(command).parameters.values())[1:]
@@ -100,7 +100,10 @@ def _flag(name: str) -> inspect.Parameter:
     default = setting.default.replace(",", ", ")
     metavar = setting.parse.__name__.removeprefix("positive_").upper()
     return _option(
-        name, str, help=setting.help + (f" Default: {default}" if default else ""), metavar=metavar
+        name,
+        list[str] if setting.separator else str,
+        help=setting.help + (f" Default: {default}" if default else ""),
+        metavar=metavar,
     )
 
 

@@ -1,7 +1,7 @@
 """Reads a crontab line as cron and Kubernetes do."""
 
 import re
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Any
 
 from apscheduler.triggers.combining import OrTrigger
@@ -14,6 +14,13 @@ _MACROS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0"
 
 
 def cron_trigger(line: str, zone: tzinfo) -> Any:
+    trigger = _parse(line, zone)
+    if trigger.get_next_fire_time(None, datetime.now(zone)) is None:
+        raise InputError(f"schedule {line!r}: that day never comes")
+    return trigger
+
+
+def _parse(line: str, zone: tzinfo) -> Any:
     """Left to itself, APScheduler counts days from Monday, and wants both day fields to match."""
     try:
         fields = _MACROS.get(line, line).split()

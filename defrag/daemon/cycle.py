@@ -14,9 +14,10 @@ from defrag.cluster.objects import key
 from defrag.daemon import pause
 from defrag.daemon.lease import Leadership
 from defrag.migration import history
+from defrag.migration.events import announce
 from defrag.migration.performer import fence_is_installed
-from defrag.migration.record import KINDS, MigrationPlan, new_plan
-from defrag.migration.release import delete, list_plans, sweep
+from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
+from defrag.migration.release import cancel, delete, list_plans, sweep
 from defrag.migration.runner import carry_out, record
 from defrag.policy.brakes import Brakes
 from defrag.policy.decide import Decision, Verdict, decide
@@ -36,6 +37,8 @@ class Cycle:
     settings: Settings
     only: str | None = None
     """The NS/NAME of the one gang to work for."""
+    deleted: list[MigrationPlan] = field(default_factory=list)
+    """Plans that were deleted under this process. It still counts them, or it would start again at once."""
     decisions: dict[str, Decision] = field(default_factory=dict)
     migrations: list[MigrationPlan] = field(default_factory=list)
 
@@ -57,15 +60,28 @@ class Cycle:
     def recover(self, leader: Leadership) -> None:
         """Finishes or undoes what an earlier process left."""
         for plan in list_plans(self.api):
-            if not plan.finished:
-                self.migrations.append(carry_out(self.api, plan, self.settings, leader))
+            if plan.finished:
+                continue
+            if not plan.began_evicting and (self.only or pause.read(self.api, self.settings).why):
+                leader.check()
+                why = Refusal(
+                    Reason.NOT_NEEDED, "it was left before its first eviction, and may not start now"
+                )
+                self.migrations += filter(None, [cancel(self.api, plan.name, why)])
+            else:
+                self._carry_out(plan, leader)
         leader.check()
         sweep(self.api)
 
     def run(self, leader: Leadership) -> None:
+        if self.only:
+            select(
+                Situation(read_cluster(self.api, KINDS), self.settings), self.only
+            )  # A typo stops us here.
         self.recover(leader)
-        earlier = list_plans(self.api)
+        earlier = [*list_plans(self.api), *self.deleted]
         for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
+            self.deleted[:] = (each for each in self.deleted if each is not plan)
             delete(self.api, plan)
         situation = self._look(earlier)
         # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
@@ -86,7 +102,7 @@ class Cycle:
             for p in self.migrations
             for m in p.spec.moves
         }
-        spent = history.evictions_in_last_hour(snapshot.all(MigrationPlan), snapshot.now)
+        spent = history.evictions_in_last_hour([*snapshot.all(MigrationPlan), *self.deleted], snapshot.now)
         left = self.settings.max_evictions_per_hour - spent
         return Situation(
             snapshot,
@@ -127,10 +143,17 @@ class Cycle:
                 attempts[gang] = 0
                 continue
             recorded = record(self.api, new_plan(decision, situation, secrets.token_hex(3)), leader)
-            self.migrations.append(ended := carry_out(self.api, recorded, self.settings, leader))
+            ended = self._carry_out(recorded, leader)
             attempts[gang] = attempts[gang] - 1 if ended.status.reason == Reason.NOT_NEEDED else 0
             return True
         return False
+
+    def _carry_out(self, plan: MigrationPlan, leader: Leadership) -> MigrationPlan:
+        self.migrations.append(ended := carry_out(self.api, plan, self.settings, leader))
+        if ended.status.reason == Reason.CANCELLED and not self.api.get(MigrationPlan, plan.name):
+            self.deleted.append(ended)
+            announce(self.api, ended.with_status(phase=Phase.RELEASING), ended)
+        return ended
 
     def _note(self, decision: Decision) -> None:
         self.decisions[decision.waiting.key] = decision

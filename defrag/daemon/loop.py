@@ -18,6 +18,7 @@ from defrag.daemon.cycle import Cycle
 from defrag.daemon.lease import Leadership
 from defrag.daemon.monitor import Monitor
 from defrag.errors import ClusterError, Interrupted
+from defrag.migration.record import MigrationPlan
 from defrag.settings import Settings
 
 log = structlog.get_logger()
@@ -32,6 +33,7 @@ class Daemon:
         self._leader = Leadership(api, settings)
         self._monitor = Monitor(self._is_healthy)
         self._job_started = 0.0
+        self._deleted: list[MigrationPlan] = []
         self._working = threading.Lock()
         # One worker, so jobs never overlap. Ticks that a cycle outlasts are dropped; a late one still runs.
         self._scheduler = BackgroundScheduler(
@@ -96,7 +98,7 @@ class Daemon:
                 log.exception("cycle_crashed")
 
     def _cycle(self) -> None:
-        cycle = Cycle(self._api, self._settings)
+        cycle = Cycle(self._api, self._settings, deleted=self._deleted)
         if self._settings.dry_run:
             cycle.observe()
         elif self._leader.held:
@@ -107,4 +109,4 @@ class Daemon:
 
     def _recover(self) -> None:
         if self._leader.held:
-            Cycle(self._api, self._settings).recover(self._leader)
+            Cycle(self._api, self._settings, deleted=self._deleted).recover(self._leader)

@@ -23,7 +23,7 @@ def brakes(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) ->
             why = Refusal(
                 Reason.COOLING_DOWN, f"plan {plan.name} moved its workload; it rests for {spoken(left)}"
             )
-            resting |= {move.workload.uid: why for move in plan.spec.moves if plan.progress(move).evicted}
+            resting |= {move.workload.uid: why for move in plan.spec.moves if plan.progress(move).requested}
     backed_off = {gang: wait for gang, own in by_gang.items() if (wait := _back_off(own, settings, now))}
     return Brakes(resting, backed_off)
 
@@ -37,9 +37,11 @@ def evictions_in_last_hour(plans: Iterable[MigrationPlan], now: datetime) -> int
 def failures_in_a_row(plans: Iterable[MigrationPlan], since: datetime) -> list[MigrationPlan]:
     """Latest first. A plan that became needless neither counts nor ends the run."""
     judged = (
-        p for p in reversed(_in_order(plans)) if p.status.started_at >= since and (p.failed or p.succeeded)
+        p
+        for p in reversed(_in_order(plans))
+        if p.status.started_at >= since and (p.succeeded or _is_a_failure(p))
     )
-    return list(takewhile(lambda plan: plan.failed, judged))
+    return list(takewhile(_is_a_failure, judged))
 
 
 def expired(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -> Iterator[MigrationPlan]:
@@ -52,16 +54,21 @@ def expired(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -
 
 
 def _back_off(plans: Sequence[MigrationPlan], settings: Settings, now: datetime) -> Refusal | None:
-    # A cancelled plan counts, or the next cycle would undo what the operator did. So do wasted evictions.
+    # A cancelled plan counts, or the next cycle would undo what the operator did.
     def in_vain(plan: MigrationPlan) -> bool:
-        wasted = plan.status.evictions > 0 or plan.status.reason == Reason.CANCELLED
-        return plan.failed or (plan.finished and not plan.succeeded and wasted)
+        return _is_a_failure(plan) or plan.status.reason == Reason.CANCELLED
 
     if not (run := list(takewhile(in_vain, reversed(plans)))):
         return None
     left = _ended(run[0], now) + settings.back_off * 2 ** min(len(run) - 1, _MOST_DOUBLINGS) - now
     detail = f"plan {run[0].name} ended with {run[0].status.reason}; the next try is in {spoken(left)}"
     return Refusal(Reason.BACKING_OFF, detail) if left > timedelta() else None
+
+
+def _is_a_failure(plan: MigrationPlan) -> bool:
+    """Also one that became needless after it had evicted."""
+    wasted = plan.status.evictions > 0 and plan.status.reason != Reason.CANCELLED
+    return plan.failed or (plan.finished and not plan.succeeded and wasted)
 
 
 def _in_order(plans: Iterable[MigrationPlan]) -> list[MigrationPlan]:

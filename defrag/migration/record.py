@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import astuple
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -138,6 +139,10 @@ class MigrationPlan(Resource, kw_only=True):
         return self.status.phase in (Phase.SUCCEEDED, Phase.ABORTED)
 
     @property
+    def began_evicting(self) -> bool:
+        return any(progress.requested for progress in self.status.progress.values())
+
+    @property
     def succeeded(self) -> bool:
         return self.status.phase is Phase.SUCCEEDED
 
@@ -170,7 +175,7 @@ class MigrationPlan(Resource, kw_only=True):
 
     def releasing(self, why: Refusal) -> "MigrationPlan":
         """The first reason to stop is the one that is kept."""
-        reason, message = self.status.reason or why.reason, self.status.message or why.detail
+        reason, message = (self.status.reason, self.status.message) if self.status.reason else astuple(why)
         return self.with_status(phase=Phase.RELEASING, fence={}, reason=reason, message=message)
 
     def closed(self, now: datetime) -> "MigrationPlan":

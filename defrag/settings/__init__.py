@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
@@ -18,7 +18,8 @@ from defrag.settings.values import (
     address,
     count,
     duration,
-    names,
+    namespace,
+    namespaces,
     positive_duration,
     resources,
     selector,
@@ -42,6 +43,13 @@ class Setting:
     help: str
     of: str
     """The commands that have a flag for it: `run` alone, those that `plan`, or `all`."""
+
+    @property
+    def separator(self) -> str | None:
+        """For a setting that takes several values: what joins a list, or a flag that is repeated."""
+        return (
+            ";" if self.parse is windows else "," if self.parse in (namespaces, resources, selector) else None
+        )
 
 
 def _setting(parse: Callable[[str], T], default: str, help: str, *, of: str = "plan") -> T:
@@ -72,13 +80,13 @@ class Settings:
     cool_down: timedelta = _setting(duration, "30m", "Do not move a workload again for this long.")
     back_off: timedelta = _setting(duration, "10m", "Leave a gang alone after its plan failed; it doubles.")
 
-    namespaces: tuple[str, ...] = _setting(names, "", "Work only in these namespaces.")
+    namespaces: tuple[str, ...] = _setting(namespaces, "", "Work only in these namespaces.")
     namespace_selector: Selector = _setting(selector, "", "Work only in the namespaces with these labels.")
     pod_selector: Selector = _setting(selector, "", "Move only the pods with these labels.")
     gang_selector: Selector = _setting(selector, "", "Work only for gangs whose pods have these labels.")
     node_selector: Selector = _setting(selector, "", "Empty and fill only the nodes with these labels.")
     opt_in: bool = _setting(switch, "false", f"Move only the pods that are marked {keys.OPT_IN}=true.")
-    own_namespace: str = _setting(str, keys.NAMESPACE, "Where we are installed.", of="all")
+    own_namespace: str = _setting(namespace, keys.NAMESPACE, "Where we are installed.", of="all")
 
     dry_run: bool = _setting(switch, "false", "Log the plans, and change nothing.", of="run")
     interval: timedelta = _setting(positive_duration, "60s", "Time between cycles.", of="run")
@@ -114,16 +122,26 @@ def flag(name: str) -> str:
 
 def load(flags: Mapping[str, object], environment: Mapping[str, str], config: Path | None) -> Settings:
     given = _from_file(config) if config else []
-    given += [(n, key, environment[key]) for n in SETTINGS if (key := f"DEFRAG_{n.upper()}") in environment]
+    given += _from_environment(environment)
     given += [(name, f"--{flag(name)}", value) for name, value in flags.items() if value is not None]
     values = {}
     for name, origin, value in given:
-        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = (SETTINGS[name].separator or " ").join(value) if isinstance(value, list) else str(value)
         try:
             values[name] = SETTINGS[name].parse(text)
         except ValueError as error:
             raise InputError(f"{origin}: {text!r}: {error}") from error
     return Settings(**values)
+
+
+def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str, object]]:
+    for key, value in environment.items():
+        name = key.removeprefix("DEFRAG_").lower() if key.startswith("DEFRAG_") else ""
+        if name in SETTINGS:
+            yield name, key, value
+        # Only a near miss: Kubernetes itself sets DEFRAG_PORT and others, for a Service called defrag.
+        elif close := difflib.get_close_matches(name, SETTINGS, n=1, cutoff=0.8):
+            raise InputError(f"unknown variable {key}; did you mean DEFRAG_{close[0].upper()}?")
 
 
 def _from_file(path: Path) -> list[tuple[str, str, object]]:

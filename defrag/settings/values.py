@@ -51,6 +51,16 @@ def names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
+def namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError("expected the name of a namespace, with commas between several")
+    return text
+
+
+def namespaces(text: str) -> tuple[str, ...]:
+    return tuple(map(namespace, names(text)))
+
+
 def resources(text: str) -> tuple[str, ...]:
     if not names(text):
         raise ValueError("expected at least one resource name")

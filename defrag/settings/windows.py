@@ -8,7 +8,8 @@ from defrag.settings.values import names
 
 _DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _DAY, _TIME = f"({'|'.join(_DAYS)})", r"((?:[01]?\d|2[0-3]):[0-5]\d|24:00)"
-_WINDOW = re.compile(rf"(?:{_DAY}(?:-{_DAY})?\s*)?(?:{_TIME}\s*-\s*{_TIME})?")
+_DAY_RANGE = re.compile(rf"{_DAY}(?:-{_DAY})?")
+_WINDOW = re.compile(rf"([a-z,\s-]*?)\s*(?:{_TIME}\s*-\s*{_TIME})?")
 _DAY_MINUTES = 24 * 60
 
 
@@ -27,17 +28,19 @@ class Window:
 
 
 def windows(text: str) -> tuple[Window, ...]:
-    return tuple(map(_window, names(text)))
+    return tuple(_window(each.strip()) for each in text.split(";") if each.strip())
 
 
 def _window(text: str) -> Window:
-    if not (match := _WINDOW.fullmatch(text.lower())):
-        raise ValueError("expected windows such as 'Mon-Fri 22:00-06:00, Sat-Sun'")
-    first, last = _DAYS.index(match[1] or "mon"), _DAYS.index(match[2] or match[1] or "sun")
-    opens, closes = _minute(match[3] or "0:00"), _minute(match[4] or "24:00")
+    match = _WINDOW.fullmatch(text.lower())
+    ranges = [_DAY_RANGE.fullmatch(each) for each in names(match[1]) or ["mon-sun"]] if match else []
+    if not match or not all(ranges):
+        raise ValueError("expected windows such as 'Mon-Wed,Fri 22:00-06:00; Sat-Sun'")
+    opens, closes = _minute(match[2] or "0:00"), _minute(match[3] or "24:00")
     if opens == closes:
         raise ValueError("a window must not open and close at the same time")
-    days = frozenset((first + offset) % 7 for offset in range((last - first) % 7 + 1))
+    ends = ((_DAYS.index(each[1]), _DAYS.index(each[2] or each[1])) for each in ranges if each)
+    days = frozenset((first + offset) % 7 for first, last in ends for offset in range((last - first) % 7 + 1))
     return Window(days, opens, (closes - opens) % _DAY_MINUTES or _DAY_MINUTES)
 
 

@@ -36,6 +36,9 @@ spec:
               type: object
               x-kubernetes-preserve-unknown-fields: true
               properties:
+                phase:
+                  type: string
+                  enum: [Reserving, Moving, Admitting, Unwinding, Releasing, Succeeded, Aborted]
                 fence:
                   description: For each reserved node, the pods (namespace/name) that may bind to it.
                   type: object

@@ -118,3 +118,9 @@ def test_bad_usage_exits_2(defrag, arguments, message):
 
     assert result.status == 2
     assert message in result.err
+
+
+def test_a_repeated_selector_narrows_the_scope(defrag, save):
+    flags = ("--pod-selector", "app=n1-1", "--pod-selector", "app")
+
+    assert defrag("plan", "-f", save(ITEMS), "-o", "json", *flags).json["plans"][0]["verdict"] == "impossible"

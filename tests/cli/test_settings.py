@@ -24,8 +24,10 @@ def test_the_example_config_has_every_setting_at_its_default():
         ("Mon-Fri 22:00-06:00", "2025-01-04T21:30", False),
         ("Mon-Fri 22:00-06:00", "2025-07-04T20:00", True),  # Summer time.
         ("Sun 23:00-01:00", "2025-01-05T23:30", True),
-        ("12:00-13:00, Sat-Mon", "2025-01-06T22:59", True),
-        ("12:00-13:00, Sat-Mon", "2025-01-06T23:00", False),
+        ("12:00-13:00; Sat-Mon", "2025-01-06T22:59", True),
+        ("12:00-13:00; Sat-Mon", "2025-01-06T23:00", False),
+        ("Sat,Sun 01:00-05:00", "2025-01-04T11:00", False),
+        ("Sat,Sun 01:00-05:00", "2025-01-04T01:00", True),
         ("", "2025-01-06T23:00", True),
     ],
 )
@@ -66,3 +68,11 @@ def test_selectors_are_written_as_for_kubectl(selector, matches):
 def test_a_bad_value_names_its_flag(name, value):
     with pytest.raises(InputError, match=f"--{settings.flag(name)}: .*"):
         settings.load({name: value}, {}, None)
+
+
+def test_a_mistyped_variable_is_an_error_and_an_unrelated_one_is_not():
+    assert (
+        settings.load({}, {"DEFRAG_PORT": "tcp://x", "DEFRAG_SERVICE_HOST": "x"}, None) == settings.Settings()
+    )
+    with pytest.raises(InputError, match="did you mean DEFRAG_DRY_RUN"):
+        settings.load({}, {"DEFRAG_DRYRUN": "true"}, None)

@@ -24,7 +24,7 @@ def test_days_of_the_week_mean_what_they_mean_to_cron(line, day, hour):
     )
 
 
-@pytest.mark.parametrize("line", ["often", "61 * * * *", "* * * * 9"])
+@pytest.mark.parametrize("line", ["often", "0 0 31 2 *", "61 * * * *", "* * * * 9"])
 def test_a_bad_line_is_an_input_error(line):
     with pytest.raises(InputError, match="schedule"):
         cron_trigger(line, UTC)

@@ -73,10 +73,11 @@ def test_the_hourly_budget_counts_only_the_last_hour_and_takes_whole_plans():
 
 def test_failures_count_back_to_the_last_success_or_resume():
     reasons = [Reason.TIMED_OUT, Reason.GANG_GONE, Reason.SLOT_TAKEN, Reason.GANG_STARTED, Reason.TIMED_OUT]
-    plans = [past(reason, minutes_ago=10 * index) for index, reason in enumerate(reasons)]
+    plans = [past(reason, minutes_ago=10 * index, evicted=False) for index, reason in enumerate(reasons)]
 
     assert len(history.failures_in_a_row(plans, since=NOW - timedelta(days=1))) == 2
     assert len(history.failures_in_a_row(plans, since=NOW - timedelta(minutes=5))) == 1
+    assert history.failures_in_a_row([past(Reason.GANG_GONE, minutes_ago=0)], since=NOW)
 
 
 def test_a_plan_is_kept_while_a_limit_rests_on_it():

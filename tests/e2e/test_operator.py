@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 from datetime import UTC, datetime, timedelta
 
 import urllib3
@@ -82,7 +83,10 @@ def test_release_overrules_a_live_daemon_which_then_leaves_the_gang_alone(cluste
     status = control(cluster, "status")
     assert (bool(status["leader"]), len(status["reserved"])) == (True, 3)
 
-    assert control(cluster, "release")["freed"] == ["n1", "n2", "n3"]
+    released = control(cluster, "release")
+
+    assert released["freed"] == ["n1", "n2", "n3"]
+    assert released["migrations"][0]["message"] == "released by an operator"
 
     wait_for(lambda: "BackingOff" in daemon.stderr)
     assert (outcomes.phases(cluster), outcomes.evicted(cluster), noticed(cluster)) == (["Aborted"], [], [])
@@ -126,3 +130,17 @@ def test_an_observing_daemon_exports_its_plans_and_writes_nothing(cluster):
     assert (plan["evictions"], get("/healthz").status, get("/readyz").status) == (2, 200, 200)
     wait_for(lambda: b"defrag_planned_evictions 2.0" in get("/metrics").data)
     assert cluster.writes() == []
+
+
+def test_a_plan_that_was_left_before_its_first_eviction_does_not_start_once_paused(cluster):
+    scenarios.simple(cluster, annotations={f"{KEY}/notice": "5m"})
+    run = cluster.start_defrag("run", "--once")
+    wait_for(lambda: len(noticed(cluster)) == 2)
+    run.signal(signal.SIGTERM)
+    run.wait()
+    control(cluster, "pause")
+
+    assert run_once(cluster) == ["Paused"]
+
+    assert (outcomes.phases(cluster), noticed(cluster)) == (["Aborted"], [])
+    outcomes.assert_nothing_reserved(cluster)
