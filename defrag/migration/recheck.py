@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from defrag.cluster.pods import Pod
 from defrag.migration.record import MigrationPlan, Move, Phase, victim_of
-from defrag.migration.tracking import expected_pod
+from defrag.migration.tracking import expected_pod, lingering_victims
 from defrag.policy.problem import Answer, Question
 from defrag.policy.protection import refuse_unfenced
 from defrag.policy.situation import Situation
@@ -89,12 +89,21 @@ def _judge_again(
         verdict = judge.for_gang(pod, waiting.priority)
         if isinstance(verdict, Victim):
             victims[pod.uid] = verdict
-        elif verdict.reason in _CLOSED_BUDGET and plan.status.evictions:
-            # A budget reopens a little after the pods of the last wave are Ready.
+        elif _will_pass(verdict, move, plan):
             closed = NotYet(verdict.about(f"pod {pod.key}"))
         else:
             return verdict.about(f"pod {pod.key}")
     return closed or victims
+
+
+def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:
+    """Could it be the passing result of our own evictions?"""
+    if refusal.reason is Reason.NOT_REPLACED:
+        # A StatefulSet replaces no pod while an earlier one is starting.
+        siblings = (plan.progress(each) for each in plan.spec.moves if each.owner == move.owner)
+        return any(each.evicted and not each.done for each in siblings)
+    # A budget reopens a little after the pods of the last wave are Ready.
+    return refusal.reason in _CLOSED_BUDGET and plan.status.evictions > 0
 
 
 def _exceeded_limits(plan: MigrationPlan, victims: Mapping[str, Victim]) -> Iterator[NotYet | Refusal]:
@@ -109,9 +118,8 @@ def _exceeded_limits(plan: MigrationPlan, victims: Mapping[str, Victim]) -> Iter
 
 
 def _without_our_victims(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
-    for move in plan.spec.moves:
-        if plan.progress(move).stopped and (pod := victim_of(move, occupancy.snapshot)):
-            occupancy.remove(pod)
+    for pod in lingering_victims(plan, occupancy.snapshot):
+        occupancy.remove(pod)
     return occupancy
 
 

@@ -9,19 +9,19 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.migration import holds, notices, steering
+from defrag.migration.admission import admit
+from defrag.migration.deadlines import extended, timed_out
 from defrag.migration.effects import Effect, Evict, Reread
-from defrag.migration.recheck import Finding, NotYet, leaves_room, place_gang, recheck, with_replacements
+from defrag.migration.gang import fate_of_gang, find_gang
+from defrag.migration.recheck import Finding, NotYet, leaves_room, recheck
 from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline
 from defrag.migration.tracking import track
 from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting, find_waiting
+from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
-from defrag.schedulers import scheduler_of
 from defrag.settings import Settings
-from defrag.workloads.adapter import Controller
 
 SETTLE = timedelta(seconds=1)
 """For schedulers to notice a taint, and for bindings that were already under way to land."""
@@ -64,10 +64,10 @@ def _release(plan: MigrationPlan, seen: Observation) -> Outcome:
 class _Step:
     def __init__(self, plan: MigrationPlan, seen: Observation, settings: Settings) -> None:
         self.seen, self.snapshot, self.now, self.settings = seen, seen.snapshot, seen.snapshot.now, settings
-        self.plan = track(plan, seen.snapshot)
+        self.plan = extended(plan, track(plan, seen.snapshot), seen.snapshot, settings.startup_allowance)
         fenced = plan.spec.fenced and seen.fence_works
         self.situation = Situation(seen.snapshot, settings, fenced, plan.nodes, plan.spec.gang_key)
-        self.waiting = self._find_gang()
+        self.waiting = find_gang(self.plan, self.situation)
         self.evictions: list[Effect] = []
         self.notices: list[Effect] = []
 
@@ -81,8 +81,8 @@ class _Step:
             if late or self.seen.refused or all(self._refuse_node(node) for node in homes):
                 return self._stop_holding(), [Reread()]
         elif late and not self.evictions:
-            detail = f"{status.phase.lower()} took too long: {status.message or self._awaited()}"
-            return self.plan.with_status(message="").releasing(Refusal(Reason.TIMED_OUT, detail)), [Reread()]
+            why = timed_out(self.plan, self.snapshot)
+            return self.plan.with_status(message="").releasing(why), [Reread()]
         plan, effects = steering.steer(self.plan, self._passes(), self.situation)
         return plan, [*self.evictions, *self.notices, *effects, *holds.mark(plan, self.snapshot)]
 
@@ -101,7 +101,7 @@ class _Step:
         if promised := {node for node in self.plan.nodes if node in self.situation.promised_nodes}:
             self._update(untainted=tuple(sorted(promised.union(self.plan.status.untainted))))
         if not self.waiting:
-            return self._without_waiting_gang()
+            return fate_of_gang(self.plan, self.situation)
         unfinished = (
             move.destination for move in self.plan.spec.moves if not self.plan.progress(move).housed
         )
@@ -187,57 +187,10 @@ class _Step:
         self.evictions += (Evict(pod) for _, pod in due)
 
     def _admit(self, waiting: Waiting) -> Refusal | None:
-        plan, situation = self.plan, self.situation
-        if plan.status.opened and not waiting.gang.queued:
-            return None  # The queue has chosen its nodes.
-        if not place_gang(plan, waiting, situation, with_replacements(plan, situation.settled)).placements:
-            if self._overdue_victims():
-                return None
-            return Refusal(Reason.SLOT_TAKEN, self._who_took_the_slot())
-        # Where the gang's pods pick their own nodes, they could pick a replacement's.
-        if plan.unhoused() and (waiting.gang.queued or scheduler_of(waiting.pods[0]).judges_roles_together):
-            return None
-        existing = {pod.key for pod in waiting.gang.members}
-        if plan.status.opened:
-            return None
-        placements = place_gang(
-            plan, waiting, situation, with_replacements(plan, situation.actual)
-        ).placements
-        admitted = {pod.key: node for pod, node in placements if pod.key in existing}
-        opened = bool(placements) and waiting.gang.queued
-        if (admitted or opened) and not plan.status.admitted:
-            self._update(deadline=max(plan.status.deadline, self.now + self.settings.startup_allowance))
-        self._update(admitted=plan.status.admitted | admitted, opened=opened)
+        if isinstance(outcome := admit(self.plan, waiting, self.situation), Refusal):
+            return outcome
+        self.plan = outcome
         return None
-
-    def _without_waiting_gang(self) -> Refusal | None:
-        plan, admitting = self.plan, self.plan.status.phase is Phase.ADMITTING
-        gang = next((each for each in self.situation.gangs if each.key == plan.spec.gang_key), None)
-        if gang.still_needed <= 0 if gang else self._planned_pods_are_bound():
-            if admitting:
-                return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
-            return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
-        owner = self.snapshot.find(plan.spec.lone_owner) if plan.spec.lone_owner else None
-        live = sum(pod.live for pod in self.snapshot.pods_of(owner.uid)) if owner else 0
-        remade = isinstance(owner, Controller) and not owner.deleting and owner.wanted_pods() > live
-        if (gang and (plan.status.opened or gang.promises)) or (remade and plan.status.evictions):
-            return None  # Its pods are about to be made.
-        return Refusal(Reason.GANG_GONE, "the gang no longer waits")
-
-    def _planned_pods_are_bound(self) -> bool:
-        names = self.plan.status.admitted or [placement.pod for placement in self.plan.spec.placements]
-        return any(pod and pod.node for pod in (self.snapshot.get(Pod, name) for name in names))
-
-    def _find_gang(self) -> Waiting | None:
-        spec, everyone = self.plan.spec, find_waiting(self.situation)
-        for waiting in everyone:
-            # A queued gang of one is known by its job until its pod exists.
-            if waiting.key == spec.gang_key or (waiting.gang.key == spec.gang_key and not waiting.running):
-                return waiting
-        if not spec.lone_owner or self._planned_pods_are_bound():
-            return None
-        heirs = [waiting for waiting in everyone if waiting.lone_owner == spec.lone_owner]
-        return min(heirs, key=lambda heir: heir.pods[0].key not in self.plan.status.admitted, default=None)
 
     def _passes(self) -> list[steering.Pass]:
         plan, situation = self.plan, self.situation
@@ -254,33 +207,6 @@ class _Step:
             return Refusal(Reason.NODE_GONE, f"node {name} is gone")
         refusal = self.situation.fit.left_out.get(name)
         return refusal.about(f"node {name}") if refusal else None
-
-    def _who_took_the_slot(self) -> str:
-        for gang in self.situation.promised:
-            if any(node in self.plan.slot for promise in gang.promises for node in promise.nodes):
-                return f"the queue gave the room to {gang.ref}"
-        return "the gang no longer fits on the reserved nodes"
-
-    def _overdue_victims(self) -> list[str]:
-        """Those that we evicted, and that are still there."""
-        stopped = (move for move in self.plan.spec.moves if self.plan.progress(move).stopped)
-        return [pod.key for move in stopped if (pod := victim_of(move, self.snapshot))]
-
-    def _awaited(self) -> str:
-        plan = self.plan
-        if victims := self._overdue_victims():
-            return f"{victims[0]} has not stopped"
-        for move in plan.spec.moves:
-            progress, name = plan.progress(move), f"{move.pod.namespace}/{move.pod.name}"
-            if progress.requested and not progress.stopped:
-                return f"the eviction of {name} was not accepted"
-            if progress.stopped and not (
-                progress.housed if plan.status.phase is Phase.ADMITTING else progress.done
-            ):
-                return f"the replacement of {name} is not {'Ready' if progress.housed else 'bound'}"
-        return (
-            "the gang is not bound" if plan.status.phase is Phase.ADMITTING else "the nodes are not reserved"
-        )
 
     def _update(self, **changes: object) -> None:
         self.plan = self.plan.with_status(**changes)

@@ -26,6 +26,12 @@ def replacement_of(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod |
     return pod if pod and pod.live and pod.uid != move.pod.uid else None
 
 
+def lingering_victims(plan: MigrationPlan, snapshot: Snapshot) -> list[Pod]:
+    """Those that have been told to stop, and are still there."""
+    stopped = (move for move in plan.spec.moves if plan.progress(move).stopped)
+    return [pod for move in stopped if (pod := victim_of(move, snapshot))]
+
+
 def expected_pod(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod:
     """The replacement or, until its owner has made it, a stand-in that takes the same room."""
     requests = {r: Quantity(n if r == "cpu" else n * 1000) for r, n in move.requests.items() if r != "pods"}

@@ -1,0 +1,43 @@
+"""Finds a plan's gang in a later snapshot, or says what became of it."""
+
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.migration.record import MigrationPlan, Phase
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import Waiting, find_waiting
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Controller
+
+
+def find_gang(plan: MigrationPlan, situation: Situation) -> Waiting | None:
+    """None when it no longer waits."""
+    spec, everyone = plan.spec, find_waiting(situation)
+    for waiting in everyone:
+        # A queued gang of one is known by its job until its pod exists.
+        if waiting.key == spec.gang_key or (waiting.gang.key == spec.gang_key and not waiting.running):
+            return waiting
+    if not spec.lone_owner or _planned_pods_are_bound(plan, situation.snapshot):
+        return None
+    heirs = [waiting for waiting in everyone if waiting.lone_owner == spec.lone_owner]
+    return min(heirs, key=lambda heir: heir.pods[0].key not in plan.status.admitted, default=None)
+
+
+def fate_of_gang(plan: MigrationPlan, situation: Situation) -> Refusal | None:
+    """Why a gang that no longer waits ends the plan. None when its pods are about to be made."""
+    snapshot = situation.snapshot
+    gang = next((each for each in situation.gangs if each.key == plan.spec.gang_key), None)
+    if gang.still_needed <= 0 if gang else _planned_pods_are_bound(plan, snapshot):
+        if plan.status.phase is Phase.ADMITTING:
+            return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
+        return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
+    owner = snapshot.find(plan.spec.lone_owner) if plan.spec.lone_owner else None
+    live = sum(pod.live for pod in snapshot.pods_of(owner.uid)) if owner else 0
+    remade = isinstance(owner, Controller) and not owner.deleting and owner.wanted_pods() > live
+    if (gang and (plan.status.opened or gang.promises)) or (remade and plan.status.evictions):
+        return None
+    return Refusal(Reason.GANG_GONE, "the gang no longer waits")
+
+
+def _planned_pods_are_bound(plan: MigrationPlan, snapshot: Snapshot) -> bool:
+    names = plan.status.admitted or [placement.pod for placement in plan.spec.placements]
+    return any(pod and pod.node for pod in (snapshot.get(Pod, name) for name in names))
