@@ -1,0 +1,123 @@
+"""The rest of the simulated cluster: owners, the budget controller, the scheduler and the kubelets."""
+
+from itertools import count
+
+from msgspec.structs import replace
+
+from defrag import keys
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Condition
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Budget
+from defrag.workloads.apps import ReplicaSet, StatefulSet
+from defrag.workloads.batch import Job
+from tests.migration.world import annotated, edited, gpus
+
+
+class Controllers:
+    def __init__(self, world, random):
+        self.world, self.random = world, random
+        self.never_stop, self.crash_looping = set(), set()
+        """UIDs of pods, and of owners whose new pods never get Ready."""
+        self.healthy_wanted = {
+            budget.key: self._healthy(budget) - budget.status.disruptions_allowed
+            for budget in world.all(Budget)
+        }
+        self.start_seconds = (0.5, 90)
+        self._serial = count()
+        self._pack = random.choice((min, max))
+        world.react = self.react
+
+    def react(self):
+        world = self.world
+        for owner in (*world.all(ReplicaSet), *world.all(StatefulSet), *world.all(Job)):
+            if self._missing(owner):
+                self._soon(self._replace, owner, *((10, 12) if isinstance(owner, Job) else (0, 0.3)))
+        for budget in world.all(Budget):
+            if budget.status.disruptions_allowed != self._allowed(budget):
+                self._soon(self._recount, budget, 0, 3)
+        for pod in world.all(Pod):
+            if pod.pending:
+                self._soon(self._schedule, pod, 0, 1)
+            elif pod.node and not world.get(Node, pod.node):
+                self._soon(world.remove, pod, 40, 60)
+            elif pod.deleting:
+                self._soon(self._stop, pod, 0.1, pod.spec.termination_grace_period_seconds)
+            elif pod.status.phase == "Pending":
+                self._soon(self._run, pod, *self.start_seconds)
+            elif keys.EVICT_AFTER in pod.metadata.annotations:
+                self._soon(self._checkpoint, pod, 1, 240)
+
+    def make_pod(self, owner, name=None):
+        serial = next(self._serial)
+        pod = owner.spec.template.pod(owner.namespace, name or f"{owner.name}-x{serial}")
+        if isinstance(owner, StatefulSet):
+            pod = edited(pod, metadata={"labels": pod.labels | {"statefulset.kubernetes.io/pod-name": name}})
+        metadata = {
+            "uid": f"made-{serial}",
+            "creation_timestamp": self.world.now.replace(microsecond=0),
+            "owner_references": (replace(owner.ref, namespace="", controller=True),),
+        }
+        return self.world.put(edited(pod, metadata=metadata))
+
+    def _soon(self, action, resource, earliest, latest):
+        def act():
+            if current := self.world.current(resource):
+                action(current)
+
+        self.world.after(self.random.uniform(earliest, latest), act, once=(action.__name__, resource.uid))
+
+    def _missing(self, owner):
+        """The names of the pods that it would make now; None where it makes one up."""
+        pods = [pod for pod in self.world.all(Pod) if pod.controller and pod.controller.uid == owner.uid]
+        if isinstance(owner, StatefulSet):
+            names = (f"{owner.name}-{index}" for index in range(owner.spec.replicas))
+            return [name for name in names if all(pod.name != name or pod.finished for pod in pods)]
+        # An owner backs off from pods that keep failing; here it does so for good.
+        if sum(pod.status.phase == "Failed" for pod in pods) > 3:
+            return []
+        return [None] * (owner.wanted_pods() - sum(pod.live for pod in pods))
+
+    def _replace(self, owner):
+        for name in self._missing(owner):
+            self.make_pod(owner, name)
+
+    def _healthy(self, budget):
+        covered = (pod for pod in self.world.all(Pod) if budget.spec.selector.matches(pod.labels))
+        return sum(pod.live and pod.ready for pod in covered)
+
+    def _allowed(self, budget):
+        return max(self._healthy(budget) - self.healthy_wanted[budget.key], 0)
+
+    def _recount(self, budget):
+        self.world.put(edited(budget, status={"disruptions_allowed": self._allowed(budget)}))
+
+    def _schedule(self, pod):
+        """It does not see the fence, so it may choose the same fenced node every time."""
+        world = self.world
+        feasible = [
+            node
+            for node in world.all(Node)
+            if all(pod.tolerates(taint) for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
+            and world.free(node) >= gpus(pod)
+        ]
+        if pod.pending and feasible:
+            world.bind(pod, self._pack(feasible, key=world.free).name)
+
+    def _on_live_node(self, pod):
+        node = self.world.get(Node, pod.node)
+        return node and node.status.holds("Ready")
+
+    def _run(self, pod):
+        if pod.live and self._on_live_node(pod):
+            ready = Condition("Ready", str(not (pod.controller and pod.controller.uid in self.crash_looping)))
+            self.world.put(edited(pod, status={"phase": "Running", "conditions": (ready,)}))
+
+    def _stop(self, pod):
+        if pod.uid not in self.never_stop and self._on_live_node(pod):
+            self.world.remove(pod)
+
+    def _checkpoint(self, pod):
+        marks = pod.metadata.annotations
+        if keys.EVICT_AFTER in marks and keys.READY_TO_MOVE not in marks:
+            self.world.put(annotated(pod, {keys.READY_TO_MOVE: "true"}))

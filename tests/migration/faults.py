@@ -1,0 +1,216 @@
+"""What can go wrong. Each fault strikes just before one of the daemon's requests."""
+
+from defrag import keys
+from defrag.cluster.nodes import Node, Taint, Toleration
+from defrag.cluster.objects import Condition
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Budget
+from defrag.migration.effects import Bind, Evict, Tolerate
+from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.apps import ReplicaSet, StatefulSet
+from defrag.workloads.batch import Job
+from tests import objects, offline
+from tests.migration.process import sweep
+from tests.migration.referee import gang_pods
+from tests.migration.world import annotated, edited
+
+
+def killed(sim):
+    sim.take_over(after=sim.random.uniform(1, 20))
+
+
+def killed_for_long(sim):
+    sim.take_over(after=sim.random.uniform(200, 1000))
+
+
+def frozen(sim):
+    sleeper = sim.process
+    sim.take_over(after=sim.random.uniform(15, 30))
+    sim.world.after(sim.random.choice((0, 1, 5, 30, 300)) * sim.random.random(), lambda: sim.wake(sleeper))
+
+
+def watches_lag(sim):
+    held_at = sim.process.held_at
+    for kind in sim.random.sample(
+        (Node, Pod, Budget, Job, ReplicaSet, StatefulSet), sim.random.randint(2, 6)
+    ):
+        held_at.setdefault(kind, sim.world.version)
+    # Catching up counts as a change, so that it wakes the process.
+    sim.world.after(sim.random.uniform(1, 20), lambda: (held_at.clear(), sim.world.nudge()))
+
+
+def requests_fail(sim):
+    sim.errors += sim.random.choices(("rejected", "reply lost", None), k=sim.random.randint(1, 6))
+
+
+def node_is_touched(sim):
+    """Our next write to it conflicts."""
+    if node := _node(sim):
+        _annotate(sim, node, {"example.com/heartbeat": str(sim.world.version)})
+
+
+def writes_forbidden(sim):
+    sim.forbidden = sim.random.choice((Evict, Tolerate, Bind))
+
+
+def _rival(sim, node=None, **spec):
+    name = f"rival-{sim.world.version}"
+    [pod] = offline.snapshot([objects.pod(name, sim.random.choice((1, 2, 4)))]).all(Pod)
+    pod = edited(pod, metadata={"creation_timestamp": sim.world.now}, spec=spec)
+    sim.world.start(pod, node.name) if node else sim.world.put(pod)
+
+
+def rival(sim):
+    _rival(sim)
+
+
+def tolerant_rival(sim):
+    _rival(sim, tolerations=(Toleration(operator="Exists"),))
+
+
+def rival_with_node_name(sim):
+    _rival(sim, _node(sim))
+
+
+def gang_deleted(sim):
+    for resource in (*gang_pods(sim.world), sim.world.get(Job, "ml/train")):
+        if resource:
+            sim.world.remove(resource)
+
+
+def room_appears(sim):
+    """The gang may start there, in whole or in part, or a replacement may."""
+    name = f"new-{sim.world.version}"
+    [node] = offline.snapshot([objects.node(name, sim.random.choice((2, 8, 16)))]).all(Node)
+    sim.referee.taints[name], sim.referee.annotations[name] = (), {}
+    sim.world.put(node)
+
+
+def node_dies(sim):
+    if node := _node(sim):
+        down = edited(node, status={"conditions": (Condition("Ready", "Unknown"),)})
+        _taint(sim, down, Taint("node.kubernetes.io/unreachable", effect="NoSchedule"))
+
+
+def node_deleted(sim):
+    if node := _node(sim):
+        sim.world.remove(node)
+
+
+def node_cordoned(sim):
+    if node := _node(sim):
+        cordoned = edited(node, spec={"unschedulable": True})
+        _taint(sim, cordoned, Taint("node.kubernetes.io/unschedulable", effect="NoSchedule"))
+
+
+def taint_added(sim):
+    if node := _node(sim):
+        effect = sim.random.choice(("NoSchedule", "PreferNoSchedule"))
+        _taint(sim, node, Taint(f"example.com/taint-{sim.world.version}", effect=effect))
+
+
+def taints_cleared(sim):
+    if node := _node(sim):
+        sim.referee.taints[node.name] = ()
+        sim.world.put(edited(node, spec={"taints": ()}))
+
+
+def annotations_cleared(sim):
+    if node := _node(sim):
+        sim.referee.annotations[node.name] = {}
+        sim.world.put(edited(node, metadata={"annotations": {}}))
+
+
+def autoscaler_mark_changed(sim):
+    if node := _node(sim):
+        _annotate(sim, node, {sim.random.choice(AUTOSCALER_MARKS): "false"})
+
+
+def budget_closes(sim):
+    def demand(more):
+        for key in sim.controllers.healthy_wanted:
+            sim.controllers.healthy_wanted[key] += more
+        sim.world.nudge()
+
+    demand(1)
+    sim.world.after(sim.random.choice((5, 60, 320, 1000)), lambda: demand(-1))
+
+
+def victim_opts_out(sim):
+    if pod := _victim(sim):
+        sim.world.put(annotated(pod, {keys.MOVE: "never"}))
+
+
+def victim_finishes(sim):
+    if (pod := _victim(sim)) and pod.live:
+        job = sim.world.get(Job, f"{pod.namespace}/{pod.controller.name}")
+        sim.world.put(edited(pod, status={"phase": "Succeeded" if job else "Failed", "conditions": ()}))
+        if job:
+            sim.world.put(edited(job, status={"succeeded": job.status.succeeded + 1}))
+
+
+def victim_never_stops(sim):
+    sim.controllers.never_stop.add(sim.random.choice(sim.planned.spec.moves).pod.uid)
+
+
+def replacement_crash_loops(sim):
+    sim.controllers.crash_looping.add(sim.random.choice(sim.planned.spec.moves).owner.uid)
+
+
+def plan_deleted(sim):
+    if plan := sim.world.plan:
+        sim.world.remove(plan)
+
+
+def plan_cancelled(sim):
+    """By a `defrag release` that may not live to finish."""
+    world = sim.world
+
+    def finish():
+        sweep(world, sim.planned)
+        if world.plan and not world.plan.finished:
+            world.put(world.plan.closed(world.now))
+
+    if world.plan and not world.plan.finished:
+        world.put(world.plan.releasing(Refusal(Reason.CANCELLED, "an operator released it")))
+        if sim.random.random() < 0.5:
+            world.after(sim.random.uniform(0, 0.1), finish)
+
+
+def fence_goes_down(sim):
+    def switch(up):
+        sim.world.fence_is_up = up
+        sim.world.nudge()
+
+    switch(False)
+    sim.world.after(sim.random.choice((3, 30, 100, 1000)), lambda: switch(True))
+
+
+def _node(sim):
+    return sim.world.get(Node, sim.random.choice(sim.planned.nodes))
+
+
+def _victim(sim):
+    ref = sim.random.choice(sim.planned.spec.moves).pod
+    return next((pod for pod in sim.world.all(Pod) if pod.uid == ref.uid), None)
+
+
+def _taint(sim, node, taint):
+    sim.referee.taints[node.name] += (taint,)
+    sim.world.put(edited(node, spec={"taints": (*node.spec.taints, taint)}))
+
+
+def _annotate(sim, node, changes):
+    sim.referee.annotations[node.name] = sim.referee.annotations[node.name] | changes
+    sim.world.put(annotated(node, changes))
+
+
+HARMLESS = (killed, killed_for_long, frozen, watches_lag, requests_fail, node_is_touched)
+"""A plan that meets only these must succeed."""
+HARMFUL = (
+    *(writes_forbidden, rival, tolerant_rival, rival_with_node_name, gang_deleted, room_appears),
+    *(node_dies, node_deleted, node_cordoned, taint_added, taints_cleared, annotations_cleared),
+    *(autoscaler_mark_changed, budget_closes, victim_opts_out, victim_finishes, victim_never_stops),
+    *(replacement_crash_loops, plan_deleted, plan_cancelled, fence_goes_down),
+)

@@ -1,0 +1,54 @@
+"""Small fragmented clusters, each with one blocked gang called `train` and the plan for it."""
+
+from functools import cache
+
+from defrag import keys
+from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.migration.record import new_plan
+from defrag.policy.decide import decide
+from defrag.policy.waiting import find_waiting
+from tests import objects, offline
+from tests.objects import TOLERATE_ALL, fragmented
+from tests.offline import SIMPLE, waiting_job
+
+
+def _chain(**options):
+    """The pod of n1 moves to n2, once the small pod there has moved to n3."""
+    unowned = objects.pod("fixed", 4, "n2")
+    return [*fragmented({"n1": [4], "n2": [2], "n3": [6]}, **options), unowned]
+
+
+def _pair_of(owner):
+    """Both of the owner's pods have to leave n1."""
+    pods = [objects.pod_of(owner, f"{owner['metadata']['name']}-{index}", "n1") for index in range(2)]
+    return [objects.node("n1"), owner, *pods, *fragmented({"n2": [6], "n3": [6]}), *waiting_job(8)]
+
+
+SCENARIOS = {
+    "simple": [*fragmented(SIMPLE), *waiting_job(4)],
+    "chain": [*_chain(), *waiting_job(8)],
+    "budgeted": [*_pair_of(objects.replica_set("web", 2, 2)), objects.budget("web", {"app": "web"})],
+    "siblings": [*_pair_of(objects.replica_set("web", 2, 2)), objects.budget("web", {"app": "web"}, 2)],
+    "gang": [*fragmented({"n1": [2], "n2": [2], "n3": [6], "n4": [6]}), *waiting_job(8, pods=2)],
+    "tolerant": [*_chain(tolerations=TOLERATE_ALL), *waiting_job(8, tolerations=TOLERATE_ALL)],
+    "stateful": _pair_of(objects.stateful_set("db", 2, 2)),
+    "job": _pair_of(objects.job("batch", 2, 2)),
+    "notice": [*_chain(annotations={keys.NOTICE: "2m"}), *waiting_job(8)],
+}
+
+
+def _with_marks_of_others(item):
+    if item["kind"] != "Node":
+        return item
+    marks = {"example.com/team": "ml", AUTOSCALER_MARKS[0]: "true", AUTOSCALER_MARKS[1]: "false"}
+    taint = {"key": "example.com/spot", "effect": "PreferNoSchedule"}
+    marked = offline.changed(item, metadata={"annotations": marks}, spec={"taints": [taint]})
+    return item if item["metadata"]["name"] == "n2" else marked
+
+
+@cache
+def planned(name):
+    """The situation, and its plan."""
+    situation = offline.situation(map(_with_marks_of_others, SCENARIOS[name]))
+    [decision] = decide(situation, find_waiting(situation))
+    return situation, new_plan(decision, situation, "plan")
