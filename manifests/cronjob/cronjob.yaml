@@ -39,11 +39,12 @@ spec:
               args:
                 - run
                 - --once
-                - --config=/etc/defrag/config.yaml
                 - --dry-run # Delete this line to allow evictions.
               env:
                 - name: DEFRAG_OWN_NAMESPACE
                   valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+                - name: DEFRAG_CONFIG # A variable, so that a command run with `kubectl exec` has the same settings.
+                  value: /etc/defrag/config.yaml
               volumeMounts:
                 - {name: config, mountPath: /etc/defrag, readOnly: true}
               resources:

@@ -45,6 +45,10 @@ image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.App
 env:
   - name: DEFRAG_OWN_NAMESPACE
     valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+  - name: DEFRAG_CONFIG
+    value: /etc/defrag/config.yaml
+volumeMounts:
+  - {name: config, mountPath: /etc/defrag, readOnly: true}
 resources: {{ toJson .Values.resources }}
 securityContext:
   allowPrivilegeEscalation: false
@@ -58,10 +62,7 @@ securityContext:
 args:
   - run
   - {{ last . }}
-  - --config=/etc/defrag/config.yaml
   {{- if (first .).Values.dryRun }}
   - --dry-run
   {{- end }}
-volumeMounts:
-  - {name: config, mountPath: /etc/defrag, readOnly: true}
 {{- end }}
