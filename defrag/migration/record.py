@@ -194,7 +194,10 @@ def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
     """Taken up by a process. It gets a moment to act on what has happened before a deadline is judged."""
     if plan.status.holder == holder or plan.finished:
         return plan
-    return plan.with_status(holder=holder, deadline=max(plan.status.deadline, now + _TIME_TO_RESERVE))
+    notice = timedelta(seconds=max((move.notice_seconds for move in plan.spec.moves), default=0))
+    return plan.with_status(
+        holder=holder, deadline=max(plan.status.deadline, now + _TIME_TO_RESERVE + notice)
+    )
 
 
 def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:

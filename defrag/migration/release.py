@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 import structlog
+from msgspec.structs import replace
 
 from defrag.cluster.api import Api, ApiError, path
 from defrag.cluster.live import list_all
@@ -57,9 +58,20 @@ def cancel(api: Api, name: str, why: Refusal) -> MigrationPlan | None:
     sweep(api)
     if releasing:
         withdraw_notices(api, releasing)
-    if closed := _amend(api, name, lambda plan: plan.closed(datetime.now(UTC))):
+    if closed := _amend(api, name, lambda plan: _with_true_count(api, plan).closed(datetime.now(UTC))):
         announce(api, releasing, closed)
     return closed
+
+
+def _with_true_count(api: Api, plan: MigrationPlan) -> MigrationPlan:
+    """Its process may have died between an eviction and the record of it."""
+    progress = dict(plan.status.progress)
+    for move in plan.spec.moves:
+        if plan.progress(move).requested and not plan.progress(move).stopped:
+            pod = api.get(Pod, move.pod.name, move.pod.namespace)
+            stopped = not (pod and pod.uid == move.pod.uid and pod.live)
+            progress[move.pod.uid] = replace(plan.progress(move), stopped=stopped)
+    return plan.with_status(progress=progress, evictions=sum(each.evicted for each in progress.values()))
 
 
 def sweep(api: Api) -> list[str]:

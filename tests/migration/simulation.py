@@ -11,7 +11,7 @@ from unittest.mock import patch
 import planner
 from defrag.migration.step import step
 from tests.migration.controllers import Controllers
-from tests.migration.faults import HARMFUL, HARMLESS, killed_for_long
+from tests.migration.faults import HARMFUL, HARMLESS
 from tests.migration.process import Process, sweep
 from tests.migration.referee import Referee, gang_pods
 from tests.migration.scenarios import SCENARIOS, planned
@@ -62,9 +62,7 @@ class Simulation:
         sweep(self.world, self.planned)
         self.referee.check_end()
         faults = {fault for _, fault in schedule}
-        # `resumed` allows no time for a notice, so after a long outage such a plan may be released instead.
-        excused = killed_for_long in faults and any(move.notice_seconds for move in self.planned.spec.moves)
-        if faults <= set(HARMLESS) and not (excused and "has notice" in plan.status.message):
+        if faults <= set(HARMLESS):
             assert plan.succeeded, f"{plan.status.reason}: {plan.status.message}"
             assert all(pod.node for pod in gang_pods(self.world)), "the gang has no nodes"
             assert len(self.world.evicted) == plan.status.evictions == len(plan.spec.moves)
