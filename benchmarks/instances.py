@@ -1,0 +1,173 @@
+"""The benchmark's problems: a fleet filled by a spreading scheduler, and a gang that waits for whole nodes.
+
+Machines and pods come from Alibaba's cluster-trace-gpu-v2023 or, without it, from a synthetic mix. The trace
+has no racks, gangs or pinned pods, and never fills its fleet, so those are added here.
+"""
+
+import csv
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from planner import Node, Pod, Problem, Role, Shape, Together, Vector
+
+WORKLOADS = ("gpuspec33", "multigpu50")
+FILLS = (0.85, 0.93, 0.97)
+GANGS = (1, 2, 4, 8, 16, 32, 64)
+PINNED_SHARE = 0.15
+WORKER = (8, 64_000, 256 * 1024)
+"""GPUs, millicores and MiB, like every vector here."""
+SMALLEST_RACK = 16
+RACK_NODES_PER_WORKER = 5
+"""Most nodes hold a pinned pod, so a rack has to be several times the size of the gang."""
+PRIORITIES = {"BE": 0, "Burstable": 1, "LS": 2, "Guaranteed": 2}
+
+
+class Machine(NamedTuple):
+    size: Vector
+    model: str
+
+
+class Job(NamedTuple):
+    requests: Vector
+    models: frozenset[str]
+    """Empty if any will do."""
+    priority: int
+
+
+@dataclass(frozen=True)
+class Fleet:
+    machines: Sequence[Machine]
+    jobs: Sequence[Job]
+    fill: float
+    seed: int
+
+    @cached_property
+    def loaded(self) -> tuple[tuple[Node, ...], tuple[Pod, ...]]:
+        """The nodes, and the pods that are not pinned. Harm is priority, then age (the youngest has 0)."""
+        rng = Random(self.seed)
+        names = [f"node-{n}" for n in range(len(self.machines))]
+        allowed = {
+            models: np.array([not models or machine.model in models for machine in self.machines])
+            for models in {job.models for job in self.jobs}
+        }
+        reach = {models: frozenset(names[n] for n in np.flatnonzero(at)) for models, at in allowed.items()}
+        size = np.array([machine.size for machine in self.machines]).T.copy()
+        free, score = size.copy(), np.ones(len(names))
+        gpus_left, queue = self.fill * size[0].sum(), list(self.jobs)
+        placed: list[tuple[Job, int]] = []
+        while gpus_left > 0:
+            job = rng.choice(queue)
+            fits = allowed[job.models] & (free >= np.array(job.requests)[:, None]).all(axis=0)
+            if not fits.any():
+                queue = [other for other in queue if other[:2] != job[:2]]
+                continue
+            # The least allocated node wins, as with kube-scheduler's default scoring.
+            n = int(np.where(fits, score, -1).argmax())
+            free[:, n] -= job.requests
+            score[n] = (free[:, n] / size[:, n]).mean()
+            gpus_left -= job.requests[0]
+            placed.append((job, n))
+        shapes = {job: Shape(job.requests, reach[job.models]) for job in set(self.jobs)}
+        pods = tuple(
+            Pod(f"pod-{age}", names[n], job.requests, shapes[job], harm=(job.priority, age))
+            for age, (job, n) in enumerate(reversed(placed))
+            if rng.random() >= PINNED_SHARE
+        )
+        return tuple(map(Node, names, map(tuple, free.T.tolist()))), pods
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    gang: int
+    racked: bool
+    fleet: Fleet = field(repr=False)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.fleet.machines)
+
+    @property
+    def fill(self) -> float:
+        return self.fleet.fill
+
+    @property
+    def name(self) -> str:
+        return f"{self.workload}-{self.nodes}-{self.fill:.0%}-gang{self.gang}" + "-rack" * self.racked
+
+    @cached_property
+    def problem(self) -> Problem:
+        nodes, pods = self.fleet.loaded
+        large = [n.name for n, m in zip(nodes, self.fleet.machines, strict=True) if m.size[0] >= WORKER[0]]
+        rack_size = max(SMALLEST_RACK, RACK_NODES_PER_WORKER * self.gang)
+        racks = {name: f"rack-{n // rack_size}" for n, name in enumerate(large)}
+        worker = Role("worker", self.gang, Shape(WORKER, frozenset(node.name for node in nodes)))
+        together = (Together(frozenset([worker.name]), racks),) if self.racked else ()
+        return Problem(nodes, pods, (worker,), together, max_evictions=len(pods))
+
+
+def cases(trace: Path | None, copies: int, seed: int = 0) -> Iterator[Case]:
+    """Every workload, fill and gang, on so many copies of the 1,213 machines."""
+    machines = (_read_machines(trace) if trace else _invent_machines()) * copies
+    for workload in WORKLOADS:
+        jobs = _read_jobs(trace, workload) if trace else _invent_jobs(workload)
+        for fill in FILLS:
+            fleet = Fleet(machines, jobs, fill, seed)
+            for gang, racked in product(GANGS, (False, True)):
+                yield Case(workload, gang, racked, fleet)
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def _read_machines(trace: Path) -> list[Machine]:
+    return [
+        Machine((int(row["gpu"]), int(row["cpu_milli"]), int(row["memory_mib"])), row["model"])
+        for row in _rows(trace / "openb_node_list_gpu_node.csv")
+    ]
+
+
+def _read_jobs(trace: Path, workload: str) -> list[Job]:
+    """A share of a GPU counts as a whole one. A list without service classes has one priority."""
+    return [
+        Job(
+            (int(row["num_gpu"]), int(row["cpu_milli"]), int(row["memory_mib"])),
+            frozenset(filter(None, row.get("gpu_spec", "").split("|"))),
+            PRIORITIES[row.get("qos", "BE")],
+        )
+        for row in _rows(trace / f"openb_pod_list_{workload}.csv")
+    ]
+
+
+def _invent_machines() -> list[Machine]:
+    kinds = {
+        Machine((8, 96_000, 384 * 1024), "large"): 550,
+        Machine((8, 128_000, 768 * 1024), "fast"): 70,
+        Machine((4, 48_000, 192 * 1024), "fast"): 50,
+        Machine((2, 96_000, 512 * 1024), "small"): 400,
+        Machine((2, 16_000, 128 * 1024), "old"): 143,
+    }
+    machines = [machine for machine, count in kinds.items() for _ in range(count)]
+    Random(0).shuffle(machines)
+    return machines
+
+
+def _invent_jobs(workload: str) -> list[Job]:
+    """As in the trace's lists, a third of the pods name GPU models, or more of them take several GPUs."""
+    rng = Random(workload)
+    picky, weights = (1 / 3, (13, 85, 1, 0.5, 0.5)) if workload == "gpuspec33" else (0, (12, 77, 3, 3, 5))
+    choices = [frozenset(models.split()) for models in ("small", "large", "fast", "large fast", "small old")]
+    jobs = []
+    for gpus in rng.choices((0, 1, 2, 4, 8), weights, k=5000):
+        cores = rng.choice((3, 4, 6, 8, 11, 12, 16) if gpus < 2 else (8 * gpus, 11 * gpus))
+        models = rng.choice(choices) if gpus and rng.random() < picky else frozenset()
+        jobs.append(Job((gpus, cores * 1000, cores * 1024 * rng.choice((2, 4))), models, rng.randrange(3)))
+    return jobs
