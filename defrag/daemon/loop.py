@@ -77,9 +77,7 @@ class Daemon:
         self._leader.stop()
         self._scheduler.shutdown(wait=False)
         idle = self._working.acquire(timeout=_STOP_SECONDS)
-        resigning = threading.Thread(target=self._leader.resign, daemon=True)
-        resigning.start()
-        resigning.join(_STOP_SECONDS / 2)
+        self._leader.resign()
         log.info("daemon_stopped")
         if not idle:
             os._exit(0)  # It is in a long request or search, and the journal allows dying at any point.

@@ -77,7 +77,7 @@ def test_unreadable_budgets_are_not_taken_for_no_budgets(cluster, command):
     rules = [
         *cluster.api.get("ClusterRole", "gpu-defrag-reader")["rules"],
         *cluster.api.get("ClusterRole", "gpu-defrag-migrator")["rules"],
-        *cluster.api.get("Role", "gpu-defrag-lease", "defrag-system")["rules"],
+        *cluster.api.get("Role", "gpu-defrag-state", "defrag-system")["rules"],
     ]
     kubeconfig = account_with(cluster, [rule for rule in rules if rule["apiGroups"] != ["policy"]])
 
