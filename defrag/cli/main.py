@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from defrag.cli import check, control, logs, plans
+from defrag.cli import check, control, logs, plans, simulate
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
 from defrag.cli.terminal import printable, show, text
 from defrag.daemon.cycle import Cycle
@@ -75,7 +75,7 @@ def run(
         raise typer.Exit(1)
 
 
-for command in (control.status, control.pause, control.resume, control.release, check.check):
+for command in (control.status, control.pause, control.resume, control.release, check.check, simulate.simulate):
     app.command()(command)
 
 

@@ -1,0 +1,1 @@
+"""Replays a workload on a model cluster, with and without defragmentation."""
