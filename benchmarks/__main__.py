@@ -1,0 +1,66 @@
+"""Measures the planner against its targets and its rivals, and prints Markdown."""
+
+import json
+import sys
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from random import Random
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks.instances import cases
+from benchmarks.measure import measure
+from benchmarks.report import report
+
+QUICK_CASES = 12
+
+
+def main(
+    trace: Annotated[
+        Path | None,
+        typer.Argument(exists=True, file_okay=False, help="Alibaba's trace. Default: a synthetic fleet."),
+    ] = None,
+    copies: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=8, help="Of the 1,213 machines; repeat it. Default: 1 and 4."),
+    ] = None,
+    time_limit: Annotated[float, typer.Option(min=0.01, max=600, help="Seconds for each case.")] = 10,
+    plain: Annotated[
+        int, typer.Option(min=0, help="Run CP-SAT on so many cases of the smallest size, drawn at random.")
+    ] = 6,
+    quick: Annotated[bool, typer.Option("--quick", help=f"Only {QUICK_CASES} cases of each size.")] = False,
+    raw: Annotated[
+        typer.FileTextWrite | None,
+        typer.Option("--json", lazy=False, help="Write every answer to this file."),
+    ] = None,
+) -> None:
+    """Measure the planner against its targets and its rivals, and print Markdown."""
+    if plain and not find_spec("ortools"):
+        raise typer.BadParameter(
+            "needs OR-Tools: pip install -e '.[benchmark]', or pass 0", param_hint="--plain"
+        )
+    try:
+        sizes = [list(cases(trace, each)) for each in sorted(set(copies or (1, 4)))]
+    except (OSError, KeyError, ValueError) as error:
+        raise typer.BadParameter(f"not the trace: {type(error).__name__}: {error}") from error
+    drawn = Random(0).sample(range(len(sizes[0])), len(sizes[0]))[: QUICK_CASES if quick else None]
+    work = [(size[i], size is sizes[0] and i in drawn[:plain]) for size in sizes for i in sorted(drawn)]
+    results = [
+        measure(case, time_limit, with_plain=with_plain)
+        for case, with_plain in track(
+            work, "Planning", console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+        )
+    ]
+    if raw:
+        json.dump({"time_limit": time_limit, "results": list(map(asdict, results))}, raw, indent=1)
+    print(
+        "Alibaba's cluster-trace-gpu-v2023." if trace else "A synthetic fleet.", report(results, time_limit)
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)

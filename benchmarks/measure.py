@@ -1,0 +1,72 @@
+"""Puts one case to the planner and its rivals. No answer counts until it has been replayed."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks import rivals
+from benchmarks.instances import Case
+from defrag.simulation.rival import by_priority
+from planner import InvalidPlan, Plan, Problem, Verdict, solve
+from planner.replay import replay
+
+OURS, PLAIN = "planner", "plain CP-SAT"
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: str
+    """The planner's verdicts, or `invalid` if the replay refused the plan."""
+    evictions: int | None
+    """None without a valid plan."""
+    lower_bound: int
+    seconds: float
+
+    @property
+    def proven(self) -> bool:
+        return self.evictions == self.lower_bound
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    nodes: int
+    fill: float
+    variant: str
+    """The same for cases that differ only in the number of nodes."""
+    answers: dict[str, Answer]
+
+    @property
+    def ours(self) -> Answer:
+        return self.answers[OURS]
+
+
+def measure(case: Case, time_limit: float, *, with_plain: bool) -> Result:
+    problem = case.problem
+    answers = {
+        OURS: _timed(problem, lambda problem: solve(problem, time_limit)),
+        "priority order": _timed(problem, by_priority),
+        "greedy": _timed(problem, rivals.greedy),
+    }
+    if with_plain:
+        answers[PLAIN] = judge(problem, *rivals.plain(problem, time_limit))
+    variant = f"{case.workload} {case.fill} {case.gang} {case.racked}"
+    return Result(case.name, case.nodes, case.fill, variant, answers)
+
+
+def judge(problem: Problem, plan: Plan, seconds: float) -> Answer:
+    if plan.verdict not in (Verdict.PLANNED, Verdict.FITS):
+        return Answer(plan.verdict, None, plan.lower_bound, seconds)
+    try:
+        replay(problem, plan)
+    except InvalidPlan:
+        return Answer("invalid", None, plan.lower_bound, seconds)
+    return Answer(plan.verdict, len(plan.moves), plan.lower_bound, seconds)
+
+
+def _timed(problem: Problem, method: Callable[[Problem], Plan]) -> Answer:
+    gc.collect()
+    started = time.perf_counter()
+    plan = method(problem)
+    return judge(problem, plan, time.perf_counter() - started)

@@ -1,0 +1,94 @@
+"""The rivals that only the benchmark has. Like the priority-order one, they take a gang of one role."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from defrag.simulation.rival import open_nodes
+from planner import Move, Placement, Plan, Pod, Problem, Verdict
+
+
+def greedy(problem: Problem) -> Plan:
+    """The nodes that need the fewest evictions first, then the emptiest; largest victims, and best fit."""
+    return open_nodes(
+        problem,
+        lambda pod: tuple(-amount for amount in pod.holds),
+        lambda victims: (len(victims), *map(sum, zip(*(pod.holds for pod in victims), strict=True))),
+    )
+
+
+def plain(problem: Problem, time_limit: float) -> tuple[Plan, float]:
+    """The last solution before the limit, and the seconds that building and solving took."""
+    command = [sys.executable, "-P", Path(__file__).with_name("cpsat.py")]
+    with tempfile.TemporaryFile("w+") as question:
+        json.dump(_as_json(problem), question)
+        question.seek(0)
+        with subprocess.Popen(command, stdin=question, stdout=subprocess.PIPE, bufsize=0) as process:
+            assert process.stdout
+            process.stdout.readline()
+            started = time.perf_counter()
+            try:
+                output, _ = process.communicate(timeout=time_limit)
+                seconds = time.perf_counter() - started
+                if process.returncode:
+                    raise subprocess.CalledProcessError(process.returncode, command)
+            except subprocess.TimeoutExpired as cut:
+                output, seconds = cut.output or b"", time_limit
+            finally:
+                process.kill()
+    answer: dict[str, Any] = {}
+    for line in output.split(b"\n")[:-1]:
+        answer |= json.loads(line)
+    if "slots" not in answer:
+        return Plan(
+            Verdict.IMPOSSIBLE if answer.get("status") == "INFEASIBLE" else Verdict.UNDECIDED
+        ), seconds
+    moves = in_order(problem, [(problem.pods[pod], node) for pod, node in answer["moves"]])
+    placements = tuple(Placement(problem.roles[0].name, node) for node in answer["slots"])
+    bound = len(moves) if answer.get("status") == "OPTIMAL" else 0
+    return Plan(Verdict.PLANNED if moves else Verdict.FITS, moves, placements, bound), seconds
+
+
+def in_order(problem: Problem, homes: Sequence[tuple[Pod, str]]) -> tuple[Move, ...]:
+    """One move a wave, each once its destination has room. A swap is left for the replay to refuse."""
+    free, left, moves = {node.name: np.array(node.free) for node in problem.nodes}, list(homes), list[Move]()
+    while left:
+        ready = (i for i, (pod, node) in enumerate(left) if (free[node] >= pod.replacement.requests).all())
+        pod, node = left.pop(next(ready, 0))
+        free[node] -= pod.replacement.requests
+        free[pod.node] += pod.holds
+        moves.append(Move(pod.name, pod.node, node, len(moves) + 1))
+    return tuple(moves)
+
+
+def _as_json(problem: Problem) -> dict[str, Any]:
+    [role] = problem.roles
+    node_sets = {nodes: i for i, nodes in enumerate(dict.fromkeys(p.replacement.nodes for p in problem.pods))}
+    domain_of = {
+        node: str([group.domain_of[node] for group in problem.together])
+        for node in sorted(role.shape.nodes)
+        if all(node in group.domain_of for group in problem.together)
+    }
+    pods = [
+        {
+            "node": pod.node,
+            "holds": pod.holds,
+            "requests": pod.replacement.requests,
+            "nodes": node_sets[pod.replacement.nodes],
+        }
+        for pod in problem.pods
+    ]
+    return {
+        "free": {node.name: node.free for node in problem.nodes},
+        "node_sets": [sorted(nodes) for nodes in node_sets],
+        "pods": pods,
+        "gang": {"count": role.count, "requests": role.shape.requests, "domain_of": domain_of},
+        "max_evictions": problem.max_evictions,
+    }
