@@ -12,6 +12,9 @@ max-evictions: 64
 # Planning time for each gang.
 time-limit: 10s
 
+# Planning time that all gangs share.
+cycle-time-limit: 5m
+
 # Do not move a pod that may take longer to stop.
 max-grace: 10m
 

@@ -1,5 +1,6 @@
 """The commands."""
 
+import gc
 import sys
 from importlib.metadata import version
 from itertools import chain
@@ -9,7 +10,7 @@ import typer
 
 from defrag.cli import check, control, logs, plans, simulate
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
-from defrag.cli.terminal import printable, show, text
+from defrag.cli.terminal import plural, printable, progress, show, text
 from defrag.daemon.cycle import Cycle
 from defrag.daemon.loop import Daemon
 from defrag.daemon.once import run_once
@@ -35,6 +36,8 @@ def _root(
 ) -> None:
     """Opens room for waiting GPU gangs on Kubernetes, with the fewest evictions."""
     logs.configure()
+    # A large snapshot is millions of objects, which the collector would by default scan again and again.
+    gc.set_threshold(1_000_000, 50, 50)
 
 
 @app.command()
@@ -43,8 +46,13 @@ def plan(
     invocation: Invocation, files: Files = None, gang: GangName = None, output: Output = Format.TABLE
 ) -> None:
     """Print the migration plan of each waiting gang. Writes nothing."""
-    situation = invocation.situation(files)
-    decisions = list(decide(situation, select(situation, gang)))
+    with progress("Reading the cluster") as say:
+        situation = invocation.situation(files)
+        queue, decisions = select(situation, gang), []
+        say(f"Planning for {plural(len(queue), 'gang')}")
+        for decision in decide(situation, queue):
+            decisions.append(decision)
+            say(f"Planning: {len(decisions)} of {plural(len(queue), 'gang')} done")
     show(output, document(decisions), plans.view(decisions, gang))
 
 
@@ -75,7 +83,14 @@ def run(
         raise typer.Exit(1)
 
 
-for command in (control.status, control.pause, control.resume, control.release, check.check, simulate.simulate):
+for command in (
+    control.status,
+    control.pause,
+    control.resume,
+    control.release,
+    check.check,
+    simulate.simulate,
+):
     app.command()(command)
 
 

@@ -1,6 +1,7 @@
 """Between JSON and our typed objects."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -35,9 +36,14 @@ def _from_json(kind: type[Any], value: Any) -> Any:
     if kind is Quantity and type(value) in (str, int, float):
         return quantity(value)
     if kind is Time and isinstance(value, str):
-        time = Time.fromisoformat(value)
-        return time if time.tzinfo else time.replace(tzinfo=UTC)
+        return _time(value)
     raise TypeError(f"Expected a {kind.__name__.lower()}, got {value!r}")
+
+
+@lru_cache(maxsize=4096)
+def _time(text: str) -> Time:
+    time = Time.fromisoformat(text)
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def _to_json(value: object) -> str:

@@ -10,7 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from defrag.cluster.codec import decode
-from defrag.cluster.documents import documents, label, read_text
+from defrag.cluster.documents import MAX_BYTES, documents, label, read_utf8
 from defrag.cluster.nodes import Node
 from defrag.cluster.objects import Resource, Struct
 from defrag.cluster.pods import Named, Pod
@@ -19,8 +19,10 @@ from defrag.errors import InputError
 
 log = structlog.get_logger()
 
+MAX_OBJECTS = 1_000_000
+
 _Kinds = Mapping[tuple[str, str], type[Resource]]
-_TABLE_HEADER = re.compile(r"\s*(NAMESPACE +)?NAME +[A-Z]")
+_TABLE_HEADER = re.compile(rb"\s*(NAMESPACE +)?NAME +[A-Z]")
 
 
 class _Head(Struct):
@@ -65,10 +67,10 @@ def _expand(paths: Sequence[Path]) -> Iterator[Path]:
 
 
 def _read_file(path: Path, known: _Kinds) -> list[Resource]:
-    text = read_text(path)
-    if _TABLE_HEADER.match(text):
+    data = read_utf8(path, MAX_BYTES)
+    if _TABLE_HEADER.match(data):
         raise InputError(f"{label(path)}: this is a `kubectl get` table; save it with -o json or -o yaml")
-    if not (found := documents(path, text)):
+    if not (found := documents(path, data)):
         raise InputError(f"{label(path)}: the file is empty")
     try:
         return [resource for document in found for resource in _resources(document, known, _Head())]
@@ -85,6 +87,8 @@ def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resou
         case _:
             raise ValueError("expected Kubernetes objects as JSON or YAML; is the file truncated?")
     if head.kind.endswith("List"):
+        if len(head.items or ()) > MAX_OBJECTS:
+            raise ValueError(f"more than the limit of {MAX_OBJECTS:,} objects")
         for item in head.items or ():
             yield from _resources(item, known, head)
         return

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import field
@@ -101,6 +101,11 @@ class Volume(Struct):
     portworx_volume: Present | None = None
     rbd: Present | None = None
     vsphere_volume: Present | None = None
+
+    @property
+    def binds_to_a_node(self) -> bool:
+        """Could it matter where the pod runs? A Secret, a ConfigMap or scratch space does not."""
+        return bool(self.persistent_volume_claim or self.ephemeral or self.is_inline_disk)
 
     @property
     def is_inline_disk(self) -> bool:
@@ -213,17 +218,20 @@ class Pod(Resource, dict=True):
             if container.restart_policy == "Always":
                 running = alongside_sidecars
         for container in spec.containers:
-            running = total(running, self._container_requests(container))
-        needed = largest(running, starting)
+            for name, value in self._container_requests(container).items():
+                running[name] = running.get(name, 0) + value
+        needed = largest(running, starting) if starting else running
         if spec.resources:
             # A pod-level limit stands in for the request only where no container makes one.
             needed = {**spec.resources.limits, **needed, **spec.resources.requests}
-        return {name: n for name, n in amounts(total(needed, spec.overhead)).items() if n} | {"pods": 1}
+        return _with_pod_count(tuple((total(needed, spec.overhead) if spec.overhead else needed).items()))
 
     def _container_requests(self, container: Container) -> Amounts:
         wanted: Amounts = container.resources.limits | container.resources.requests
         for status in (*self.status.container_statuses, *self.status.init_container_statuses):
             if status.name == container.name and status.resources:
+                if status.resources.requests == wanted and status.allocated_resources in ({}, wanted):
+                    break
                 # While it is resized in place, it holds the larger of the old and the new size.
                 actual = largest(status.resources.requests, status.allocated_resources)
                 refused = self.status.condition("PodResizePending").reason == "Infeasible"
@@ -244,6 +252,12 @@ class Pod(Resource, dict=True):
                 yield volume.persistent_volume_claim.claim_name
             elif volume.ephemeral:
                 yield f"{self.name}-{volume.name}"
+
+
+@lru_cache(maxsize=4096)
+def _with_pod_count(quantities: tuple[tuple[str, int], ...]) -> Amounts:
+    """Cached, so that the many pods of one size share one mapping."""
+    return {name: n for name, n in amounts(dict(quantities)).items() if n} | {"pods": 1}
 
 
 class Template(Struct):

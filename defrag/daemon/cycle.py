@@ -1,5 +1,6 @@
 """One cycle: finish what was left, sweep, then plan for each waiting gang and carry the plans out in turn."""
 
+import random
 import secrets
 from collections import Counter
 from collections.abc import Sequence
@@ -12,23 +13,26 @@ from defrag.cluster.api import Api
 from defrag.cluster.live import read_cluster
 from defrag.cluster.objects import key
 from defrag.daemon import pause
+from defrag.daemon.glance import something_waits
 from defrag.daemon.lease import Leadership
 from defrag.migration import history
 from defrag.migration.events import announce
 from defrag.migration.performer import fence_is_installed
 from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
-from defrag.migration.release import cancel, delete, list_plans, sweep
+from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, sweep
 from defrag.migration.runner import carry_out, record
 from defrag.policy.brakes import Brakes
 from defrag.policy.decide import Decision, Verdict, decide
 from defrag.policy.situation import Situation
-from defrag.policy.waiting import find_waiting, select
+from defrag.policy.timeshare import Timeshare
+from defrag.policy.waiting import Waiting, find_waiting, select
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 
 log = structlog.get_logger()
 
 _ATTEMPTS = 2  # For one gang in one cycle: a plan that the cluster has overtaken is made afresh once.
+_FAVOURED = 3
 
 
 @dataclass
@@ -44,17 +48,20 @@ class Cycle:
 
     def observe(self) -> None:
         """Decides, and changes nothing."""
-        snapshot = read_cluster(self.api, KINDS)
-        plans = snapshot.all(MigrationPlan)
+        plans = plans_if_installed(self.api)
         for plan in plans:
             if not plan.finished:
                 log.warning(
                     "plan_unfinished", plan=plan.name, detail="a dry run will not finish or release it"
                 )
+        if not (self.only or something_waits(self.api, self.settings)):
+            return
+        snapshot = read_cluster(self.api, KINDS)
         situation = Situation(
             snapshot, self.settings, brakes=history.brakes(plans, self.settings, snapshot.now)
         )
-        for decision in decide(situation, select(situation, self.only)):
+        queue = select(situation, self.only)
+        for decision in decide(situation, queue, self._timeshare(queue)):
             self._note(decision)
 
     def recover(self, leader: Leadership) -> None:
@@ -83,12 +90,19 @@ class Cycle:
         for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
             self.deleted[:] = (each for each in self.deleted if each is not plan)
             delete(self.api, plan)
-        situation = self._look(earlier)
-        # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
-        attempts = Counter({waiting.key: _ATTEMPTS for waiting in select(situation, self.only)})
-        while self._carry_out_next(situation, attempts, leader) and +attempts:
+        if something_waits(self.api, self.settings):
             situation = self._look(earlier)
+            # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
+            queue = select(situation, self.only)
+            attempts, clock = Counter({waiting.key: _ATTEMPTS for waiting in queue}), self._timeshare(queue)
+            while self._carry_out_next(situation, attempts, clock, leader) and +attempts:
+                situation = self._look(earlier)
         self._pause_if_failing()
+
+    def _timeshare(self, queue: Sequence[Waiting]) -> Timeshare:
+        # Drawn afresh each cycle, so that a hard gang at the back gets its full time sooner or later.
+        favoured = random.sample(queue, min(len(queue), _FAVOURED))
+        return Timeshare(self.settings, {waiting.key for waiting in favoured})
 
     def _look(self, earlier: Sequence[MigrationPlan]) -> Situation:
         if not (fenced := fence_is_installed(self.api)):
@@ -129,9 +143,11 @@ class Cycle:
         log.error("paused_automatically", detail=why)
         return why
 
-    def _carry_out_next(self, situation: Situation, attempts: Counter[str], leader: Leadership) -> bool:
+    def _carry_out_next(
+        self, situation: Situation, attempts: Counter[str], clock: Timeshare, leader: Leadership
+    ) -> bool:
         for decision in decide(
-            situation, [each for each in find_waiting(situation) if attempts[each.key] > 0]
+            situation, [each for each in find_waiting(situation) if attempts[each.key] > 0], clock
         ):
             leader.check()
             # Planning takes time, in which someone may have paused us.

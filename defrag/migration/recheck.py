@@ -109,7 +109,7 @@ def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:
 def _exceeded_limits(plan: MigrationPlan, victims: Mapping[str, Victim]) -> Iterator[NotYet | Refusal]:
     taken = Counter[tuple[str, int]]()
     for move in plan.spec.moves:
-        for limit in victims[move.pod.uid].limits if move.pod.uid in victims else ():
+        for limit in victims[move.pod.uid].terms.limits if move.pod.uid in victims else ():
             span = (limit.name, move.wave if limit.per_wave else 0)
             taken[span] += 1
             if taken[span] > limit.evictions:

@@ -222,13 +222,13 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
             notice_seconds=math.ceil(notice(move.victim.pod, situation).total_seconds()),
             replacement_labels=dict(move.victim.successor.labels),
             was_ready=move.victim.pod.ready,
-            queue_chooses_node=move.victim.queue_chooses_node,
+            queue_chooses_node=move.victim.terms.queue_chooses_node,
         )
         for move in decision.moves
     )
     placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
     untainted = tuple(
-        sorted({move.destination for move in decision.moves if move.victim.needs_untainted_home})
+        sorted({move.destination for move in decision.moves if move.victim.terms.needs_untainted_home})
     )
     spec = Spec(
         gang,

@@ -1,9 +1,9 @@
 """Decides for each waiting gang in turn, on the cluster as the earlier decisions leave it."""
 
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from enum import StrEnum
 
 from defrag.cluster.pods import Pod
@@ -11,6 +11,7 @@ from defrag.policy import diagnosis
 from defrag.policy.problem import Answer, Move, Question
 from defrag.policy.protection import refuse_unprotected
 from defrag.policy.situation import Situation, keep_promises
+from defrag.policy.timeshare import Timeshare
 from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting, refuse_brief, refuse_held
 from defrag.reasons import Reason, Refusal
@@ -51,9 +52,12 @@ class Decision:
     changes: tuple[NodeChange, ...] = ()
 
 
-def decide(situation: Situation, queue: Iterable[Waiting]) -> Iterator[Decision]:
-    decider = _Decider(situation)
-    return map(decider.decide, queue)
+def decide(
+    situation: Situation, queue: Sequence[Waiting], clock: Timeshare | None = None
+) -> Iterator[Decision]:
+    decider, clock = _Decider(situation), clock or Timeshare(situation.settings)
+    for position, waiting in enumerate(queue):
+        yield decider.decide(waiting, clock, behind=len(queue) - position - 1)
 
 
 class _Decider:
@@ -63,12 +67,14 @@ class _Decider:
         self._judge = Judge(situation)
         self._spent = Counter[str]()
         self._charged: dict[str, list[Pod]] = {}
+        self._judged: tuple[int, list[Victim], dict[str, Refusal]] | None = None
+        self._moved: set[str] = set()
         self._earlier = 0
 
-    def decide(self, waiting: Waiting) -> Decision:
+    def decide(self, waiting: Waiting, clock: Timeshare, behind: int) -> Decision:
         for promise in waiting.gang.promises:
             self._occupancy.remove(promise.pod)
-        decision = self._decide(waiting)
+        decision = self._decide(waiting, clock, behind)
         if not decision.placements:
             keep_promises(waiting.gang, self._occupancy)
         searched = decision.moves or any(each.reason is Reason.NO_PLAN for each in decision.reasons)
@@ -85,7 +91,7 @@ class _Decider:
             decision, verdict=verdict, reasons=(*decision.reasons, doubt), lower_bound=0, optimal=False
         )
 
-    def _decide(self, waiting: Waiting) -> Decision:
+    def _decide(self, waiting: Waiting, clock: Timeshare, behind: int) -> Decision:
         situation = self._situation
         held = refuse_held(waiting, situation) or self._refuse_outspent(waiting)
         if (
@@ -102,16 +108,18 @@ class _Decider:
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
             return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._background()))
-        deadline = time.monotonic() + self._settings.time_limit.total_seconds()
-        question = Question(situation, self._occupancy, waiting)
-        answer = question.answer(deadline - time.monotonic())
+        seconds, question = clock.share(waiting.key, behind), Question(situation, self._occupancy, waiting)
+        with clock.running() as first_look:
+            answer = question.answer(seconds)
         staying: Mapping[str, Refusal] = {}
         if not answer.placements:
-            victims, staying = self._victims(waiting)
+            # Judging is part of reading the snapshot: it is done once, and no gang's time pays for it.
+            victims, staying = self._victims(waiting.priority)
             question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
-            answer = question.answer(deadline - time.monotonic())
+            with clock.running():
+                answer = question.answer(seconds - first_look.seconds)
         if not answer.placements:
-            return self._without_plan(waiting, answer, staying)
+            return self._without_plan(waiting, answer, staying, seconds)
         if answer.moves and (
             refusal := refuse_unprotected(waiting, answer, situation) or self._braked(answer)
         ):
@@ -147,35 +155,39 @@ class _Decider:
                 return Refusal(Reason.QUOTA, f"the gangs ahead of it use up {allowance.name}")
         return None
 
-    def _victims(self, waiting: Waiting) -> tuple[Sequence[Victim], Mapping[str, Refusal]]:
-        victims, staying, left_out = [], {}, self._situation.fit.left_out
-        for pod in self._occupancy.pods():
+    def _victims(self, priority: int) -> tuple[Sequence[Victim], Mapping[str, Refusal]]:
+        if self._judged is None or self._judged[0] != priority:
+            left_out = self._situation.fit.left_out
             # A pod without a node of its own is nominated, or was put here by an earlier decision.
-            if not pod.node or pod.node in left_out:
-                continue
-            verdict = self._judge.for_gang(pod, waiting.priority)
-            if isinstance(verdict, Victim):
-                verdict = self._after_earlier_plans(verdict)
-            if isinstance(verdict, Victim):
-                victims.append(verdict)
-            else:
-                staying[pod.uid] = verdict
+            pods = (pod for pod in self._occupancy.pods() if pod.node and pod.node not in left_out)
+            verdicts = [(pod.uid, self._judge.for_gang(pod, priority)) for pod in pods]
+            victims = [verdict for _, verdict in verdicts if isinstance(verdict, Victim)]
+            self._judged = priority, victims, {uid: why for uid, why in verdicts if isinstance(why, Refusal)}
+        _, victims, staying = self._judged
+        victims = [each for each in victims if each.pod.uid not in self._moved] if self._moved else victims
+        if self._spent:
+            reduced = [(each.pod.uid, self._after_earlier_plans(each)) for each in victims]
+            victims = [verdict for _, verdict in reduced if isinstance(verdict, Victim)]
+            staying = staying | {uid: why for uid, why in reduced if isinstance(why, Refusal)}
         return victims, staying
 
     def _after_earlier_plans(self, victim: Victim) -> Victim | Refusal:
-        if not any(limit.name in self._spent for limit in victim.limits):
+        terms = victim.terms
+        if not any(limit.name in self._spent for limit in terms.limits):
             return victim
         limits = tuple(
-            replace(each, evictions=each.evictions - self._spent[each.name]) for each in victim.limits
+            replace(each, evictions=each.evictions - self._spent[each.name]) for each in terms.limits
         )
         for limit in limits:
             if limit.evictions < 1:
                 return Refusal(Reason.EVICTION_LIMIT, f"earlier plans use up the {limit.name}")
-        return replace(victim, limits=limits)
+        return replace(victim, terms=replace(terms, limits=limits))
 
-    def _without_plan(self, waiting: Waiting, answer: Answer, staying: Mapping[str, Refusal]) -> Decision:
+    def _without_plan(
+        self, waiting: Waiting, answer: Answer, staying: Mapping[str, Refusal], seconds: float
+    ) -> Decision:
         if Verdict(answer.plan.verdict) is Verdict.UNDECIDED:
-            detail = f"no plan was found, and none ruled out, in {spoken(self._settings.time_limit)}"
+            detail = f"no plan was found, and none ruled out, in {spoken(timedelta(seconds=seconds))}"
             reason = Refusal(Reason.TIME_LIMIT, detail)
             return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
         detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
@@ -213,9 +225,10 @@ class _Decider:
             gang[node] += pod.requests.get(device, 0)
         before = {node: occupancy.free(node, device) for node in sorted(touched.union(gang))}
         for move in answer.moves:
+            self._moved.add(move.victim.pod.uid)
             occupancy.remove(move.victim.pod)
             occupancy.add(move.victim.replacement, move.destination)
-            self._spent.update(limit.name for limit in move.victim.limits if not limit.per_wave)
+            self._spent.update(limit.name for limit in move.victim.terms.limits if not limit.per_wave)
         for pod, node in answer.placements:
             occupancy.add(pod, node)
         totals = {node: occupancy.nodes[node].allocatable.get(device, 0) for node in before}

@@ -1,5 +1,6 @@
 """Puts one gang's question to the planner, and reads its answer back into pods."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,16 +41,20 @@ class Question:
     """By UID: narrower choices of nodes for the gang's pods."""
 
     def answer(self, seconds: float) -> Answer:
+        """The time limit includes putting the question."""
+        deadline = time.monotonic() + seconds
         builder = _Builder(self)
         problem = builder.problem()
-        plan = planner.solve(problem, seconds)
-        victims = {victim.pod.key: victim for victim in self.victims}
+        plan = planner.solve(problem, deadline - time.monotonic())
+        moved = {move.pod for move in plan.moves}
+        victims = {key: victim for victim in self.victims if moved and (key := victim.pod.key) in moved}
         moves = tuple(Move(victims[move.pod], move.destination, move.wave) for move in plan.moves)
         placements = [(builder.pods_of_role[each.role].pop(0), each.node) for each in plan.placements]
         placements.sort(key=lambda placement: (len(placement[0].name), placement[0].name))
         return Answer(plan, moves, tuple(placements), confined=bool(problem.together))
 
 
+_NO_TALLIES: frozenset[planner.Tally] = frozenset()
 _Group = tuple[frozenset[str], Mapping[str, str]]
 """UIDs of gang pods that must share a domain, and the domain of each node."""
 
@@ -59,7 +64,8 @@ class _Builder:
         self._question, self._occupancy, self._fit = question, question.occupancy, question.situation.fit
         self._gang, self._victims = question.waiting.pods, question.victims
         self._movable = {victim.pod.uid for victim in self._victims}
-        newcomers = [*self._gang, *(victim.replacement for victim in self._victims)]
+        self._all_terms = {victim.terms: None for victim in self._victims}
+        newcomers = [*self._gang, *(terms.replacement for terms in self._all_terms)]
         for pod in newcomers:
             self._occupancy.census.add(pod)
         self._demands = {pod.uid: self._occupancy.demand(pod) for pod in newcomers}
@@ -74,7 +80,10 @@ class _Builder:
         # All rules first: only then is it known which tallies count each pod.
         groups: dict[object, _Group] = dict(self._confinements())
         gang_needs = [self._gang_needs(pod, groups) for pod in self._gang]
-        victim_needs = [self._victim_needs(victim) for victim in self._victims]
+        victim_needs: dict[object, tuple[frozenset[str], list[planner.Rule]]] = {}
+        for victim in self._victims:
+            if (likeness := self._likeness(victim)) not in victim_needs:
+                victim_needs[likeness] = self._victim_needs(victim)
         shapes = [self._shape(pod, *needs) for pod, needs in zip(self._gang, gang_needs, strict=True)]
         roles, together = self._roles(shapes, list(groups.values()))
         free = self._occupancy.free
@@ -82,29 +91,41 @@ class _Builder:
         pods = tuple(self._pods(victim_needs))
         return planner.Problem(tuple(nodes), pods, roles, together, self._question.max_evictions)
 
-    def _pods(self, needs: Sequence[tuple[frozenset[str], list[planner.Rule]]]) -> Iterator[planner.Pod]:
+    def _likeness(self, victim: Victim) -> object:
+        """Victims that are alike need the same of a home. A gang's member may be tied to where it is now."""
+        return victim if victim.pod.uid in self._question.situation.gang_of else victim.terms
+
+    def _pods(
+        self, needs: Mapping[object, tuple[frozenset[str], list[planner.Rule]]]
+    ) -> Iterator[planner.Pod]:
         # Plans of one size are compared, so shifting every cost or rank by the same amount changes nothing.
         cheapest = min((victim.cost for victim in self._victims), default=0)
-        rank = {p: i for i, p in enumerate(sorted({victim.priority for victim in self._victims}))}
+        rank = {p: i for i, p in enumerate(sorted({terms.priority for terms in self._all_terms}))}
         tightest: dict[str, planner.Limit] = {}
-        for limit in (limit for victim in self._victims for limit in victim.limits):
+        for limit in (limit for terms in self._all_terms for limit in terms.limits):
             tightest[limit.name] = min(
                 tightest.get(limit.name, limit), limit, key=lambda each: each.evictions
             )
-        for victim, (nodes, rules) in zip(self._victims, needs, strict=True):
-            pod, only = victim.pod, int(victim.successor.only_replica)
-            yield planner.Pod(
-                name=pod.key,
-                node=pod.node,
-                holds=self._vector(self._occupancy.released(pod)),
-                replacement=self._shape(victim.replacement, nodes, rules),
-                counted_in=frozenset(self._counted_in.get(pod.uid, ())),
-                limits=tuple(tightest[limit.name] for limit in victim.limits),
-                harm=(victim.cost - cheapest, rank[victim.priority], victim.lost_gpu_minutes, only),
-            )
+        shared: dict[object, tuple[planner.Vector, planner.Shape, tuple[planner.Limit, ...]]] = {}
+        for victim in self._victims:
+            pod, terms, likeness = victim.pod, victim.terms, self._likeness(victim)
+            if likeness not in shared:
+                limits = tuple(tightest[limit.name] for limit in terms.limits)
+                shared[likeness] = (
+                    self._vector(pod.requests),
+                    self._shape(terms.replacement, *needs[likeness]),
+                    limits,
+                )
+            holds, shape, limits = shared[likeness]
+            if self._demands[terms.replacement.uid] is not terms.replacement.requests:
+                holds = self._vector(self._occupancy.released(pod))  # It has volumes, which others may share.
+            counted_in = frozenset(tallies) if (tallies := self._counted_in.get(pod.uid)) else _NO_TALLIES
+            only = int(victim.successor.only_replica)
+            harm = (victim.cost - cheapest, rank[terms.priority], victim.lost_gpu_minutes, only)
+            yield planner.Pod(pod.key, pod.node, holds, shape, counted_in, limits, harm)
 
     def _victim_needs(self, victim: Victim) -> tuple[frozenset[str], list[planner.Rule]]:
-        new = victim.replacement
+        new = victim.terms.replacement
         nodes, rules = self._fit.allowed_nodes(new), []
         for constraint in self._fit.neighbours.constraints(new):
             own_kind = constraint.stance is Stance.NEAR and constraint.crowd.includes(

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from defrag import keys
+from defrag.cluster.objects import Ref
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.policy import stays
@@ -21,32 +24,55 @@ from planner import Limit
 
 
 @dataclass(frozen=True, eq=False)
+class Terms:
+    """On what a pod may move. Siblings that differ only in name, node and age share one of these."""
+
+    replacement: Pod
+    limits: tuple[Limit, ...]
+    needs_untainted_home: bool
+    """A taint would hide its home from its queue, or make its replacement preempt a pod elsewhere."""
+    queue_chooses_node: bool
+    priority: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Victim:
     """A pod that may move."""
 
     pod: Pod
     owner: Controller
     successor: Successor
-    replacement: Pod
-    limits: tuple[Limit, ...]
-    needs_untainted_home: bool
-    """A taint would hide its home from its queue, or make its replacement preempt a pod elsewhere."""
-    queue_chooses_node: bool
+    terms: Terms
     cost: int
-    priority: int
     lost_gpu_minutes: int
+
+    @property
+    def replacement(self) -> Pod:
+        """With an identity of its own, to be put on a node."""
+        shared = self.terms.replacement
+        return replace(
+            shared, metadata=replace(shared.metadata, name=self.pod.name, uid=f"new:{self.pod.uid}")
+        )
 
 
 class Judge:
     def __init__(self, situation: Situation) -> None:
         self._situation, self._snapshot = situation, situation.snapshot
         self._verdicts: dict[str, Victim | Refusal] = {}
+        self._owners: dict[tuple[str, Ref], Controller | Refusal] = {}
+        self._last_of_owner: dict[str, tuple[object, Terms | Refusal]] = {}
 
-    def for_gang(self, pod: Pod, gang_priority: int) -> Victim | Refusal:
+    def verdict(self, pod: Pod) -> Victim | Refusal:
         if (verdict := self._verdicts.get(pod.uid)) is None:
             verdict = self._verdicts[pod.uid] = self._judge(pod)
-        if isinstance(verdict, Victim) and verdict.priority > gang_priority:
-            return Refusal(Reason.HIGHER_PRIORITY, f"its priority {verdict.priority} is above the gang's")
+        return verdict
+
+    def for_gang(self, pod: Pod, gang_priority: int) -> Victim | Refusal:
+        verdict = self.verdict(pod)
+        if isinstance(verdict, Victim) and verdict.terms.priority > gang_priority:
+            return Refusal(
+                Reason.HIGHER_PRIORITY, f"its priority {verdict.terms.priority} is above the gang's"
+            )
         return verdict
 
     def _judge(self, pod: Pod) -> Victim | Refusal:
@@ -55,12 +81,33 @@ class Judge:
         for check in stays.CHECKS:
             if refusal := check(pod, self._situation):
                 return refusal
-        if isinstance(owner := self._owner(pod), Refusal):
+        assert pod.controller is not None
+        if (key := (pod.namespace, pod.controller)) not in self._owners:
+            self._owners[key] = self._owner(pod)
+        if isinstance(owner := self._owners[key], Refusal):
             return owner
         if isinstance(successor := owner.successor(pod, self._snapshot), Refusal):
             return successor
         if successor.only_replica and self._situation.settings.protect_only_replicas:
             return Refusal(Reason.ONLY_REPLICA, f"it is the only replica of {owner.ref}")
+        traits = self._traits(pod, successor)
+        if (last := self._last_of_owner.get(owner.uid)) is None or last[0] != traits:
+            last = self._last_of_owner[owner.uid] = (traits, self._terms(pod, owner, successor))
+        if isinstance(terms := last[1], Refusal):
+            return terms
+        lost = 0
+        if successor.loses_work:
+            minutes = max(self._snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
+            lost = minutes * max(self._situation.gpus(pod), 1)
+        return Victim(pod, owner, successor, terms, int(self._snapshot.nearest(pod, keys.COST) or 0), lost)
+
+    def _traits(self, pod: Pod, successor: Successor) -> object:
+        """All that `_terms` reads of a pod."""
+        volumes = tuple([each for each in pod.spec.volumes if each.binds_to_a_node])
+        spec, gang = replace(pod.spec, node_name="", volumes=volumes), self._situation.gang_of.get(pod.uid)
+        return spec, pod.labels, pod.metadata.annotations.keys(), pod.requests, gang, successor
+
+    def _terms(self, pod: Pod, owner: Controller, successor: Successor) -> Terms | Refusal:
         replacement = predict(pod, successor.template.metadata, successor.template.spec)
         gang = self._situation.gang_of.get(pod.uid)
         if isinstance(requeue := gang.requeue if gang else None, Refusal):
@@ -79,19 +126,14 @@ class Judge:
             return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
         # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
         limits = [Limit("pods that a queue places", 1)] * queued
-        for term in self._terms(pod, owner, successor, replacement):
-            if isinstance(term, Refusal):
-                return term
-            limits.append(term)
-        minutes = max(self._snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
-        return Victim(
-            *(pod, owner, successor, replacement, tuple(limits), untainted, queued),
-            cost=int(self._snapshot.nearest(pod, keys.COST) or 0),
-            priority=max(self._snapshot.priority(pod), self._situation.priority(gang, [pod]))
-            if gang
-            else self._snapshot.priority(pod),
-            lost_gpu_minutes=minutes * max(self._situation.gpus(pod), 1) if successor.loses_work else 0,
-        )
+        for limit in self._limits(pod, owner, successor, replacement):
+            if isinstance(limit, Refusal):
+                return limit
+            limits.append(limit)
+        priority = self._snapshot.priority(pod)
+        if gang:
+            priority = max(priority, self._situation.priority(gang, [pod]))
+        return Terms(replacement, tuple(limits), untainted, queued, priority)
 
     def _owner(self, pod: Pod) -> Controller | Refusal:
         owner, ref = self._snapshot.owner(pod), pod.controller
@@ -122,7 +164,7 @@ class Judge:
             return Refusal(Reason.UNSTEERABLE, "its new home may not be tainted, and no fence could hold it")
         return None
 
-    def _terms(
+    def _limits(
         self, pod: Pod, owner: Controller, successor: Successor, new: Pod
     ) -> Iterator[Limit | Refusal]:
         yield from quota_limits(self._snapshot, pod, new)

@@ -15,7 +15,7 @@ from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
 from defrag.settings import spoken
-from defrag.workloads.adapter import Gang, is_winding_down
+from defrag.workloads.adapter import MAX_GANG, Gang, is_winding_down
 from defrag.workloads.batch import INDEX, Job
 from defrag.workloads.registry import KINDS
 
@@ -151,6 +151,8 @@ def refuse_held(waiting: Waiting, situation: Situation) -> Refusal | None:
     """Why making room would not start it."""
     if refusal := scope.refuse_member(waiting.pods[0], situation):
         return refusal
+    if waiting.gang.size > MAX_GANG:
+        return Refusal(Reason.BAD_GANG, f"it has more than the limit of {MAX_GANG:,} pods")
     if waiting.gang.hold:
         return waiting.gang.hold
     if waiting.missing:

@@ -68,6 +68,7 @@ class Settings:
     min_age: timedelta = _setting(duration, "10m", "Do not move a pod younger than this.")
     max_evictions: int = _setting(count, "64", "The most evictions in one plan.")
     time_limit: timedelta = _setting(positive_duration, "10s", "Planning time for each gang.")
+    cycle_time_limit: timedelta = _setting(positive_duration, "5m", "Planning time that all gangs share.")
     max_grace: timedelta = _setting(duration, "10m", "Do not move a pod that may take longer to stop.")
     max_per_owner: int = _setting(
         count, "0", "The most pods of one owner in one wave; 0 leaves it to budgets."

@@ -11,6 +11,13 @@ from defrag.cluster.quantities import Amounts
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Refusal
 
+MAX_GANG = 10_000
+
+
+def capped(count: int) -> int:
+    """For loops over a number that a user wrote. A gang that exceeds `MAX_GANG` is skipped anyway."""
+    return min(count, MAX_GANG + 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Confinement:

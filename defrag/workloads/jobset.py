@@ -10,7 +10,7 @@ from defrag.cluster.pods import Pod, PodTerm, PodTerms
 from defrag.cluster.selectors import Requirement, Selector
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Gang
+from defrag.workloads.adapter import Adapter, Confinement, Gang, capped
 from defrag.workloads.batch import Job, JobSpec
 from defrag.workloads.jobs import Domains, domains, hold_of, jobs_by_owner
 
@@ -73,7 +73,7 @@ class JobSet(Resource):
             ):
                 later.add(role.name)
                 continue
-            names = (f"{self.name}-{role.name}-{index}" for index in range(role.replicas))
+            names = (f"{self.name}-{role.name}-{index}" for index in range(capped(role.replicas)))
             jobs = (made.get(name) or self._job(role, name) for name in names)
             unfinished = [job for job in jobs if not job.status.holds("Complete")]
             if not unfinished:
@@ -117,7 +117,9 @@ def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of
             # The webhook refuses a Job's other pods until its first has a node.
             held_back |= bool(live) and not any(pod.node for pod in live)
         if held_back and not jobset.stopped:
-            unborn += (_unborn(job, index) for index in range(len(live), wanted))
+            unborn += (
+                _unborn(job, index) for index in range(len(live), capped(len(unborn) + wanted) - len(unborn))
+            )
     return Gang(
         jobset.ref,
         size,

@@ -8,7 +8,7 @@ from defrag.cluster.objects import Kind, Ref, Resource, Struct
 from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
+from defrag.workloads.adapter import Adapter, Confinement, Gang, capped, grouped
 from defrag.workloads.jobs import Domains, domains, hold_of
 
 _NAME = "leaderworkerset.sigs.k8s.io/name"
@@ -70,7 +70,9 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
     size = int(stated) if stated.isdecimal() else group.size
     unborn: tuple[Pod, ...] = ()
     if leader and not workers and owner.holds_back_workers(leader):
-        unborn = tuple(group.worker_template.pod(owner.namespace, f"{name}-{i}") for i in range(1, size))
+        unborn = tuple(
+            group.worker_template.pod(owner.namespace, f"{name}-{i}") for i in range(1, capped(size))
+        )
     hold = hold_of(owner, owner.deleting, members, unborn)
     if unborn and _SUBGROUP_EXCLUSIVE in annotations:
         hold = Refusal(Reason.UNMODELLED_RULE, "workers that do not exist yet need a domain per subgroup")

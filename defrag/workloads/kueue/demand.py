@@ -7,7 +7,7 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Allowance, Confinement
+from defrag.workloads.adapter import Allowance, Confinement, capped
 from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, TopologyRequest, Workload
 from defrag.workloads.kueue.queues import Queues
 
@@ -104,7 +104,7 @@ def _pods(workload: Workload, pod_set: PodSet, name: str, gated: Sequence[Pod]) 
         if alone or pod.metadata.annotations.get(f"{GROUP}/role-hash") == pod_set.name
     ]
     stem = name if alone else f"{name}-{pod_set.name}"
-    names = [*real, *(f"{stem}-{index}" for index in range(len(real), count))][:count]
+    names = [*real, *(f"{stem}-{index}" for index in range(len(real), capped(count)))][:count]
     return [ungated(pod_set.template.pod(workload.namespace, each)) for each in names]
 
 

@@ -8,6 +8,7 @@ from defrag.cluster.nodes import Taint, Toleration
 from defrag.cluster.objects import Kind, Resource, Status, Struct, Time
 from defrag.cluster.pods import Template
 from defrag.cluster.quantities import Quantity
+from defrag.workloads.adapter import capped
 
 GROUP = "kueue.x-k8s.io"
 
@@ -96,7 +97,7 @@ class TopologyAssignment(Struct):
         yield from self.domains
         for part in self.slices:
             counts = part.pod_counts
-            for index in range(part.domain_count):
+            for index in range(capped(part.domain_count)):
                 count = counts.individual[index] if counts.universal is None else counts.universal
                 yield Domain(tuple(level.at(index) for level in part.values_per_level), count)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
-from defrag.workloads.adapter import Promise
+from defrag.workloads.adapter import Promise, capped
 from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, PodSetAssignment, Workload
 
 _Domain = tuple[str | None, ...]
@@ -37,7 +37,9 @@ class Promises:
         flavors = filter(None, (self._snapshot.get(Flavor, name) for name in assignment.flavors.values()))
         wanted = {pair for flavor in flavors for pair in flavor.spec.node_labels.items()}
         vacancies = [
-            each.values for each in placement.decoded() for _ in range(each.count - bound[each.values])
+            each.values
+            for each in placement.decoded()
+            for _ in range(capped(each.count - bound[each.values]))
         ]
         for index, domain in enumerate(vacancies[done:]):
             candidates = self._nodes_by_domain(placement.levels).get(domain, ())

@@ -1,0 +1,28 @@
+"""Tells whether a cycle has work, without listing the pods that run."""
+
+from datetime import UTC, datetime
+
+from defrag.cluster.api import Api
+from defrag.cluster.live import list_all, read_cluster
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import find_waiting
+from defrag.settings import Settings
+from defrag.workloads.batch import Job
+from defrag.workloads.registry import KINDS
+
+_JOBS_AND_GROUPS = [kind for kind in KINDS if kind.KIND.optional or kind is Job]
+
+
+def something_waits(api: Api, settings: Settings) -> bool:
+    """May say yes in vain: a gang's member that asks for no GPU may be all that its running pods wait for."""
+    unbound = list_all(api, Pod, {"fieldSelector": "spec.nodeName=,status.phase=Pending"}).items
+    if any(settings.is_gpu(resource) for pod in unbound for resource in pod.requests):
+        return True
+    others = read_cluster(api, _JOBS_AND_GROUPS).objects.values()
+    snapshot = Snapshot.of(
+        [*unbound, *(each for kind in others for each in kind.values())], datetime.now(UTC)
+    )
+    situation = Situation(snapshot, settings)
+    return any(pod.uid in situation.gang_of for pod in unbound) or bool(find_waiting(situation))
