@@ -15,6 +15,8 @@ from defrag.cluster.slices import ResourceSlice
 from defrag.cluster.storage import Claim, CsiNode, PersistentVolume
 
 R = TypeVar("R", bound=Resource)
+_Inheritance = tuple[Sequence[Resource], Mapping[str, str], Mapping[str, str]]
+"""An object's controllers, and the labels and annotations that it has from them and its namespace."""
 
 CORE_KINDS: tuple[type[Resource], ...] = (
     *(Node, Pod, Namespace, Budget, Quota, PriorityClass),
@@ -60,14 +62,11 @@ class Snapshot:
         return bool((kind := self._kinds.get((ref.group, ref.kind))) and self.all(kind))
 
     def owner(self, resource: Resource) -> Resource | None:
-        return self.find(ref, resource.namespace) if (ref := resource.controller) else None
+        return owners[0] if (owners := self._owners(resource)[0]) else None
 
     def lineage(self, resource: Resource) -> Sequence[Resource]:
         """The object and its controllers, nearest first."""
-        chain = [resource]
-        while (owner := self.owner(chain[-1])) and all(owner is not each for each in chain):
-            chain.append(owner)
-        return chain
+        return [resource, *self._owners(resource)[0]]
 
     def pods_of(self, owner_uid: str) -> Sequence[Pod]:
         """The pods that this object controls directly."""
@@ -75,11 +74,9 @@ class Snapshot:
 
     def nearest(self, pod: Pod, name: str, *, label: bool = False) -> str | None:
         """An annotation or label of the pod, or else of its owners, or else of its namespace."""
-        for resource in (pod, *self._ancestors(pod)):
-            value = (resource.metadata.labels if label else resource.metadata.annotations).get(name)
-            if value is not None:
-                return value
-        return None
+        _, labels, annotations = self._owners(pod)
+        own = pod.metadata.labels if label else pod.metadata.annotations
+        return own[name] if name in own else (labels if label else annotations).get(name)
 
     def priority(self, pod: Pod) -> int:
         if pod.spec.priority is not None:
@@ -96,16 +93,25 @@ class Snapshot:
     def namespace_annotations(self, name: str) -> Mapping[str, str]:
         return namespace.metadata.annotations if (namespace := self.get(Namespace, name)) else {}
 
-    def _ancestors(self, pod: Pod) -> Sequence[Resource]:
-        siblings = (pod.namespace, pod.controller)
-        if (found := self._ancestors_by_owner.get(siblings)) is None:
-            namespace = self.get(Namespace, pod.namespace)
-            found = [*self.lineage(pod)[1:], *([namespace] if namespace else [])]
-            self._ancestors_by_owner[siblings] = found
+    def _owners(self, resource: Resource) -> _Inheritance:
+        siblings = (resource.metadata.namespace, resource.metadata.owner_references)
+        if (found := self._inheritances.get(siblings)) is None:
+            chain, last = list[Resource](), resource
+            while (
+                (ref := last.controller)
+                and (owner := self.find(ref, resource.namespace))
+                and owner not in chain
+            ):
+                chain.append(last := owner)
+            namespace = self.get(Namespace, resource.namespace)
+            above = [each.metadata for each in (namespace, *reversed(chain)) if each]
+            labels = {name: value for each in above for name, value in each.labels.items()}
+            annotations = {name: value for each in above for name, value in each.annotations.items()}
+            found = self._inheritances[siblings] = (chain, labels, annotations)
         return found
 
     @cached_property
-    def _ancestors_by_owner(self) -> dict[object, Sequence[Resource]]:
+    def _inheritances(self) -> dict[object, _Inheritance]:
         return {}
 
     @cached_property

@@ -17,6 +17,7 @@ def run_once(cycle: Cycle) -> str | None:
         cycle.observe()
         return None
     signal.signal(signal.SIGTERM, _stop)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
     leader = Leadership(cycle.api, cycle.settings)
     try:
         if holder := leader.wait_out_the_dead():

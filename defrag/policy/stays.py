@@ -120,7 +120,8 @@ def refuse_young(pod: Pod, situation: Situation) -> Refusal | None:
 
 def notice(pod: Pod, situation: Situation) -> timedelta:
     """The time that it asks for, to checkpoint."""
-    return duration(situation.snapshot.nearest(pod, keys.NOTICE) or "0")
+    asked = situation.snapshot.nearest(pod, keys.NOTICE)
+    return duration(asked) if asked else timedelta()
 
 
 def refuse_slow(pod: Pod, situation: Situation) -> Refusal | None:

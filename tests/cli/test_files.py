@@ -64,7 +64,12 @@ def test_files_folders_and_standard_input_add_up(defrag, save, expected, tmp_pat
     assert result.json == expected
 
 
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(20))
 BAD = {
+    "alias bomb": (BOMB, "aliases expand"),
+    "endless alias": ("a: &a [*a]", "malformed"),
+    "deep yaml": ("a: " + "[" * 100_000, "nested too deeply"),
+    "yaml lists run together": (YAML + YAML, "put `---` between"),
     "empty": ("", "empty"),
     "only comments": ("# nothing\n---\n", "empty"),
     "truncated json": (JSON[:2000], "truncated"),
@@ -108,3 +113,12 @@ def test_a_missing_file_is_named(defrag, tmp_path):
 @pytest.mark.parametrize(("items", "warning"), [(ITEMS[1:], "nodes_absent"), (ITEMS[:1], "no_pods_in_files")])
 def test_a_file_that_looks_incomplete_is_warned_of(defrag, save, items, warning):
     assert warning in defrag("plan", "-f", save(items)).err
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(defrag, tmp_path):
+    with (path := tmp_path / "huge.json").open("wb") as file:
+        file.truncate(3 * 2**30)
+
+    result = defrag("plan", "-f", path)
+
+    assert (result.status, "larger than the limit" in result.err) == (2, True)

@@ -2,7 +2,9 @@
 
 import signal
 
+from tests import objects
 from tests.e2e import outcomes, scenarios
+from tests.plane.proxy import proxied
 from tests.plane.waiting import wait_for
 
 
@@ -20,3 +22,15 @@ def test_the_daemon_starts_a_gang_that_arrives_later_and_stops_on_sigterm(cluste
     assert len(outcomes.evicted(cluster)) == 2
     outcomes.assert_all_run(cluster, {scenarios.GANG: 1, **ran_before})
     outcomes.assert_nothing_reserved(cluster)
+
+
+def test_a_cycle_with_nothing_waiting_lists_only_unbound_pods(cluster):
+    scenarios.fragment(cluster, {"n1": [4]})
+    cluster.create(objects.pod("too-large", gpus=0, cpu="999"))
+
+    with proxied(cluster) as proxy:
+        cluster.defrag("run", "--once", kubeconfig=proxy.kubeconfig)
+
+    lists = [line for line in proxy.requests if line.startswith("GET /api/v1/pods")]
+    assert lists
+    assert all("fieldSelector=spec.nodeName%3D%2C" in url for url in lists)

@@ -102,6 +102,7 @@ class StandIn:
 
     def reconcile(self):
         api = self._api
+        self._nodes = api.list("Node")  # Once, so that a change cannot favour a later Workload.
         pods = [pod for pod in api.list("Pod") if pod["status"]["phase"] not in ("Succeeded", "Failed")]
         owners = {pod["metadata"]["uid"]: pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods}
         owners |= {
@@ -135,7 +136,7 @@ class StandIn:
             if f"{kueue.GROUP}/workload" not in pod["metadata"].get("annotations", {}):
                 used[pod["spec"].get("nodeName")] += _gpus(pod)
         seats = {}
-        for node in self._api.list("Node"):
+        for node in self._nodes:
             name, rack = node["metadata"]["name"], node["metadata"]["labels"][kueue.RACK]
             if not node["spec"].get("taints"):
                 seats.setdefault(rack, []).extend(

@@ -1,8 +1,10 @@
 import pytest
 
+from defrag.cluster.pods import Pod
+from defrag.policy.victims import Judge
 from tests import objects
 from tests.objects import budget, node, pod, pod_of, resource, running
-from tests.offline import ago, changed, why_it_stays
+from tests.offline import ago, changed, situation, why_it_stays
 
 MOVE = "gpu-defrag.dev/move"
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]
@@ -130,3 +132,15 @@ def test_an_ordered_stateful_set_does_not_replace_a_pod_behind_a_pending_one():
         why_it_stays([node("n1"), owner, pod_of(owner, "s-0"), pod_of(owner, "s-1", "n1")], "s-1")
         == "NotReplaced"
     )
+
+
+def test_siblings_that_differ_are_judged_apart():
+    owner = objects.replica_set("web", replicas=3)
+    guarded = changed(pod_of(owner, "b", "n1"), metadata={"labels": {"app": "web", "canary": "yes"}})
+    items = [node("n1"), owner, pod_of(owner, "a", "n1"), guarded, pod_of(owner, "c", "n1")]
+    seen = situation([*items, budget("canary", {"canary": "yes"}, 0)])
+    judge = Judge(seen)
+
+    a, b, c = (judge.verdict(pod) for pod in seen.snapshot.all(Pod))
+
+    assert (a.replacement.name, b.reason, c.replacement.name) == ("a", "BudgetExhausted", "c")

@@ -248,3 +248,7 @@ def test_room_promised_in_a_rack_goes_where_it_is_least_in_the_way():
         plan([node("n1"), node("n2"), *running("a", "n2", 4), *promised, *waiting_job(8)])["verdict"]
         == "fits"
     )
+
+
+def test_a_gang_past_the_size_limit_is_skipped():
+    assert codes(plan([*HALVES, *queues(), *queued(pods=2**31 - 1)])) == ["BadGang"]

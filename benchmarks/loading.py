@@ -1,0 +1,51 @@
+"""From a large file to its plans, against `json.loads` on the same file, each in a process of its own."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import snapshot
+
+_JSON_LOADS = "import json, os, sys; json.loads(open(sys.argv[1], 'rb').read()); os._exit(0)"
+
+
+def measure(*arguments: str | Path) -> tuple[float, float, bytes]:
+    """Wall seconds, peak GiB, and what it printed."""
+    started = time.monotonic()
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE)
+    assert child.stdout is not None
+    printed = child.stdout.read()
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.monotonic() - started, usage.ru_maxrss / 2**20, printed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods-per-node", type=int, default=30)
+    parser.add_argument("--replicas", type=int, default=10, help="pods of each ReplicaSet")
+    parser.add_argument("--gangs", type=int, default=1)
+    parser.add_argument("--yaml", action="store_true")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "cluster.yaml" if given.yaml else "cluster.json")
+        snapshot.write(path, given.nodes, given.pods_per_node, given.replicas, given.gangs)
+        seconds, gib, printed = measure("-m", "defrag", "plan", "-f", path, "-o", "json")
+        plans = json.loads(printed)["plans"]
+        found, proven = (sum(bool(plan[key]) for plan in plans) for key in ("placements", "optimal"))
+        print(f"{path.stat().st_size / 1e6:.0f} MB, {len(plans)} gangs: {found} planned, {proven} proven")
+        print(f"defrag plan: {seconds:.1f} s, {gib:.2f} GiB")
+        if not given.yaml:
+            rival, gib, _ = measure("-c", _JSON_LOADS, path)
+            print(f"json.loads: {rival:.1f} s, {gib:.2f} GiB; ratio {seconds / rival:.2f}")
+
+
+if __name__ == "__main__":
+    main()
