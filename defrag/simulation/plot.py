@@ -18,7 +18,7 @@ _PANELS = {
 }
 _HEADINGS = {Scheduler.SPREAD: "Spreading scheduler", Scheduler.PACK: "Bin-packing scheduler"}
 _COLOURS = {"none": "#8c959f", "priority-order": "#e69f00", "defrag": "#0072b2"}
-_MARGIN, _LEFT, _TOP, _PANEL, _BAR, _LINE = 16, 120, 72, 164, 110, 24
+_MARGIN, _LEFT, _TOP, _PANEL, _BAR, _LINE = 16, 120, 72, 176, 110, 24
 _BLOCK = _LINE * (len(_COLOURS) + 1) + _MARGIN
 
 

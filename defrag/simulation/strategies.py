@@ -63,7 +63,7 @@ def _problem(situation: Situation, judge: Judge, waiting: Waiting) -> planner.Pr
         if isinstance(victim := judge.for_gang(pod, waiting.priority), Victim):
             needs, age = shape(pod.requests), int((situation.snapshot.now - pod.started).total_seconds())
             pods.append(
-                planner.Pod(job_name(pod), pod.node, needs.requests, needs, harm=(victim.priority, age))
+                planner.Pod(job_name(pod), pod.node, needs.requests, needs, harm=(victim.terms.priority, age))
             )
     return planner.Problem(
         tuple(planner.Node(n, tuple(occupancy.free(n, r) for r in resources)) for n in occupancy.nodes),
