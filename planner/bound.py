@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from planner.cluster import NO_DOMAIN, Cluster, Ints, Mask, capacity
+from planner.cluster import NO_DOMAIN, Cluster, Floats, Ints, Mask, capacity
 from planner.deadline import Deadline
 from planner.problem import Apart, Shape
 from planner.relief import NEVER, Relief
@@ -38,8 +38,18 @@ def domain_bounds(
             hosts = np.any([cluster.hosts(o) for o in members], axis=0) & (domain != NO_DOMAIN)
             nodes, seats, costs = _price_seats(cluster, relief, free, hosts, common, count, deadline)
             missing = count - np.bincount(domain[nodes], seats, len(bounds)).astype(np.int64)
-            bounds = np.maximum(bounds, _cheapest(costs, domain[nodes], np.maximum(missing, 0), deadline))
+            least = cheapest(costs, domain[nodes], np.maximum(missing, 0), deadline)
+            bounds = np.maximum(bounds, least.clip(max=NEVER).astype(np.int64))
     return bounds
+
+
+def most_seats(cluster: Cluster, relief: Relief, free: Ints, shape: Shape, count: int) -> Ints:
+    """How many of `count` pods each node could take, with all of its movable pods gone."""
+    most = capacity(free + relief.total, shape.requests, count)
+    for rule in shape.rules:
+        if isinstance(rule, Apart) and rule.tally in shape.counted_in:
+            np.minimum(most, 1, out=most, where=cluster.census(rule.tally).domain != NO_DOMAIN)
+    return most
 
 
 def _short_overall(cluster: Cluster, relief: Relief) -> bool:
@@ -56,38 +66,36 @@ def _short_overall(cluster: Cluster, relief: Relief) -> bool:
 
 def _price_seats(
     cluster: Cluster, relief: Relief, free: Ints, hosts: Mask, shape: Shape, count: int, deadline: Deadline
-) -> tuple[Ints, Ints, list[Ints]]:
+) -> tuple[Ints, Ints, Floats]:
     """The hosts, the seats that each has already, and the evictions for one more, two more and so on."""
     nodes = np.flatnonzero(hosts)
-    most = capacity((free + relief.total)[:, nodes], shape.requests, count)
+    most = most_seats(cluster, relief, free, shape, count)[nodes]
     in_the_way = np.zeros(len(nodes), np.int64)
     for rule in shape.rules:
         if isinstance(rule, Apart):
             applies = cluster.census(rule.tally).domain[nodes] != NO_DOMAIN
             counted = np.bincount(cluster.source[cluster.counted[rule.tally]], minlength=cluster.size)
             in_the_way = np.maximum(in_the_way, counted[nodes] * applies)
-            if rule.tally in shape.counted_in:
-                most[applies] = np.minimum(most[applies], 1)
     seats = np.minimum(capacity(free[:, nodes], shape.requests, count), most) * (in_the_way == 0)
-    costs = []
-    for extra in range(1, (most - seats).max(initial=0) + 1):
+    costs = np.empty(((most - seats).max(initial=0), len(nodes)))
+    for extra in range(1, len(costs) + 1):
         deadline.check()
         evictions = relief.evictions(free, nodes, shape.requests, np.minimum(seats + extra, most))
-        costs.append(np.where(seats + extra <= most, np.maximum(evictions, in_the_way), NEVER))
+        costs[extra - 1] = np.where(seats + extra <= most, np.maximum(evictions, in_the_way), np.inf)
     return nodes, seats, costs
 
 
-def _cheapest(costs: list[Ints], domain: Ints, missing: Ints, deadline: Deadline) -> Ints:
+def cheapest(costs: Floats, domain: Ints, missing: Ints, deadline: Deadline) -> Floats:
     """A knapsack for all domains at once: the least cost of the missing seats, with one choice a node."""
     width = missing.max(initial=0)
     costs = costs[:width]
     # At most `missing` nodes are used, so only that many of the cheapest matter for each number of seats.
     useful = np.zeros(len(domain), bool)
     for cost in costs:
-        useful |= (_rank(domain, cost) < missing[domain]) & (cost < NEVER)
+        useful |= (_rank(domain, cost) < missing[domain]) & (cost < np.inf)
     nodes = np.flatnonzero(useful)
     turn = _rank(domain[nodes], nodes)
-    best = np.full((len(missing), width + 1), NEVER)
+    best = np.full((len(missing), width + 1), np.inf)
     best[:, 0] = 0
     for t in range(turn.max(initial=-1) + 1):
         deadline.check()
@@ -100,7 +108,7 @@ def _cheapest(costs: list[Ints], domain: Ints, missing: Ints, deadline: Deadline
     return best[np.arange(len(missing)), missing]
 
 
-def _rank(group: Ints, key: Ints) -> Ints:
+def _rank(group: Ints, key: Ints | Floats) -> Ints:
     """Each item's position within its group, by ascending key."""
     order = np.lexsort((key, group))
     rank = np.empty(len(order), np.int64)

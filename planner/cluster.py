@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from planner.problem import Apart, Problem, Rule, Shape, Tally, Vector
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 NO_DOMAIN = -1
@@ -63,11 +64,22 @@ class Cluster:
         return holds
 
     @cached_property
+    def shapes(self) -> list[Shape]:
+        """The distinct replacements."""
+        return [self.pods[p].replacement for p in np.unique(self.kind, return_index=True)[1].tolist()]
+
+    @cached_property
+    def kind(self) -> Ints:
+        """Each pod's replacement, as an index into `shapes`."""
+        numbers: dict[Shape, int] = {}
+        return np.fromiter((numbers.setdefault(pod.replacement, len(numbers)) for pod in self.pods), np.int64)
+
+    @cached_property
     def requests(self) -> Ints:
         return self.table(pod.replacement.requests for pod in self.pods)
 
     @cached_property
-    def harm(self) -> NDArray[np.float64]:
+    def harm(self) -> Floats:
         """One row for each kind of harm. Only for ranking candidates, since floats round."""
         harms = [pod.harm for pod in self.pods]
         lengths = np.fromiter(map(len, harms), np.int64)

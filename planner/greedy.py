@@ -1,4 +1,4 @@
-"""A first plan, quickly: seat one gang pod after another on the node that is cheapest to clear."""
+"""A plan with no proof: seat one gang pod after another on the node that is cheapest to clear."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,8 +14,7 @@ from planner.relief import NEVER, Relief
 from planner.state import Seat, State, Step
 
 # How far the greedy looks. The exact search takes over where it gives up.
-NODES_COMPARED = 32
-NODES_TRIED = 256
+NODES_TRIED_FOR_EACH_COMPARED = 8
 DOMAINS_COMPARED = 8
 DOMAINS_TRIED = 64
 CHAIN_ENDS_TRIED = 3
@@ -33,12 +32,14 @@ class Greedy:
     """Those, and the pods that need a chain."""
     max_evictions: int
     deadline: Deadline
+    patience: int
+    """How many nodes it compares for one seat."""
 
-    def plan(self) -> State | None:
+    def plan(self, start: State) -> State | None:
         cluster = self.cluster
         roles = sorted(range(len(cluster.roles)), key=lambda r: cluster.roles[r].shape.requests, reverse=True)
         groups = sorted(cluster.groups, key=lambda group: (-len(group[0]), group[1].max(initial=0)))
-        state = self._seat_roles(State.initial(cluster), roles, groups, np.ones(cluster.size, bool))
+        state = self._seat_roles(start, roles, groups, np.ones(cluster.size, bool))
         return state if state and state.holds_gang() else None
 
     def _seat_roles(self, state: State, roles: list[int], groups: list[Group], area: Mask) -> State | None:
@@ -104,7 +105,7 @@ class Greedy:
                 least[(state.seated[rule.tally][domain] > 0) & (domain != NO_DOMAIN)] = NEVER
         best = None
         for tried, (node, estimate) in enumerate(self._rank(state, nodes, shape.requests, least, remaining)):
-            if best and (len(best.steps) - len(state.steps) <= estimate or tried >= NODES_COMPARED):
+            if best and (len(best.steps) - len(state.steps) <= estimate or tried >= self.patience):
                 break
             trial = self._clear_for_gang(state, node, shape, depth=0)
             if not trial or len(trial.steps) - len(state.steps) > estimate:
@@ -129,7 +130,8 @@ class Greedy:
             roomy = capacity((state.free + self.direct.total)[:, nodes], requests, 2) == 2
             two_for_one = roomy & (self.direct.evictions(state.free, nodes, requests, 2) <= estimate)
         harm = self.relief.harm(nodes, estimate)
-        order = np.lexsort((-state.free[0, nodes], *harm[::-1], ~two_for_one, estimate))[:NODES_TRIED]
+        order = np.lexsort((-state.free[0, nodes], *harm[::-1], ~two_for_one, estimate))
+        order = order[: NODES_TRIED_FOR_EACH_COMPARED * self.patience]
         return list(zip(nodes[order].tolist(), estimate[order].tolist(), strict=True))
 
     def _clear_for_gang(self, state: State, node: int, shape: Shape, depth: int) -> State | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,9 +12,12 @@ from planner.bound import lower_bound
 from planner.cluster import Cluster
 from planner.deadline import Deadline, OutOfTime
 from planner.greedy import Greedy
+from planner.homes import rehome
+from planner.master import Master
 from planner.model import Model
+from planner.patterns import TooManyPatterns
 from planner.problem import Move, Placement, Plan, Problem, Verdict
-from planner.relief import Relief, movable
+from planner.relief import NEVER, Relief, movable
 from planner.replay import replay
 from planner.scope import Scope, neighbourhood
 from planner.solver import value
@@ -21,6 +25,10 @@ from planner.state import State
 from planner.waves import Schedule, arrange, schedule
 
 # Effort is limited by size and not by time, so that the answer does not depend on the machine.
+MASTER_SETBACKS = 16
+SETBACKS_AN_EVICTION = 3
+PATIENCE = 32
+REPAIR_PATIENCE = 8
 MAX_VARIABLES = 60_000
 MAX_TIE_VARIABLES = 1800
 MAX_TIE_VARIABLES_A_WAVE = 600
@@ -71,14 +79,14 @@ class Search:
         relief = Relief(cluster, eventually, deadline)
         self._max_evictions = min(self._max_evictions, len(eventually))
         self.bound = max(self.bound, lower_bound(cluster, relief, deadline))
+        whole = Scope(cluster, relief, everywhere)
         if not self._settled:
             at_once = relief if len(direct) == len(eventually) else Relief(cluster, direct, deadline)
-            self._offer(Greedy(cluster, at_once, relief, self._target, deadline).plan())
+            self._search_quickly(whole, at_once)
         for size in NEIGHBOURHOOD_SIZES:
             if not self._settled and 4 * size <= cluster.size:
                 best = self.best.final if self.best else None
                 self._search_exactly(neighbourhood(cluster, relief, best, size, deadline))
-        whole = Scope(cluster, relief, everywhere)
         if not self._settled:
             self._search_exactly(whole)
         if self.best:
@@ -101,7 +109,8 @@ class Search:
 
     def _try_without_evictions(self, scope: Scope) -> None:
         """Settled first and over every node, so that a gang that fits never causes an eviction."""
-        self._offer(Greedy(self.cluster, scope.relief, scope.relief, 0, self.deadline).plan())
+        greedy = Greedy(self.cluster, scope.relief, scope.relief, 0, self.deadline, patience=1)
+        self._offer(greedy.plan(State.initial(self.cluster)))
         if self.best:
             return
         if lower_bound(self.cluster, scope.relief, self.deadline):
@@ -111,6 +120,49 @@ class Search:
         outcome = model.program.minimise([], self.deadline)
         self._offer(self._arrange(model, outcome.values))
         self.bound = int(outcome.bound == math.inf)
+
+    def _search_quickly(self, whole: Scope, direct: Relief) -> None:
+        """A small cluster skips the master, since the exact search of all of it is as quick."""
+        start, cap = State.initial(self.cluster), min(self.bound, self._target)
+        hasty = Greedy(self.cluster, direct, whole.relief, cap, self.deadline, patience=1)
+        if not _is_small(whole, 1):
+            self._offer(hasty.plan(start))
+            if not self._settled:
+                with suppress(TooManyPatterns):
+                    self._follow_master(whole.relief, replace(hasty, patience=REPAIR_PATIENCE))
+        self._complete(replace(hasty, patience=PATIENCE), start)
+
+    def _follow_master(self, relief: Relief, greedy: Greedy) -> None:
+        """Tries to carry out the master's choices, in the domain with the lowest bound first."""
+        master = Master(self.cluster, relief, self._target, self.deadline)
+        setbacks, last = np.zeros(len(master.bounds)), None
+        try:
+            while setbacks.sum() < MASTER_SETBACKS and master.bounds.min(initial=NEVER) <= self._target:
+                # A domain that keeps failing gives way to the next.
+                rank = np.where(
+                    master.bounds <= self._target, master.bounds + setbacks // SETBACKS_AN_EVICTION, np.inf
+                )
+                domain = int(rank.argmin())
+                lead = np.delete(rank, domain).min(initial=np.inf) - rank[domain]
+                at_most = int(min(master.bounds[domain] + lead, self._target))
+                choice = master.choose(domain, at_most)
+                if master.bounds[domain] > at_most:
+                    continue
+                setbacks[domain] += 1
+                if not choice or choice == last or len(choice.victims) > self._target:
+                    setbacks[domain] += SETBACKS_AN_EVICTION
+                    master.avoid([])
+                else:
+                    last = choice
+                    state = rehome(self.cluster, master.role, choice, setbacks.sum() > 1, self.deadline)
+                    self._complete(greedy, state)
+                    master.avoid(sorted(set(choice.victims) - set(dict(state.steps))))
+        finally:
+            self.bound = max(self.bound, int(master.bounds.min(initial=self._target + 1)))
+
+    def _complete(self, greedy: Greedy, start: State) -> None:
+        if not self._settled:
+            self._offer(replace(greedy, max_evictions=self._target).plan(start))
 
     def _search_exactly(self, scope: Scope) -> None:
         """The final state alone first; then, if its moves have no order, more and more waves."""

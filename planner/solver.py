@@ -15,8 +15,10 @@ from threading import TIMEOUT_MAX
 from typing import Any
 
 import highspy
+import numpy as np
 import pulp
 
+from planner.cluster import Floats, Ints
 from planner.deadline import Deadline, OutOfTime
 
 Terms = list[tuple[int, int]]
@@ -106,6 +108,44 @@ class Program:
             yield [*digits, (carry, -BASE)], limit % BASE
             terms, limit = [*((x, a // BASE) for x, a in terms), (carry, 1)], limit // BASE
         yield terms, limit
+
+
+class LinearProgram:
+    """Grows by rows and columns and resumes from its last basis, which PuLP cannot do.
+
+    Every column is in one of the first rows, which are hard, and has a coefficient in each soft row.
+    """
+
+    def __init__(self, hard_limits: Floats, shortfall_cost: float) -> None:
+        hard_rows = len(hard_limits)
+        self._highs = highspy.Highs()
+        self._highs.setOptionValue("output_flag", False)
+        self._highs.setOptionValue("threads", 1)
+        self._highs.setOptionValue("presolve", "off")
+        self._highs.setOptionValue("simplex_strategy", 4)  # Primal: new columns keep its basis feasible.
+        self._highs.addRows(hard_rows, np.full(hard_rows, -np.inf), hard_limits, 0, [], [], [])
+        self._hard_rows, self._shortfall_cost = hard_rows, shortfall_cost
+        self._columns = np.arange(0)
+
+    def add_soft_row(self, coefficients: Sequence[int], limit: float) -> None:
+        self._highs.addRow(-np.inf, limit, len(self._columns), self._columns, coefficients)
+        self._highs.addCol(self._shortfall_cost, 0, np.inf, 1, [self._highs.getNumRow() - 1], [-1])
+
+    def add_columns(self, costs: Floats, hard_row: Ints, soft_rows: Ints) -> None:
+        count, height = len(costs), len(soft_rows) + 1
+        self._columns = np.append(self._columns, self._highs.getNumCol() + np.arange(count))
+        rows = np.column_stack((hard_row, np.tile(self._hard_rows + np.arange(height - 1), (count, 1))))
+        entries = np.column_stack((np.ones(count), soft_rows.T))
+        bounds, starts = (np.zeros(count), np.full(count, np.inf)), np.arange(count) * height
+        self._highs.addCols(count, costs, *bounds, entries.size, starts, rows.ravel(), entries.ravel())
+
+    def solve(self, deadline: Deadline) -> tuple[Floats, Floats]:
+        """The amount of each column, and the price of each row, which is never negative."""
+        self._highs.setOptionValue("time_limit", self._highs.getRunTime() + deadline.seconds_left)
+        self._highs.run()
+        deadline.check()
+        solution = self._highs.getSolution()
+        return np.array(solution.col_value)[self._columns], np.negative(solution.row_dual).clip(min=0)
 
 
 def value(terms: Terms, values: Sequence[int]) -> int:

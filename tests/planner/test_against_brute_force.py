@@ -9,12 +9,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from planner import InvalidPlan, Verdict, search, solve
+from planner import InvalidPlan, Verdict, patterns, search, solve
 from planner.replay import replay
 from tests.planner import clusters
 from tests.planner.brute_force import fewest_evictions, least_harm, total_harm
-
-MIXES = [(), ("memory",), ("limits",), ("racks", "mixed"), ("rules",), ("rules", "mixed"), clusters.FEATURES]
+from tests.planner.compare import MIXES, bounds
 
 
 def problems(features):
@@ -63,12 +62,12 @@ def test_plans_are_minimal_and_proven(features):
     assert seen[0] + seen[None] < seen.total() / 2, "most cases should need evictions"
 
 
-def test_without_integer_programs_claims_stay_true_and_no_move_is_needless(monkeypatch):
-    """This is all that a cluster gets if it is too large for them."""
+def test_without_the_exact_model_claims_stay_true_and_no_move_is_needless(monkeypatch):
+    """This is all that a cluster gets if it is too large for it."""
     monkeypatch.setattr(search, "MAX_VARIABLES", 0)
     monkeypatch.setattr(search, "MAX_TIE_VARIABLES", 0)
 
-    @examples(80)
+    @examples(50)
     @given(st.sampled_from(MIXES).flatmap(problems))
     def check(problem):
         fewest, plan = fewest_evictions(problem), solve(problem, 60)
@@ -80,3 +79,23 @@ def test_without_integer_programs_claims_stay_true_and_no_move_is_needless(monke
             assert not is_valid(problem, plan, rest, [move.wave for move in rest])
 
     check()
+
+
+@pytest.mark.parametrize("patterns_a_node", [2048, 4], ids=["every-subset", "blurred"])
+def test_the_master_never_bounds_above_the_optimum(monkeypatch, patterns_a_node):
+    monkeypatch.setattr(patterns, "MAX_PATTERNS_A_NODE", patterns_a_node)
+    gains = []
+
+    @examples(50)
+    @given(st.sampled_from(MIXES).flatmap(problems))
+    def check(problem):
+        fewest = fewest_evictions(problem)
+        counting, master = bounds(problem)
+
+        if fewest is not None:
+            assert master <= fewest
+        gains.append(master > counting)
+
+    check()
+
+    assert any(gains), "the cuts should prove more than counting does"

@@ -11,6 +11,7 @@ from random import Random
 
 import pytest
 
+from benchmarks.instances import cases
 from planner import Verdict, deadline, solve, solver
 from tests.planner import clusters
 from tests.planner.builders import pod, problem, role, running
@@ -28,6 +29,14 @@ def test_plans_are_proven(size, options):
     plan = solve(clusters.large(Random(1), size, **options), 120)
 
     assert (plan.verdict, plan.optimal) == (Verdict.PLANNED, True)
+
+
+@pytest.mark.parametrize("name", ["gpuspec33-1213-97%-gang2-rack", "multigpu50-1213-93%-gang4"])
+def test_plans_with_chains_are_proven_on_a_full_fleet(name):
+    plan = solve(next(case for case in cases(None, 1) if case.name == name).problem, 120)
+
+    assert plan.optimal
+    assert plan.moves[-1].wave > 1
 
 
 def test_a_recheck_with_only_the_victims_movable_finds_a_plan_as_good():

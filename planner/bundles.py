@@ -1,0 +1,75 @@
+"""Given a price for each shape, the most valuable set of pods that fits in a room.
+
+A room is a column of amounts: the resources, then a 1 for each set of allowed nodes that the room is in. A
+shape has a 1 for its own set. Resources add up over a bundle, and those flags do not.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.cluster import Ints, Mask
+from planner.deadline import Deadline
+
+MAX_BUNDLES = 3000
+MAX_COPIES = 128
+
+
+class TooManyBundles(Exception):
+    """The priced shapes are too small or too varied to list their combinations."""
+
+
+class Bundles:
+    """Every bundle within `largest` that no other beats in both value and needs, most valuable first."""
+
+    def __init__(self, shapes: Ints, prices: Ints, resources: int, largest: Ints, deadline: Deadline) -> None:
+        self._needs = np.zeros((len(shapes), 1), np.int64)
+        self.contents = np.zeros((len(prices), 1), np.int64)
+        """How many of each shape, in a column for each bundle."""
+        self.values = np.zeros(1, np.int64)
+        # Small shapes first, since a larger one is needless if a bundle of them beats it.
+        for k in np.lexsort((-prices, *shapes[::-1])):
+            if prices[k] > self.values[(self._needs <= shapes[:, [k]]).all(axis=0)].max():
+                deadline.check()
+                self._add(shapes[:, [k]], k, prices[k], resources, largest)
+
+    def best(self, rooms: Ints) -> Ints:
+        """The bundle for each room. Rooms are not negative, so the empty bundle always fits."""
+        fitting = _fitting(self._needs, rooms)
+        word = (fitting != 0).argmax(axis=1)
+        bits = fitting[np.arange(len(word)), word]
+        lowest_bit = bits & ~(bits - np.uint64(1))
+        first: Ints = 64 * word + np.frexp(lowest_bit)[1] - 1
+        return first
+
+    def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
+        needs, contents, values = [self._needs], [self.contents], [self.values]
+        while len(values[-1]):
+            if len(values) > MAX_COPIES or sum(map(len, values)) > MAX_BUNDLES:
+                raise TooManyBundles
+            more = needs[-1] + shape
+            more[resources:] = more[resources:] > 0
+            fits = (more <= largest[:, None]).all(axis=0)
+            needs.append(more.compress(fits, axis=1))
+            contents.append(contents[-1].compress(fits, axis=1))
+            contents[-1][k] += 1
+            values.append(values[-1][fits] + price)
+        self._needs, self.values = np.hstack(needs), np.hstack(values)
+        order = np.lexsort((self._needs.sum(axis=0), -self.values))
+        self._needs = self._needs.take(order, axis=1)
+        unbeaten: Mask = self.best(self._needs) == np.arange(len(order))
+        self._needs, kept = self._needs.compress(unbeaten, axis=1), order[unbeaten]
+        self.contents, self.values = np.hstack(contents).take(kept, axis=1), self.values[kept]
+
+
+def _fitting(needs: Ints, rooms: Ints) -> NDArray[np.uint64]:
+    """For each room, a bit for each column of `needs` that it covers."""
+    position = np.arange(needs.shape[1])
+    word, bit = position // 64, np.uint64(1) << (position % 64).astype(np.uint64)
+    fitting = np.full((rooms.shape[1], word[-1] + 1), ~np.uint64(0))
+    for row in np.flatnonzero(needs.any(axis=1)):
+        order = needs[row].argsort()
+        smallest = np.zeros((len(order) + 1, word[-1] + 1), np.uint64)
+        smallest[position + 1, word[order]] = bit[order]
+        covered = needs[row, order].searchsorted(rooms[row], side="right")
+        fitting &= smallest.cumsum(axis=0).take(covered, axis=0)
+    return fitting

@@ -1,0 +1,195 @@
+"""Rows that say the victims need homes, without saying where.
+
+Take any vector as a unit, and count how many times it fits into each request and into each node's room. Pods
+that share a node never count for more than its room does. So the pods that are confined to some area cannot
+count for more than the room in that area. With a unit of four GPUs, gaps of three are worth nothing.
+
+Those *fit cuts* let two shapes each count on the same room. A *packing cut* does not, but is slower to find:
+it prices the shapes, and a room counts for the most valuable bundle of them that it holds.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.bundles import Bundles, TooManyBundles
+from planner.cluster import Cluster, Floats, Ints, Mask, capacity
+from planner.deadline import Deadline
+from planner.patterns import Patterns
+from planner.solver import LinearProgram
+
+MAX_FITS = 1000
+"""A unit that fits into one node or pod more often is too fine to be of use."""
+SHAPES_TRIED = 96
+AREAS_TRIED = 24
+CUTS_A_ROUND = 4
+PACKING_ROUNDS = 40
+TOP_PRICE = 240
+"""Prices are whole numbers up to this one, so that the cut is exact."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The `usage` of the chosen patterns sums to at most `supply`."""
+
+    usage: NDArray[np.int32]
+    supply: int
+
+
+class _Rooms(NamedTuple):
+    """What a fractional choice of patterns leaves for the victims: so much of a room of each size."""
+
+    sizes: Ints
+    nodes: Ints
+    amounts: Floats
+
+
+class Separator:
+    def __init__(self, cluster: Cluster, patterns: Patterns, seated_role: int) -> None:
+        """The gang's other roles need homes just as victims do."""
+        self._cluster, self._patterns = cluster, patterns
+        others = [role for r, role in enumerate(cluster.roles) if r != seated_role]
+        shapes = [*cluster.shapes, *(role.shape for role in others)]
+        self._requests = cluster.table(shape.requests for shape in shapes)
+        self._waiting = np.array([0] * len(cluster.shapes) + [role.count for role in others])
+        reaches = {(shape.nodes, shape.rules): shape for shape in shapes}
+        numbers = {key: number for number, key in enumerate(reaches)}
+        self._reach = np.array([numbers[shape.nodes, shape.rules] for shape in shapes])
+        self._reaches = np.array([cluster.allowed(shape) for shape in reaches.values()])
+        self._kind = cluster.kind[patterns.pods]
+        self._largest = np.maximum(patterns.room.max(axis=1), self._requests.max(axis=1))[:, None]
+
+    def violated(self, chosen: Ints, amounts: Floats, packing: bool, deadline: Deadline) -> list[Cut]:
+        """A few of the cuts that these amounts of these patterns break."""
+        patterns, size = self._patterns, self._cluster.size
+        homeless = self._waiting.astype(float)
+        for at, victims in patterns.victims(chosen):
+            np.add.at(homeless, self._kind[victims], amounts[at] * ~patterns.blurred[victims])
+        if not homeless.any():
+            return []
+        rooms = _Rooms(
+            np.hstack((self._cluster.free, patterns.room[:, chosen])).clip(min=0),
+            np.append(np.arange(size), patterns.node[chosen]),
+            np.append(1 - np.bincount(patterns.node[chosen], amounts, size), amounts).clip(min=0),
+        )
+        cuts = self._fit_cuts(homeless, rooms, deadline)
+        if packing and not cuts:
+            with suppress(TooManyBundles):
+                if (prices := self._price(homeless, rooms, deadline)).any():
+                    cut = self._packing_cut(prices, deadline)
+                    if cut.usage[chosen] @ amounts > cut.supply + 0.01 * TOP_PRICE:
+                        cuts.append(cut)
+        return cuts
+
+    def _fit_cuts(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> list[Cut]:
+        kinds = np.flatnonzero(homeless)
+        commonest = kinds[np.argsort(-homeless[kinds], kind="stable")]
+        units, areas = self._units(commonest), self._areas(commonest)
+        confined = self._reaches[self._reach[kinds]].astype(np.float32) @ ~areas.T == 0
+        demand = (_fits(self._requests[:, kinds], units) * homeless[kinds]) @ confined
+        deadline.check()
+        supply = (_fits(rooms.sizes, units) * rooms.amounts) @ areas.T[rooms.nodes]
+        excess = np.where(demand > supply + 1e-3, (demand - supply) / np.sqrt(demand + 1), 0).round(6)
+        # Cuts that are broken by the same amount mostly say the same.
+        worst = np.unique(-excess, return_index=True)[1][:CUTS_A_ROUND]
+        return [
+            self._fit_cut(units[:, [u]], areas[a], deadline)
+            for u, a in zip(*np.unravel_index(worst, excess.shape), strict=True)
+            if excess[u, a]
+        ]
+
+    def _units(self, kinds: Ints) -> Ints:
+        """The requests: whole, one resource alone, and the device with one other resource."""
+        requests = self._requests[:, kinds[:SHAPES_TRIED]]
+        alone = np.eye(len(requests), dtype=np.int64)
+        views = [*alone, *(alone[1:] + alone[0]), alone.sum(axis=0)]
+        units = np.concatenate([alone[:, :1], *(requests * view[:, None] for view in views)], axis=1)
+        units = np.unique(units, axis=1)
+        coarse: Ints = units[:, (units > self._largest // MAX_FITS).any(axis=0)]
+        return coarse
+
+    def _areas(self, kinds: Ints) -> Mask:
+        """Where each shape may go, and unions of those."""
+        reaches = self._reaches[list(dict.fromkeys(self._reach[kinds].tolist()))]
+        areas = [*reaches[:AREAS_TRIED], *(a | b for a, b in combinations(reaches[: AREAS_TRIED // 2], 2))]
+        return np.array(list({area.tobytes(): area for area in (*areas, reaches.any(axis=0))}.values()))
+
+    def _fit_cut(self, unit: Ints, area: Mask, deadline: Deadline) -> Cut:
+        deadline.check()
+        patterns, requests = self._patterns, tuple(unit[:, 0].tolist())
+        confined = ~(self._reaches & ~area).any(axis=1)[self._reach]
+        demand = capacity(self._requests, requests, MAX_FITS) * confined
+        before = capacity(self._cluster.free, requests, MAX_FITS) * area
+        after = capacity(patterns.room, requests, MAX_FITS) * area[patterns.node]
+        return self._cut(demand, before, after)
+
+    def _price(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
+        """The dual prices of packing the homeless into the rooms, in fractions. All zero if they fit."""
+        kinds, prices = np.flatnonzero(homeless), np.zeros(len(homeless), np.int64)
+        reaches, shapes = self._flagged(kinds)
+        places = np.vstack((rooms.sizes, self._reaches[reaches][:, rooms.nodes]))
+        useful = (_fits(rooms.sizes, self._requests[:, kinds]).any(axis=0)) & (rooms.amounts > 1e-6)
+        places, place = np.unique(places[:, useful], axis=1, return_inverse=True)
+        program = LinearProgram(np.bincount(place, rooms.amounts[useful]), shortfall_cost=TOP_PRICE)
+        for kind in kinds:
+            program.add_soft_row([], -homeless[kind])
+        rents, prices[kinds] = np.zeros(places.shape[1]), TOP_PRICE
+        largest = places.max(axis=1, initial=0)
+        for _ in range(PACKING_ROUNDS):
+            bundles = Bundles(shapes, prices[kinds], len(rooms.sizes), largest, deadline)
+            best = bundles.best(places)
+            # Rounding the prices alone can make a bundle look better than its room's rent.
+            noise = bundles.contents.sum(axis=0)[best] / 2 + 1e-6
+            fresh = np.flatnonzero(bundles.values[best] > rents + noise)
+            if not len(fresh):
+                break
+            program.add_columns(np.zeros(len(fresh)), fresh, -bundles.contents[:, best[fresh]])
+            rents, exact = np.split(program.solve(deadline)[1], [len(rents)])
+            prices[kinds] = exact.round()
+        return prices
+
+    def _packing_cut(self, prices: Ints, deadline: Deadline) -> Cut:
+        """Any shape counts for the best bundle that could take its place, on every node that it may use."""
+        patterns, kinds = self._patterns, np.flatnonzero(prices)
+        reaches, shapes = self._flagged(kinds)
+        flags = self._reaches[reaches]
+        largest = np.append(self._largest, np.ones(len(flags), np.int64))
+        bundles = Bundles(shapes, prices[kinds], len(self._largest), largest, deadline)
+
+        def worth(sizes: Ints, flags: Mask) -> Ints:
+            rooms = np.vstack((sizes.clip(min=0), flags))
+            values = []
+            for batch in np.array_split(rooms, rooms.shape[1] // 50_000 + 1, axis=1):
+                deadline.check()
+                values.append(bundles.values[bundles.best(batch)])
+            return np.concatenate(values)
+
+        within = (~flags).astype(np.float32) @ self._reaches.T == 0
+        demand = worth(self._requests, within[:, self._reach])
+        return self._cut(
+            demand, worth(self._cluster.free, flags), worth(patterns.room, flags[:, patterns.node])
+        )
+
+    def _flagged(self, kinds: Ints) -> tuple[Ints, Ints]:
+        """The reaches of these shapes, and the shapes as `Bundles` takes them."""
+        reaches = np.unique(self._reach[kinds])
+        return reaches, np.vstack((self._requests[:, kinds], reaches[:, None] == self._reach[kinds]))
+
+    def _cut(self, demand: Ints, before: Ints, after: Ints) -> Cut:
+        """From what each shape counts for, each node's room now, and each pattern's room."""
+        patterns = self._patterns
+        usage = patterns.total(demand[self._kind] * ~patterns.blurred) + before[patterns.node] - after
+        return Cut(usage.astype(np.int32), int(before.sum() - demand @ self._waiting))
+
+
+def _fits(vectors: Ints, units: Ints) -> Ints:
+    """One row for each unit."""
+    fits = np.full((units.shape[1], vectors.shape[1]), MAX_FITS)
+    for amounts, unit in zip(vectors, units, strict=True):
+        sizes, which = np.unique(unit[unit > 0], return_inverse=True)
+        fits[unit > 0] = np.minimum(fits[unit > 0], (amounts // sizes[:, None])[which])
+    return fits

@@ -1,0 +1,44 @@
+"""Compares the planner with brute force at length: `python -m tests.planner.compare 1000`."""
+
+import math
+import sys
+from random import Random
+
+from planner import Verdict, solve
+from planner.bound import lower_bound
+from planner.cluster import Cluster
+from planner.deadline import Deadline
+from planner.master import Master
+from planner.relief import NEVER, Relief, movable
+from tests.planner import clusters
+from tests.planner.brute_force import fewest_evictions
+
+MIXES = [(), ("memory",), ("limits",), ("racks", "mixed"), ("rules",), ("rules", "mixed"), clusters.FEATURES]
+
+
+def bounds(problem):
+    """The counting bound, and the master's with both kinds of cut. `solve` skips the master when small."""
+    cluster, deadline = Cluster(problem), Deadline(math.inf)
+    relief = Relief(cluster, movable(cluster, deadline)[1], deadline)
+    counting = lower_bound(cluster, relief, deadline)
+    if counting == NEVER or not len(relief.pods):
+        return counting, counting
+    master = Master(cluster, relief, problem.max_evictions, deadline)
+    master.avoid([])
+    for domain in range(len(master.bounds)):
+        master.choose(domain, len(problem.pods))
+    return counting, master.bounds.min()
+
+
+def agrees(problem):
+    fewest, plan = fewest_evictions(problem), solve(problem)
+    if fewest is None:
+        return plan.verdict == Verdict.IMPOSSIBLE
+    return plan.optimal and len(plan.moves) == fewest >= max(bounds(problem))
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1])
+    wrong = [s for s in range(count) if not agrees(clusters.small(Random(s), MIXES[s % len(MIXES)]))]
+    print(f"{count - len(wrong)} of {count} are equal to brute force and proven")
+    sys.exit(f"wrong seeds: {wrong}" if wrong else 0)
