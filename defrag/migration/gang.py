@@ -40,4 +40,7 @@ def fate_of_gang(plan: MigrationPlan, situation: Situation) -> Refusal | None:
 
 def _planned_pods_are_bound(plan: MigrationPlan, snapshot: Snapshot) -> bool:
     names = plan.status.admitted or [placement.pod for placement in plan.spec.placements]
-    return any(pod and pod.node for pod in (snapshot.get(Pod, name) for name in names))
+    # A kubelet fails a pod that was bound to a node without room for it.
+    return any(
+        pod and pod.node and pod.status.phase != "Failed" for pod in (snapshot.get(Pod, n) for n in names)
+    )

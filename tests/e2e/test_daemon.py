@@ -31,6 +31,6 @@ def test_a_cycle_with_nothing_waiting_lists_only_unbound_pods(cluster):
     with proxied(cluster) as proxy:
         cluster.defrag("run", "--once", kubeconfig=proxy.kubeconfig)
 
-    lists = [line for line in proxy.requests if line.startswith("GET /api/v1/pods")]
+    lists = [line for _, line in proxy.requests if line.startswith("GET /api/v1/pods")]
     assert lists
     assert all("fieldSelector=spec.nodeName%3D%2C" in url for url in lists)
