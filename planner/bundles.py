@@ -1,7 +1,7 @@
 """Given a price for each shape, the most valuable set of pods that fits in a room.
 
-A room is a column of amounts: the resources, then a 1 for each set of allowed nodes that the room is in. A
-shape has a 1 for its own set. Resources add up over a bundle, and those flags do not.
+A room is a column of amounts: the resources, then a flag for each class of nodes that the room is not in. A
+shape flags the classes that it may not use. Resources add up over a bundle, and flags do not.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from planner.cluster import Ints, Mask
 from planner.deadline import Deadline
 
 MAX_BUNDLES = 3000
-MAX_COPIES = 128
+MAX_DOUBLINGS = 9
 
 
 class TooManyBundles(Exception):
@@ -42,23 +42,31 @@ class Bundles:
         return first
 
     def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
-        needs, contents, values = [self._needs], [self.contents], [self.values]
-        while len(values[-1]):
-            if len(values) > MAX_COPIES or sum(map(len, values)) > MAX_BUNDLES:
-                raise TooManyBundles
-            more = needs[-1] + shape
+        """Offers every bundle one more of the shape, then two, four and so on, which makes every number."""
+        for copies in 2 ** np.arange(MAX_DOUBLINGS):
+            more = self._needs + copies * shape
             more[resources:] = more[resources:] > 0
-            fits = (more <= largest[:, None]).all(axis=0)
-            needs.append(more.compress(fits, axis=1))
-            contents.append(contents[-1].compress(fits, axis=1))
-            contents[-1][k] += 1
-            values.append(values[-1][fits] + price)
-        self._needs, self.values = np.hstack(needs), np.hstack(values)
+            fits = np.flatnonzero((more <= largest[:, None]).all(axis=0))
+            if not len(fits):
+                self._prune()
+                return
+            contents = self.contents.take(fits, axis=1)
+            contents[k] += copies
+            self._needs = np.hstack((self._needs, more.take(fits, axis=1)))
+            self.contents = np.hstack((self.contents, contents))
+            self.values = np.append(self.values, self.values[fits] + copies * price)
+            if len(self.values) > MAX_BUNDLES // 8:
+                self._prune()
+        raise TooManyBundles
+
+    def _prune(self) -> None:
         order = np.lexsort((self._needs.sum(axis=0), -self.values))
         self._needs = self._needs.take(order, axis=1)
         unbeaten: Mask = self.best(self._needs) == np.arange(len(order))
         self._needs, kept = self._needs.compress(unbeaten, axis=1), order[unbeaten]
-        self.contents, self.values = np.hstack(contents).take(kept, axis=1), self.values[kept]
+        self.contents, self.values = self.contents.take(kept, axis=1), self.values[kept]
+        if len(kept) > MAX_BUNDLES:
+            raise TooManyBundles
 
 
 def _fitting(needs: Ints, rooms: Ints) -> NDArray[np.uint64]:

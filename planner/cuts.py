@@ -28,6 +28,11 @@ SHAPES_TRIED = 96
 AREAS_TRIED = 24
 CUTS_A_ROUND = 4
 PACKING_ROUNDS = 40
+FIRST_ROOMS = 16
+ROOMS_A_BATCH = 50_000
+MAX_NODE_CLASSES = 32
+PLENTY = 4
+"""A shape that fits this many times for each homeless pod is not worth a price."""
 TOP_PRICE = 240
 """Prices are whole numbers up to this one, so that the cut is exact."""
 
@@ -77,13 +82,16 @@ class Separator:
             np.append(1 - np.bincount(patterns.node[chosen], amounts, size), amounts).clip(min=0),
         )
         cuts = self._fit_cuts(homeless, rooms, deadline)
-        if packing and not cuts:
+        if cuts or not packing:
+            return cuts
+        # Pods without devices make the most bundles, so they are left out if there are too many.
+        for priced in (homeless, homeless * (self._requests[0] > 0)):
             with suppress(TooManyBundles):
-                if (prices := self._price(homeless, rooms, deadline)).any():
-                    cut = self._packing_cut(prices, deadline)
-                    if cut.usage[chosen] @ amounts > cut.supply + 0.01 * TOP_PRICE:
-                        cuts.append(cut)
-        return cuts
+                if not (prices := self._price(priced, rooms, deadline)).any():
+                    return []
+                cut = self._packing_cut(prices, deadline)
+                return [cut] if cut.usage[chosen] @ amounts > cut.supply + 0.01 * TOP_PRICE else []
+        return []
 
     def _fit_cuts(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> list[Cut]:
         kinds = np.flatnonzero(homeless)
@@ -121,7 +129,7 @@ class Separator:
     def _fit_cut(self, unit: Ints, area: Mask, deadline: Deadline) -> Cut:
         deadline.check()
         patterns, requests = self._patterns, tuple(unit[:, 0].tolist())
-        confined = ~(self._reaches & ~area).any(axis=1)[self._reach]
+        confined = ((self._reaches & ~area).sum(axis=1) == 0)[self._reach]
         demand = capacity(self._requests, requests, MAX_FITS) * confined
         before = capacity(self._cluster.free, requests, MAX_FITS) * area
         after = capacity(patterns.room, requests, MAX_FITS) * area[patterns.node]
@@ -130,16 +138,30 @@ class Separator:
     def _price(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
         """The dual prices of packing the homeless into the rooms, in fractions. All zero if they fit."""
         kinds, prices = np.flatnonzero(homeless), np.zeros(len(homeless), np.int64)
-        reaches, shapes = self._flagged(kinds)
-        places = np.vstack((rooms.sizes, self._reaches[reaches][:, rooms.nodes]))
-        useful = (_fits(rooms.sizes, self._requests[:, kinds]).any(axis=0)) & (rooms.amounts > 1e-6)
-        places, place = np.unique(places[:, useful], axis=1, return_inverse=True)
-        program = LinearProgram(np.bincount(place, rooms.amounts[useful]), shortfall_cost=TOP_PRICE)
+        fits = (
+            _fits(rooms.sizes, self._requests[:, kinds]) * self._reaches[self._reach[kinds]][:, rooms.nodes]
+        )
+        scarce = fits @ rooms.amounts < PLENTY * homeless.sum()
+        kinds, fits = kinds[scarce], fits[scarce]
+        useful = np.flatnonzero((fits.sum(axis=0) > 0) & (rooms.amounts > 1e-6))
+        if not len(useful):
+            return prices
+        shapes, flags = self._flagged(kinds)
+        places = np.vstack((rooms.sizes, flags[:, rooms.nodes]))[:, useful]
+        places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
+        program = LinearProgram(np.bincount(place.ravel(), rooms.amounts[useful]).astype(float), TOP_PRICE)
         for kind in kinds:
             program.add_soft_row([], -homeless[kind])
-        rents, prices[kinds] = np.zeros(places.shape[1]), TOP_PRICE
-        largest = places.max(axis=1, initial=0)
+        # To start with, each shape has to itself the rooms that the fewest others could use.
+        fits = fits[:, useful[first]]
+        least_wanted = np.argsort((fits > 0).sum(axis=0), kind="stable")
+        for k, row in enumerate(fits):
+            own = least_wanted[row[least_wanted] > 0][: 2 * int(homeless[kinds[k]]) + FIRST_ROOMS]
+            program.add_columns(np.zeros(len(own)), own, -np.outer(np.arange(len(kinds)) == k, row[own]))
+        largest = places.max(axis=1)
         for _ in range(PACKING_ROUNDS):
+            rents, exact = np.split(program.solve(deadline)[1], [len(first)])
+            prices[kinds] = exact.round()
             bundles = Bundles(shapes, prices[kinds], len(rooms.sizes), largest, deadline)
             best = bundles.best(places)
             # Rounding the prices alone can make a bundle look better than its room's rent.
@@ -148,24 +170,21 @@ class Separator:
             if not len(fresh):
                 break
             program.add_columns(np.zeros(len(fresh)), fresh, -bundles.contents[:, best[fresh]])
-            rents, exact = np.split(program.solve(deadline)[1], [len(rents)])
-            prices[kinds] = exact.round()
         return prices
 
     def _packing_cut(self, prices: Ints, deadline: Deadline) -> Cut:
         """Any shape counts for the best bundle that could take its place, on every node that it may use."""
         patterns, kinds = self._patterns, np.flatnonzero(prices)
-        reaches, shapes = self._flagged(kinds)
-        flags = self._reaches[reaches]
+        shapes, flags = self._flagged(kinds)
         largest = np.append(self._largest, np.ones(len(flags), np.int64))
         bundles = Bundles(shapes, prices[kinds], len(self._largest), largest, deadline)
 
         def worth(sizes: Ints, flags: Mask) -> Ints:
-            rooms = np.vstack((sizes.clip(min=0), flags))
-            values = []
-            for batch in np.array_split(rooms, rooms.shape[1] // 50_000 + 1, axis=1):
+            rooms: Ints = np.vstack((sizes.clip(min=0), flags), dtype=np.int64)
+            values: list[Ints] = []
+            for start in range(0, rooms.shape[1], ROOMS_A_BATCH):
                 deadline.check()
-                values.append(bundles.values[bundles.best(batch)])
+                values.append(bundles.values[bundles.best(rooms[:, start : start + ROOMS_A_BATCH])])
             return np.concatenate(values)
 
         within = (~flags).astype(np.float32) @ self._reaches.T == 0
@@ -174,10 +193,14 @@ class Separator:
             demand, worth(self._cluster.free, flags), worth(patterns.room, flags[:, patterns.node])
         )
 
-    def _flagged(self, kinds: Ints) -> tuple[Ints, Ints]:
-        """The reaches of these shapes, and the shapes as `Bundles` takes them."""
-        reaches = np.unique(self._reach[kinds])
-        return reaches, np.vstack((self._requests[:, kinds], reaches[:, None] == self._reach[kinds]))
+    def _flagged(self, kinds: Ints) -> tuple[Ints, Mask]:
+        """These shapes as `Bundles` takes them, and each node's flags."""
+        reaches, reach = np.unique(self._reach[kinds], return_inverse=True)
+        allowed, node_class = np.unique(self._reaches[reaches], axis=1, return_inverse=True)
+        if allowed.shape[1] > MAX_NODE_CLASSES:
+            raise TooManyBundles
+        flags = np.arange(allowed.shape[1])[:, None] != node_class.ravel()
+        return np.vstack((self._requests[:, kinds], ~allowed[reach].T)), flags
 
     def _cut(self, demand: Ints, before: Ints, after: Ints) -> Cut:
         """From what each shape counts for, each node's room now, and each pattern's room."""

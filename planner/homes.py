@@ -9,7 +9,8 @@ from planner.deadline import Deadline
 from planner.master import Choice
 from planner.state import State, Step
 
-ATTEMPTS = 6
+ATTEMPTS = 4
+NODES_COMPARED = 64
 
 
 def rehome(cluster: Cluster, role: int, choice: Choice, insist: bool, deadline: Deadline) -> State:
@@ -81,6 +82,8 @@ def _assign(
         deadline.check()
         k = int(np.where(pressure > 0, seats.sum(axis=1) / urgency, np.inf).argmin())
         nodes = np.flatnonzero(seats[k])
+        wanted = (pressure @ seats).round(9)[nodes]
+        nodes = nodes[np.argsort(wanted, kind="stable")[:NODES_COMPARED]]
         waits = ~covers(free[:, nodes], shapes[k].requests)
         after = fits(room[:, nodes] - requests[:, [k]], nodes)
         loss = (pressure @ (seats[:, nodes] - after)).round(9)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from planner.bound import cheapest, most_seats
 from planner.cluster import NO_DOMAIN, Cluster, Floats, Ints
@@ -19,6 +20,7 @@ from planner.relief import NEVER, Relief
 from planner.solver import LinearProgram, Program
 
 MAX_CUTS = 120
+MAX_CUT_BYTES = 400_000_000
 COLUMNS_A_ROUND = 100
 MAX_INTEGER_COLUMNS = 4000
 TREE_NODES = 200
@@ -149,7 +151,7 @@ class Master:
         np.maximum(self.bounds, bounds.astype(np.int64), out=self.bounds)
 
     def _separate(self, chosen: Ints, amounts: Floats) -> bool:
-        if len(self._cuts) >= MAX_CUTS:
+        if len(self._cuts) >= MAX_CUTS or sum(cut.usage.nbytes for cut in self._cuts) > MAX_CUT_BYTES:
             return False
         cuts = self._separator.violated(chosen, amounts, self._packing, self._deadline)
         self._cuts += cuts
@@ -175,7 +177,12 @@ class Master:
                 (regret <= goal - floor + 1e-4) & (patterns.evictions + patterns.seats > 0)
             )
             needed = needed[np.argsort(regret[needed] + self._steer[needed], kind="stable")]
-            table = [patterns.node, patterns.seats, patterns.evictions, *(cut.usage for cut in self._cuts)]
+            table: list[NDArray[np.integer]] = [
+                patterns.node,
+                patterns.seats,
+                patterns.evictions,
+                *(cut.usage for cut in self._cuts),
+            ]
             rows = np.array([row[needed[: 25 * MAX_INTEGER_COLUMNS]] for row in table]).T.copy()
             distinct = np.sort(np.unique(rows.view(f"V{rows.itemsize * len(table)}"), return_index=True)[1])
             found, bound = self._solve_integer(needed[distinct[:MAX_INTEGER_COLUMNS]], goal)
