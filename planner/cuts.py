@@ -147,7 +147,7 @@ class Separator:
         if not len(useful):
             return prices
         shapes, flags = self._flagged(kinds)
-        places = np.vstack((rooms.sizes, flags[:, rooms.nodes]))[:, useful]
+        places: Ints = np.vstack((rooms.sizes, flags[:, rooms.nodes]))[:, useful]
         places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
         program = LinearProgram(np.bincount(place.ravel(), rooms.amounts[useful]).astype(float), TOP_PRICE)
         for kind in kinds:
@@ -180,7 +180,7 @@ class Separator:
         bundles = Bundles(shapes, prices[kinds], len(self._largest), largest, deadline)
 
         def worth(sizes: Ints, flags: Mask) -> Ints:
-            rooms: Ints = np.vstack((sizes.clip(min=0), flags), dtype=np.int64)
+            rooms = np.vstack((sizes.clip(min=0), flags))
             values: list[Ints] = []
             for start in range(0, rooms.shape[1], ROOMS_A_BATCH):
                 deadline.check()
