@@ -147,7 +147,7 @@ class Separator:
         if not len(useful):
             return prices
         shapes, flags = self._flagged(kinds)
-        places: Ints = np.vstack((rooms.sizes, flags[:, rooms.nodes]))[:, useful]
+        places: Ints = np.vstack((rooms.sizes, flags[:, rooms.nodes].astype(np.int64)))[:, useful]
         places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
         program = LinearProgram(np.bincount(place.ravel(), rooms.amounts[useful]).astype(float), TOP_PRICE)
         for kind in kinds:
