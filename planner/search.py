@@ -35,6 +35,9 @@ MAX_TIE_VARIABLES_A_WAVE = 600
 NEIGHBOURHOOD_SIZES = (16, 64, 256)
 NEIGHBOURHOOD_TREE_NODES = 200
 TIE_TREE_NODES = 50
+# The exception: how long the greedy may keep the master waiting.
+GREEDY_SHARE = 0.1
+GREEDY_LEAST_SECONDS = 0.5
 
 
 def solve(problem: Problem, time_limit_seconds: float = 10.0) -> Plan:
@@ -127,6 +130,11 @@ class Search:
         hasty = Greedy(self.cluster, direct, whole.relief, cap, self.deadline, patience=1)
         if not _is_small(whole, 1):
             self._offer(hasty.plan(start))
+            # The master may take all the time that is left, so there has to be a decent plan before it.
+            left = self.deadline.seconds_left
+            early = Deadline(min(left, max(left * GREEDY_SHARE, GREEDY_LEAST_SECONDS)))
+            with suppress(OutOfTime):
+                self._complete(replace(hasty, patience=REPAIR_PATIENCE, deadline=early), start)
             if not self._settled:
                 with suppress(TooManyPatterns):
                     self._follow_master(whole.relief, replace(hasty, patience=REPAIR_PATIENCE))

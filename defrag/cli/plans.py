@@ -8,7 +8,7 @@ from rich.text import Text
 
 from defrag.cli.terminal import indented, plural, table, text
 from defrag.migration.record import MigrationPlan
-from defrag.policy.decide import Decision, NodeChange, Verdict
+from defrag.policy.decision import Decision, NodeChange, Verdict
 from defrag.policy.document import named
 
 _COLOURS = {Verdict.PLANNED: "green", Verdict.IMPOSSIBLE: "red", Verdict.UNDECIDED: "yellow"}

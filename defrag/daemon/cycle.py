@@ -22,7 +22,8 @@ from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
 from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, sweep
 from defrag.migration.runner import carry_out, record
 from defrag.policy.brakes import Brakes
-from defrag.policy.decide import Decision, Verdict, decide
+from defrag.policy.decide import decide
+from defrag.policy.decision import Decision, Verdict
 from defrag.policy.situation import Situation
 from defrag.policy.timeshare import Timeshare
 from defrag.policy.waiting import Waiting, find_waiting, select

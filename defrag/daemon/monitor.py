@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, gen
 
 from defrag.daemon.cycle import Cycle
 from defrag.errors import InputError
-from defrag.policy.decide import Verdict
+from defrag.policy.decision import Verdict
 from defrag.policy.document import document
 
 log = structlog.get_logger()

@@ -14,7 +14,7 @@ from defrag import keys
 from defrag.cluster.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
-from defrag.policy.decide import Decision
+from defrag.policy.decision import Decision
 from defrag.policy.situation import Situation
 from defrag.policy.stays import notice
 from defrag.reasons import Reason, Refusal

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
-from enum import StrEnum
 
 from defrag.cluster.pods import Pod
 from defrag.policy import diagnosis
-from defrag.policy.problem import Answer, Move, Question
+from defrag.policy.decision import Decision, NodeChange, Verdict
+from defrag.policy.problem import Answer, Question
 from defrag.policy.protection import refuse_unprotected
 from defrag.policy.situation import Situation, keep_promises
 from defrag.policy.timeshare import Timeshare
@@ -18,38 +18,6 @@ from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken
 
 _MAY_HIDE_DEADLOCK = (Reason.QUOTA, Reason.GATED)
-
-
-class Verdict(StrEnum):
-    PLANNED = "planned"
-    FITS = "fits"
-    IMPOSSIBLE = "impossible"
-    UNDECIDED = "undecided"
-    SKIPPED = "skipped"
-
-
-@dataclass(frozen=True)
-class NodeChange:
-    """A touched node's GPUs."""
-
-    node: str
-    total: int
-    used_before: int
-    used_after: int
-    gang: int
-    """How many of `used_after` the gang takes."""
-
-
-@dataclass(frozen=True)
-class Decision:
-    waiting: Waiting
-    verdict: Verdict
-    reasons: tuple[Refusal, ...] = ()
-    moves: tuple[Move, ...] = ()
-    placements: tuple[tuple[Pod, str], ...] = ()
-    lower_bound: int = 0
-    optimal: bool = False
-    changes: tuple[NodeChange, ...] = ()
 
 
 def decide(

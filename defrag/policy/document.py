@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from defrag.cluster.objects import Ref
-from defrag.policy.decide import Decision
+from defrag.policy.decision import Decision
 
 
 def document(decisions: Iterable[Decision]) -> dict[str, Any]:
