@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
+import planner
 from defrag.cluster.pods import Pod
 from defrag.policy import diagnosis
 from defrag.policy.decision import Decision, NodeChange, Verdict
@@ -45,14 +46,7 @@ class _Decider:
         decision = self._decide(waiting, clock, behind)
         if not decision.placements:
             keep_promises(waiting.gang, self._occupancy)
-        searched = decision.moves or any(each.reason is Reason.NO_PLAN for each in decision.reasons)
-        if not waiting.only_choice and decision.verdict not in (Verdict.FITS, Verdict.SKIPPED):
-            doubt = Refusal(Reason.UNMODELLED_RULE, "only its smallest pods were tried, and others might do")
-        elif searched and any(len(p.nodes) > 1 for gang in self._situation.promised for p in gang.promises):
-            doubt = Refusal(
-                Reason.UNMODELLED_RULE, "a queue has promised room in a rack, and we guessed the nodes"
-            )
-        else:
+        if not (doubt := diagnosis.doubt(decision, self._situation)):
             return decision
         verdict = Verdict.PLANNED if decision.moves else Verdict.UNDECIDED
         return replace(
@@ -76,16 +70,20 @@ class _Decider:
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
             return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._background()))
-        seconds, question = clock.share(waiting.key, behind), Question(situation, self._occupancy, waiting)
-        with clock.running() as first_look:
-            answer = question.answer(seconds)
+        if not (seconds := clock.share(waiting.key, behind)):
+            spent = Refusal(Reason.TIME_LIMIT, "the gangs ahead of it used up --cycle-time-limit")
+            return Decision(waiting, Verdict.UNDECIDED, (spent,))
+        question = Question(situation, self._occupancy, waiting)
+        clock.charge(answer := question.answer(seconds))
         staying: Mapping[str, Refusal] = {}
-        if not answer.placements:
+        if not answer.placements and answer.seconds < seconds:
             # Judging is part of reading the snapshot: it is done once, and no gang's time pays for it.
             victims, staying = self._victims(waiting.priority)
             question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
-            with clock.running():
-                answer = question.answer(seconds - first_look.seconds)
+            clock.charge(answer := question.answer(seconds - answer.seconds))
+        elif not answer.placements:
+            # That it does not fit as things are says nothing of plans.
+            answer = replace(answer, plan=planner.Plan(planner.Verdict.UNDECIDED))
         if not answer.placements:
             return self._without_plan(waiting, answer, staying, seconds)
         if answer.moves and (

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from defrag.cluster.pods import Pod
+from defrag.policy.decision import Decision, Verdict
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
@@ -131,6 +132,19 @@ def obstacles(
     yield from summary(
         ((n, r) for n, r in refusals if r and r.reason is not Reason.INSUFFICIENT_RESOURCE), "node"
     )
+
+
+def doubt(decision: Decision, situation: Situation) -> Refusal | None:
+    """Why the planner's proof may not hold: its question was a cautious likeness of the real one."""
+    detail, waiting = None, decision.waiting
+    if not waiting.only_choice and decision.verdict not in (Verdict.FITS, Verdict.SKIPPED):
+        detail = "only its smallest pods were tried, and others might do"
+    elif decision.moves or any(each.reason is Reason.NO_PLAN for each in decision.reasons):
+        if any(len(promise.nodes) > 1 for gang in situation.promised for promise in gang.promises):
+            detail = "a queue has promised room in a rack, and we guessed the nodes"
+        elif situation.shares_limited_volumes:
+            detail = "pods share a volume under an attach limit, and each was counted as needing its own"
+    return Refusal(Reason.UNMODELLED_RULE, detail) if detail else None
 
 
 def closed_nodes(situation: Situation) -> Iterator[Refusal]:

@@ -28,6 +28,9 @@ class Answer:
     placements: tuple[tuple[Pod, str], ...]
     confined: bool
     """Some of the gang must share a domain, so one member in the wrong place strands the rest."""
+    searched_victims: bool
+    set_up_seconds: float
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,18 @@ class Question:
 
     def answer(self, seconds: float) -> Answer:
         """The time limit includes putting the question."""
-        deadline = time.monotonic() + seconds
+        started = time.monotonic()
         builder = _Builder(self)
         problem = builder.problem()
-        plan = planner.solve(problem, deadline - time.monotonic())
+        set_up = time.monotonic() - started
+        plan = planner.solve(problem, seconds - set_up)
         moved = {move.pod for move in plan.moves}
         victims = {key: victim for victim in self.victims if moved and (key := victim.pod.key) in moved}
         moves = tuple(Move(victims[move.pod], move.destination, move.wave) for move in plan.moves)
         placements = [(builder.pods_of_role[each.role].pop(0), each.node) for each in plan.placements]
         placements.sort(key=lambda placement: (len(placement[0].name), placement[0].name))
-        return Answer(plan, moves, tuple(placements), confined=bool(problem.together))
+        confined, spent = bool(problem.together), time.monotonic() - started
+        return Answer(plan, moves, tuple(placements), confined, bool(self.victims), set_up, spent)
 
 
 _NO_TALLIES: frozenset[planner.Tally] = frozenset()

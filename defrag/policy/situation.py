@@ -1,5 +1,6 @@
 """A snapshot, with everything that we derive from it once."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -9,6 +10,7 @@ from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.policy.brakes import Brakes
+from defrag.scheduling import volumes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
@@ -82,6 +84,20 @@ class Situation:
     def gang_of(self) -> Mapping[str, Gang]:
         """By pod UID."""
         return {pod.uid: gang for gang in self.gangs for pod in gang.members}
+
+    @cached_property
+    def shares_limited_volumes(self) -> bool:
+        limited = {each for node in self.actual.nodes for each in volumes.attach_limits(self.snapshot, node)}
+        pods = (
+            (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.unborn)) if limited else ()
+        )
+        used = (
+            each
+            for pod in pods
+            if not pod.finished
+            for each in volumes.attachments(self.snapshot, pod).items()
+        )
+        return any(users > 1 for (_, limit), users in Counter(used).items() if limit in limited)
 
     def priority(self, gang: Gang, pods: Sequence[Pod]) -> int:
         return min(map(self.snapshot.priority, pods)) if gang.priority is None else gang.priority

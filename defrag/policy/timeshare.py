@@ -1,38 +1,34 @@
 """Shares a cycle's planning time between its gangs."""
 
-import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection
 
+from defrag.policy.problem import Answer
 from defrag.settings import Settings
 
-
-@dataclass
-class Stopwatch:
-    seconds: float = 0.0
+# A share that ends before the search has properly begun helps nobody: better that some wait for a turn.
+_LEAST_SECONDS = 1.0
+_LEAST_IN_SET_UPS = 4
 
 
 class Timeshare:
     """A gang may use an equal part of what is left, so what one does not need goes to those behind it."""
 
     def __init__(self, settings: Settings, favoured: Collection[str] = ()) -> None:
-        self._each, self._left = (
-            settings.time_limit.total_seconds(),
-            settings.cycle_time_limit.total_seconds(),
-        )
+        self._each = settings.time_limit.total_seconds()
+        self._left = settings.cycle_time_limit.total_seconds()
         self._favoured = favoured
-        self._least: float | None = None
+        self._least = _LEAST_SECONDS
+        self._has_set_up = False
 
     def share(self, gang: str, behind: int) -> float:
-        fair = self._left / (behind + 1)
-        # Nobody gets less than the first did, whatever the favoured have taken.
-        self._least = fair if self._least is None else self._least
-        return self._each if gang in self._favoured else min(self._each, max(fair, self._least))
+        """Zero once the cycle's time is spent."""
+        if gang in self._favoured:
+            return self._each
+        wanted = max(self._left / (behind + 1), self._least) if self._has_set_up else self._left
+        return max(min(self._each, wanted, self._left), 0)
 
-    @contextmanager
-    def running(self) -> Iterator[Stopwatch]:
-        watch, started = Stopwatch(), time.monotonic()
-        yield watch
-        watch.seconds = time.monotonic() - started
-        self._left -= watch.seconds
+    def charge(self, answer: Answer) -> None:
+        self._left -= answer.seconds
+        if answer.searched_victims:
+            self._has_set_up = True
+            self._least = max(_LEAST_SECONDS, _LEAST_IN_SET_UPS * answer.set_up_seconds)

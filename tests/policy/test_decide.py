@@ -165,3 +165,19 @@ def test_a_cordoned_node_is_named_when_its_gpus_are_missed():
     entry = plan([node("n1", unschedulable=True), *fragmented({"n2": [4]}), *waiting_job(8)])
 
     assert codes(entry) == ["InsufficientCapacity", "NodeCordoned"]
+
+
+def test_nothing_is_proven_where_pods_share_a_volume_under_an_attach_limit():
+    drivers = {"drivers": [{"name": "disk", "allocatable": {"count": 9}}]}
+    storage = [
+        objects.resource("storage.k8s.io/v1", "CSINode", "n1", spec=drivers),
+        objects.resource(
+            "v1", "PersistentVolume", "v", spec={"csi": {"driver": "disk"}, "accessModes": ["ReadWriteMany"]}
+        ),
+        objects.resource("v1", "PersistentVolumeClaim", "c", namespace="ml", spec={"volumeName": "v"}),
+    ]
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}]
+
+    entry = plan([*storage, *fragmented(SIMPLE, volumes=volumes), *waiting_job(4)])
+
+    assert (entry["evictions"], entry["optimal"]) == (2, False)

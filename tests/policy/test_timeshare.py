@@ -1,33 +1,43 @@
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from defrag.policy import timeshare
+from defrag.policy.timeshare import Timeshare
 from defrag.settings import Settings
+from tests import objects
+from tests.offline import SIMPLE, codes, plan_all, waiting_job
 
-SETTINGS = Settings(time_limit=timedelta(seconds=10), cycle_time_limit=timedelta(seconds=100))
+SETTINGS = Settings(time_limit=timedelta(seconds=10), cycle_time_limit=timedelta(seconds=408))
 
 
-def shares(monkeypatch, used, favoured=()):
+def shares(used, *, set_up=0.01, favoured=()):
     """Each of 200 gangs in turn gets its share, and uses so much of it."""
-    now, clock, given = [0.0], timeshare.Timeshare(SETTINGS, favoured), []
-    monkeypatch.setattr(timeshare.time, "monotonic", lambda: now[0])
+    clock, given = Timeshare(SETTINGS, favoured), []
     for index in range(200):
         given.append(clock.share(str(index), behind=199 - index))
-        with clock.running():
-            now[0] += used(given[-1])
+        clock.charge(SimpleNamespace(seconds=used(given[-1]), set_up_seconds=set_up, searched_victims=True))
     return given
 
 
-def test_gangs_that_use_all_their_time_get_equal_parts_of_the_cycle(monkeypatch):
-    assert shares(monkeypatch, lambda share: share) == pytest.approx([0.5] * 200)
+def test_after_the_first_gangs_that_use_all_their_time_get_equal_parts():
+    assert shares(lambda share: share) == pytest.approx([10] + [2] * 199)
 
 
-def test_time_that_is_not_needed_goes_to_those_behind(monkeypatch):
-    assert shares(monkeypatch, lambda share: 0.01)[-1] == 10
+def test_time_that_is_not_needed_goes_to_those_behind():
+    assert shares(lambda share: 0.01)[-1] == 10
 
 
-def test_a_favoured_gang_gets_the_whole_limit_and_starves_nobody(monkeypatch):
-    given = shares(monkeypatch, lambda share: share, favoured={"0", "150"})
+def test_where_equal_parts_would_be_useless_some_wait_for_their_turn():
+    given = shares(lambda share: share, set_up=2, favoured={"150"})
 
-    assert (given[0], given[150], min(given)) == (10, 10, pytest.approx(0.5))
+    assert (given[1], given[149], given[150], sum(given)) == (8, 0, 10, 418)
+
+
+def test_once_the_cycles_time_is_spent_no_more_gangs_are_searched_for():
+    items = [*objects.fragmented(SIMPLE), *waiting_job(4, name="a"), *waiting_job(4, name="b")]
+
+    _, second = plan_all(items, cycle_time_limit="0.001ms")
+
+    assert (second["verdict"], codes(second)) == ("undecided", ["TimeLimit"])
+    assert "--cycle-time-limit" in second["reasons"][0]["message"]
