@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, astuple
 from datetime import timedelta
 from functools import partial
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Annotated
 
@@ -26,8 +26,8 @@ from defrag.simulation.trace import CREDIT, read_trace
 from defrag.simulation.workload import Workload, built_in, draw
 
 _HEADERS = (
-    *("SCHEDULER", "STRATEGY", "GANGS", "NEVER\nSTARTED", "GANG WAIT\nMEDIAN", "GANG WAIT\nP95"),
-    *("POD WAIT\nP95", "GPU\nUSE %", "EVICTIONS", "GPU-H\nLOST"),
+    *("STRATEGY", "GANGS", "NEVER\nSTARTED", "GANG\nWAIT\nMEDIAN", "GANG\nWAIT\nP95", "POD\nWAIT\nP95"),
+    *("GPU\nUSE %", "EVICTED", "GPU-H\nLOST"),
 )
 
 
@@ -137,6 +137,8 @@ def _camel(figures: dict[str, object]) -> dict[str, object]:
 
 def _view(outcomes: Outcomes, caption: str) -> Iterator[RenderableType]:
     yield text(caption, "bold")
-    rows = ((*run, *astuple(outcome)) for run, outcome in outcomes.items())
-    yield table(_HEADERS, (["-" if cell is None else cell for cell in row] for row in rows))
+    for scheduler, runs in groupby(outcomes.items(), key=lambda item: item[0][0]):
+        rows = ((strategy, *astuple(outcome)) for (_, strategy), outcome in runs)
+        yield from ("", text(f"Scheduler: {scheduler}"))
+        yield table(_HEADERS, (["-" if cell is None else cell for cell in row] for row in rows))
     yield text("Waits are in minutes. A job that never started counts as waiting until the end.", "dim")

@@ -15,7 +15,6 @@ from rich.text import Text
 from defrag.cli.options import Format
 
 WIDTH = 100
-_LONGEST_UNBROKEN_WORD = 14
 
 
 def printable(text: str) -> str:
@@ -28,14 +27,11 @@ def text(content: object, style: str = "") -> Text:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
-    cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
     for index, header in enumerate(headers):
-        words = (word for each in (header, *(row[index].plain for row in cells)) for word in each.split())
-        unbroken = min(max(map(len, words), default=0), _LONGEST_UNBROKEN_WORD)
         # The first column names the row's subject, which people copy.
-        grid.add_column(header, overflow="fold", no_wrap=index == 0, min_width=unbroken)
-    for row in cells:
-        grid.add_row(*row)
+        grid.add_column(header, overflow="fold", no_wrap=index == 0)
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
     return grid
 
 
