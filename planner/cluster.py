@@ -45,7 +45,7 @@ class Cluster:
             if (members := [r for r, role in enumerate(self.roles) if role.name in group.roles])
         ]
         """For each `Together`: its roles, and each node's domain."""
-        self._allowed: dict[tuple[frozenset[str], tuple[Rule, ...]], Mask] = {}
+        self._allowed: dict[tuple[int, tuple[Rule, ...]], Mask] = {}
         self._censuses: dict[Tally, Census] = {}
 
     def table(self, vectors: Iterable[Vector]) -> Ints:
@@ -111,7 +111,7 @@ class Cluster:
 
     def allowed(self, shape: Shape) -> Mask:
         """The nodes left once those are struck out where no move could satisfy the shape's rules."""
-        key = shape.nodes, shape.rules
+        key = id(shape.nodes), shape.rules  # Comparing two equal sets takes longer than all the rest.
         if key not in self._allowed:
             mask = np.zeros(self.size, bool)
             mask[[self.index[name] for name in shape.nodes if name in self.index]] = True

@@ -34,6 +34,7 @@ class Greedy:
     deadline: Deadline
     patience: int
     """How many nodes it compares for one seat."""
+    chain_depth: int = CHAIN_DEPTH
 
     def plan(self, start: State) -> State | None:
         cluster = self.cluster
@@ -108,8 +109,8 @@ class Greedy:
             if best and (len(best.steps) - len(state.steps) <= estimate or tried >= self.patience):
                 break
             trial = self._clear_for_gang(state, node, shape, depth=0)
-            if not trial or len(trial.steps) - len(state.steps) > estimate:
-                trial = _cheaper(trial, self._clear_for_gang(state, node, shape, CHAIN_DEPTH))
+            if self.chain_depth and (not trial or len(trial.steps) - len(state.steps) > estimate):
+                trial = _cheaper(trial, self._clear_for_gang(state, node, shape, self.chain_depth))
             known[node] = len(trial.steps) - len(state.steps) if trial else NEVER
             best = _cheaper(best, trial and trial.seat(Seat(r, node)))
         if best:

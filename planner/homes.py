@@ -13,17 +13,17 @@ ATTEMPTS = 4
 NODES_COMPARED = 64
 
 
-def rehome(cluster: Cluster, role: int, choice: Choice, insist: bool, deadline: Deadline) -> State:
+def rehome(cluster: Cluster, role: int, choice: Choice, deadline: Deadline) -> State:
     """The cluster after as many of the victims have moved as find room outside the role's seats.
 
-    `insist` packs them again, a few times, while some are left over.
+    Packs them again, a few times, while some are left over.
     """
     room = cluster.free.copy()
     np.add.at(room.T, cluster.source[choice.victims], cluster.holds[:, choice.victims].T)
     np.subtract.at(room.T, choice.seats, cluster.roles[role].shape.requests)
     best = State.initial(cluster)
     failures: Counter[int] = Counter()
-    for _ in range(ATTEMPTS if insist else 1):
+    for _ in range(ATTEMPTS):
         steps = _assign(cluster, choice.victims, room.clip(min=0), failures, deadline)
         state = _carry_out(cluster, steps, deadline)
         best = max(best, state, key=lambda state: len(state.steps))

@@ -35,9 +35,6 @@ MAX_TIE_VARIABLES_A_WAVE = 600
 NEIGHBOURHOOD_SIZES = (16, 64, 256)
 NEIGHBOURHOOD_TREE_NODES = 200
 TIE_TREE_NODES = 50
-# The exception: how long the greedy may keep the master waiting.
-GREEDY_SHARE = 0.1
-GREEDY_LEAST_SECONDS = 0.5
 
 
 def solve(problem: Problem, time_limit_seconds: float = 10.0) -> Plan:
@@ -126,19 +123,15 @@ class Search:
 
     def _search_quickly(self, whole: Scope, direct: Relief) -> None:
         """A small cluster skips the master, since the exact search of all of it is as quick."""
-        start, cap = State.initial(self.cluster), min(self.bound, self._target)
-        hasty = Greedy(self.cluster, direct, whole.relief, cap, self.deadline, patience=1)
+        start = State.initial(self.cluster)
+        greedy = Greedy(self.cluster, direct, whole.relief, self._target, self.deadline, REPAIR_PATIENCE)
         if not _is_small(whole, 1):
-            self._offer(hasty.plan(start))
-            # The master may take all the time that is left, so there has to be a decent plan before it.
-            left = self.deadline.seconds_left
-            early = Deadline(min(left, max(left * GREEDY_SHARE, GREEDY_LEAST_SECONDS)))
-            with suppress(OutOfTime):
-                self._complete(replace(hasty, patience=REPAIR_PATIENCE, deadline=early), start)
+            # The master may take all the time that is left, so a plan to fall back on comes first.
+            self._complete(replace(greedy, chain_depth=0), start)
             if not self._settled:
                 with suppress(TooManyPatterns):
-                    self._follow_master(whole.relief, replace(hasty, patience=REPAIR_PATIENCE))
-        self._complete(replace(hasty, patience=PATIENCE), start)
+                    self._follow_master(whole.relief, greedy)
+        self._complete(replace(greedy, patience=PATIENCE), start)
 
     def _follow_master(self, relief: Relief, greedy: Greedy) -> None:
         """Tries to carry out the master's choices, in the domain with the lowest bound first."""
@@ -162,8 +155,10 @@ class Search:
                     master.avoid([])
                 else:
                     last = choice
-                    state = rehome(self.cluster, master.role, choice, setbacks.sum() > 1, self.deadline)
-                    self._complete(greedy, state)
+                    state = rehome(self.cluster, master.role, choice, self.deadline)
+                    # Chains are slow to look for, and the master's next choices seldom need them.
+                    early = setbacks.sum() <= SETBACKS_AN_EVICTION
+                    self._complete(replace(greedy, chain_depth=0) if early else greedy, state)
                     master.avoid(sorted(set(choice.victims) - set(dict(state.steps))))
         finally:
             self.bound = max(self.bound, int(master.bounds.min(initial=self._target + 1)))
