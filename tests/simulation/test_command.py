@@ -42,7 +42,8 @@ def test_every_format_has_the_same_figures(simulate, tmp_path):
     assert len(document["results"]) == 6
     assert any(result["evictions"] for result in document["results"])
     for result in document["results"]:
-        assert list(map(str, result.values())) in rows
+        block = rows[rows.index(["Scheduler:", result.pop("scheduler")]) :][:7]
+        assert list(map(str, result.values())) in block
         assert f"{result['gpuUtilisationPercent']:g}" in labels.getroot().itertext()
 
 
