@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from defrag.cli import plans
 from defrag.cli.options import Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, show, table, text
+from defrag.cluster.api import Api
 from defrag.cluster.live import list_all
 from defrag.cluster.nodes import Node
 from defrag.daemon import lease
@@ -28,7 +29,7 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
     """Show what the daemon is doing."""
     api, settings, now = invocation.connect(), invocation.settings, datetime.now(UTC)
     held, recorded = api.get(lease.Lease, lease.NAME, settings.own_namespace), list_plans(api)
-    reserved = [mark.node for mark in holds.sweep(list_all(api, Node).items, ())]
+    reserved = _reserved_nodes(api)
     shown = [plan for index, plan in enumerate(reversed(recorded)) if index < _RECENT or not plan.finished]
     document = {
         "version": 1,
@@ -45,6 +46,11 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
         "migrations": [plans.migration_entry(plan) for plan in shown],
     }
     show(output, document, _status_view(document, shown))
+
+
+def _reserved_nodes(api: Api) -> list[Node]:
+    """Those that bear any mark of ours: with no plan counted as live, a sweep would free them all."""
+    return [mark.node for mark in holds.sweep(list_all(api, Node).items, ())]
 
 
 def _status_view(document: dict[str, Any], shown: list[MigrationPlan]) -> Iterator[RenderableType]:
@@ -90,11 +96,11 @@ def release(
     chosen = [each for each in plans_if_installed(api) if plan in (None, each.name)]
     if plan is not None and not chosen:
         raise InputError(f"there is no MigrationPlan called {plan}")
-    reserved = {mark.node.name for mark in holds.sweep(list_all(api, Node).items, ())}
+    reserved = {node.name for node in _reserved_nodes(api)}
     why = Refusal(Reason.CANCELLED, "released by an operator")
     cancelled = [ended for each in chosen if not each.finished and (ended := cancel(api, each.name, why))]
     sweep(api)
-    freed = sorted(reserved - {mark.node.name for mark in holds.sweep(list_all(api, Node).items, ())})
+    freed = sorted(reserved - {node.name for node in _reserved_nodes(api)})
     document = {"version": 1, "freed": freed, "migrations": [plans.migration_entry(p) for p in cancelled]}
     summary = f"Cancelled {plural(len(cancelled), 'plan')} and freed {plural(len(freed), 'node')}."
     show(output, document, [text(summary), *plans.migrations_view(cancelled)])

@@ -195,6 +195,11 @@ class Pod(Resource, dict=True):
         return not self.spec.node_name and self.live
 
     @property
+    def placed(self) -> bool:
+        """It counts towards its gang's minimum: it has a node, or has done its work."""
+        return self.status.phase == "Succeeded" or bool(self.node and self.live)
+
+    @property
     def ready(self) -> bool:
         return self.status.holds("Ready")
 

@@ -101,7 +101,7 @@ class Gang:
     def still_needed(self) -> int:
         if self.queued:
             return len(self.unborn)
-        return self.size - sum(p.status.phase == "Succeeded" or bool(p.node and p.live) for p in self.members)
+        return self.size - sum(pod.placed for pod in self.members)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def of_parts(ref: Ref, parts: Sequence[Part]) -> Gang:
         return Gang(ref, parts[0].minimum, members)
     size, essential, hold = 0, set[str](), None
     for part in parts:
-        placed = sum(pod.status.phase == "Succeeded" or bool(pod.node and pod.live) for pod in part.pods)
+        placed = sum(pod.placed for pod in part.pods)
         needed = max(part.minimum - placed, 0)
         pending = sorted(
             (pod for pod in part.pods if pod.pending), key=lambda pod: sorted(pod.requests.items())

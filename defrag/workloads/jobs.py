@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from defrag.cluster.nodes import Node
 from defrag.cluster.objects import Kind, Resource
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
+from defrag.workloads import groups
 from defrag.workloads.batch import Job
 
 Domains = Callable[[str], Mapping[str, str]]
@@ -19,7 +19,7 @@ def domains(snapshot: Snapshot) -> Domains:
 
     @cache
     def by_node(label: str) -> Mapping[str, str]:
-        return {n.name: n.metadata.labels[label] for n in snapshot.all(Node) if label in n.metadata.labels}
+        return groups.domains(snapshot, [label], 1)
 
     return by_node
 

@@ -141,7 +141,7 @@ def _describe(
             unborn = _stand_ins(group)
             yield Gang(ref, len(unborn), unborn=unborn, ids=ids, hold=hold(unborn[:1]))
         return
-    placed = [pod for pod in pods if pod.status.phase == "Succeeded" or (pod.node and pod.live)]
+    placed = [pod for pod in pods if pod.placed]
     pending = sorted((pod for pod in pods if pod.pending), key=lambda pod: sorted(pod.requests.items()))
     parts = _sub_groups(spec, [*placed, *pending])
     confinements = tuple(_confinements(spec, parts, network))
