@@ -1,8 +1,4 @@
-"""Given a price for each shape, the most valuable set of pods that fits in a room.
-
-A room is a column of amounts: the resources, then a flag for each class of nodes that the room is not in. A
-shape flags the classes that it may not use. Resources add up over a bundle, and flags do not.
-"""
+"""Given a price for each shape, the most valuable set of pods that fits in a room."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +8,7 @@ from planner.deadline import Deadline
 
 MAX_BUNDLES = 3000
 MAX_DOUBLINGS = 9
+ROOMS_A_BATCH = 50_000
 
 
 class TooManyBundles(Exception):
@@ -21,16 +18,17 @@ class TooManyBundles(Exception):
 class Bundles:
     """Every bundle within `largest` that no other beats in both value and needs, most valuable first."""
 
-    def __init__(self, shapes: Ints, prices: Ints, resources: int, largest: Ints, deadline: Deadline) -> None:
+    def __init__(self, shapes: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> None:
         self._needs = np.zeros((len(shapes), 1), np.int64)
         self.contents = np.zeros((len(prices), 1), np.int64)
         """How many of each shape, in a column for each bundle."""
         self.values = np.zeros(1, np.int64)
         # Small shapes first, since a larger one is needless if a bundle of them beats it.
-        for k in np.lexsort((-prices, *shapes[::-1])):
+        order = np.lexsort((-prices, *shapes[::-1]))
+        for k in order[((prices > 0) & (shapes <= largest[:, None]).all(axis=0))[order]]:
             if prices[k] > self.values[(self._needs <= shapes[:, [k]]).all(axis=0)].max():
                 deadline.check()
-                self._add(shapes[:, [k]], k, prices[k], resources, largest)
+                self._add(shapes[:, [k]], k, prices[k], largest)
 
     def best(self, rooms: Ints) -> Ints:
         """The bundle for each room. Rooms are not negative, so the empty bundle always fits."""
@@ -41,11 +39,18 @@ class Bundles:
         first: Ints = 64 * word + np.frexp(lowest_bit)[1] - 1
         return first
 
-    def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
+    def worth(self, rooms: Ints, deadline: Deadline) -> Ints:
+        values = np.zeros(rooms.shape[1], np.int64)
+        for start in range(0, len(values), ROOMS_A_BATCH):
+            deadline.check()
+            batch = slice(start, start + ROOMS_A_BATCH)
+            values[batch] = self.values[self.best(rooms[:, batch])]
+        return values
+
+    def _add(self, shape: Ints, k: int, price: int, largest: Ints) -> None:
         """Offers every bundle one more of the shape, then two, four and so on, which makes every number."""
         for copies in 2 ** np.arange(MAX_DOUBLINGS):
             more = self._needs + copies * shape
-            more[resources:] = more[resources:] > 0
             fits = np.flatnonzero((more <= largest[:, None]).all(axis=0))
             if not len(fits):
                 self._prune()

@@ -29,12 +29,13 @@ AREAS_TRIED = 24
 CUTS_A_ROUND = 4
 PACKING_ROUNDS = 40
 FIRST_ROOMS = 16
-ROOMS_A_BATCH = 50_000
 MAX_NODE_CLASSES = 32
 PLENTY = 4
 """A shape that fits this many times for each homeless pod is not worth a price."""
-TOP_PRICE = 240
+TOP_PRICE = 24
 """Prices are whole numbers up to this one, so that the cut is exact."""
+NOWHERE = 2**62
+"""What a shape counts for until some class of nodes is found to take it."""
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,7 @@ class Separator:
         patterns, requests = self._patterns, tuple(unit[:, 0].tolist())
         confined = ((self._reaches & ~area).sum(axis=1) == 0)[self._reach]
         demand = capacity(self._requests, requests, MAX_FITS) * confined
-        before = capacity(self._cluster.free, requests, MAX_FITS) * area
-        after = capacity(patterns.room, requests, MAX_FITS) * area[patterns.node]
-        return self._cut(demand, before, after)
+        return self._cut(demand, capacity(patterns.room, requests, MAX_FITS) * area[patterns.node])
 
     def _price(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
         """The dual prices of packing the homeless into the rooms, in fractions. All zero if they fit."""
@@ -146,8 +145,8 @@ class Separator:
         useful = np.flatnonzero((fits.sum(axis=0) > 0) & (rooms.amounts > 1e-6))
         if not len(useful):
             return prices
-        shapes, flags = self._flagged(kinds)
-        places: Ints = np.vstack((rooms.sizes, flags[:, rooms.nodes].astype(np.int64)))[:, useful]
+        allowed, node_class = self._node_classes(kinds)
+        places: Ints = np.vstack((node_class[rooms.nodes], rooms.sizes))[:, useful]
         places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
         program = LinearProgram(np.bincount(place.ravel(), rooms.amounts[useful]).astype(float), TOP_PRICE)
         for kind in kinds:
@@ -158,53 +157,56 @@ class Separator:
         for k, row in enumerate(fits):
             own = least_wanted[row[least_wanted] > 0][: 2 * int(homeless[kinds[k]]) + FIRST_ROOMS]
             program.add_columns(np.zeros(len(own)), own, -np.outer(np.arange(len(kinds)) == k, row[own]))
-        largest = places.max(axis=1)
         for _ in range(PACKING_ROUNDS):
             rents, exact = np.split(program.solve(deadline)[1], [len(first)])
             prices[kinds] = exact.round()
-            bundles = Bundles(shapes, prices[kinds], len(rooms.sizes), largest, deadline)
-            best = bundles.best(places)
+            contents = np.zeros((len(kinds), len(first)), np.int64)
+            for c in np.unique(places[0]):
+                sizes = places[1:, places[0] == c]
+                bundles = Bundles(
+                    self._requests[:, kinds], prices[kinds] * allowed[c], sizes.max(axis=1), deadline
+                )
+                contents[:, places[0] == c] = bundles.contents[:, bundles.best(sizes)]
             # Rounding the prices alone can make a bundle look better than its room's rent.
-            noise = bundles.contents.sum(axis=0)[best] / 2 + 1e-6
-            fresh = np.flatnonzero(bundles.values[best] > rents + noise)
+            noise = contents.sum(axis=0) / 2 + 1e-6
+            fresh = np.flatnonzero(prices[kinds] @ contents > rents + noise)
             if not len(fresh):
                 break
-            program.add_columns(np.zeros(len(fresh)), fresh, -bundles.contents[:, best[fresh]])
+            program.add_columns(np.zeros(len(fresh)), fresh, -contents[:, fresh])
         return prices
 
     def _packing_cut(self, prices: Ints, deadline: Deadline) -> Cut:
         """Any shape counts for the best bundle that could take its place, on every node that it may use."""
         patterns, kinds = self._patterns, np.flatnonzero(prices)
-        shapes, flags = self._flagged(kinds)
-        largest = np.append(self._largest, np.ones(len(flags), np.int64))
-        bundles = Bundles(shapes, prices[kinds], len(self._largest), largest, deadline)
+        allowed, node_class = self._node_classes(kinds)
+        demand, after = np.full(len(prices), NOWHERE), np.zeros(len(patterns.node), np.int64)
+        for c, welcome in enumerate(allowed):
+            here = np.flatnonzero(node_class[patterns.node] == c)
+            rooms = patterns.room.take(here, axis=1).clip(min=0)
+            largest = rooms.max(axis=1)
+            bundles = Bundles(self._requests[:, kinds], prices[kinds] * welcome, largest, deadline)
+            after[here] = bundles.worth(rooms, deadline)
+            could_come = (self._reaches @ (node_class == c))[self._reach] & (largest >= self._requests.T).all(
+                axis=1
+            )
+            np.minimum(demand, bundles.worth(self._requests, deadline), out=demand, where=could_come)
+        return self._cut(np.where(demand == NOWHERE, prices, demand), after)
 
-        def worth(sizes: Ints, flags: Mask) -> Ints:
-            rooms = np.vstack((sizes.clip(min=0), flags))
-            values: list[Ints] = []
-            for start in range(0, rooms.shape[1], ROOMS_A_BATCH):
-                deadline.check()
-                values.append(bundles.values[bundles.best(rooms[:, start : start + ROOMS_A_BATCH])])
-            return np.concatenate(values)
-
-        within = (~flags).astype(np.float32) @ self._reaches.T == 0
-        demand = worth(self._requests, within[:, self._reach])
-        return self._cut(
-            demand, worth(self._cluster.free, flags), worth(patterns.room, flags[:, patterns.node])
-        )
-
-    def _flagged(self, kinds: Ints) -> tuple[Ints, Mask]:
-        """These shapes as `Bundles` takes them, and each node's flags."""
+    def _node_classes(self, kinds: Ints) -> tuple[Mask, Ints]:
+        """For each class of nodes, which of these shapes it takes; and each node's class."""
         reaches, reach = np.unique(self._reach[kinds], return_inverse=True)
-        allowed, node_class = np.unique(self._reaches[reaches], axis=1, return_inverse=True)
-        if allowed.shape[1] > MAX_NODE_CLASSES:
+        node_class = np.zeros(self._cluster.size, np.int64)
+        first = node_class[:1]
+        for nodes in self._reaches[reaches]:
+            _, first, node_class = np.unique(2 * node_class + nodes, return_index=True, return_inverse=True)
+        if len(first) > MAX_NODE_CLASSES:
             raise TooManyBundles
-        flags = np.arange(allowed.shape[1])[:, None] != node_class.ravel()
-        return np.vstack((self._requests[:, kinds], ~allowed[reach].T)), flags
+        return self._reaches[reaches][:, first][reach].T, node_class
 
-    def _cut(self, demand: Ints, before: Ints, after: Ints) -> Cut:
-        """From what each shape counts for, each node's room now, and each pattern's room."""
+    def _cut(self, demand: Ints, after: Ints) -> Cut:
+        """From what each shape counts for, and each pattern's room."""
         patterns = self._patterns
+        before = after[patterns.idle]
         usage = patterns.total(demand[self._kind] * ~patterns.blurred) + before[patterns.node] - after
         return Cut(usage.astype(np.int32), int(before.sum() - demand @ self._waiting))
 

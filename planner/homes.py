@@ -75,12 +75,13 @@ def _assign(
             counts[asked > 0] = np.minimum(counts[asked > 0], free // asked[asked > 0, None])
         return counts
 
-    seats = fits(room, np.arange(cluster.size))
+    seats = fits(room, np.arange(cluster.size)).astype(float)
+    supply = seats.sum(axis=1)
     left, steps = np.array([len(pods) for pods in queues]), []
     free, urgency = cluster.free.copy(), np.array([3.0 ** failures[kind] for kind in by_kind])
-    while (pressure := urgency * left / np.maximum(seats.sum(axis=1), 1) * seats.any(axis=1)).any():
+    while (pressure := urgency * left / np.maximum(supply, 1) * (supply > 0)).any():
         deadline.check()
-        k = int(np.where(pressure > 0, seats.sum(axis=1) / urgency, np.inf).argmin())
+        k = int(np.where(pressure > 0, supply / urgency, np.inf).argmin())
         nodes = np.flatnonzero(seats[k])
         wanted = (pressure @ seats).round(9)[nodes]
         nodes = nodes[np.argsort(wanted, kind="stable")[:NODES_COMPARED]]
@@ -91,6 +92,7 @@ def _assign(
         node = int(nodes[best])
         room[:, node] -= requests[:, k]
         free[:, node] -= requests[:, k]
+        supply += after[:, best] - seats[:, node]
         seats[:, node] = after[:, best]
         left[k] -= 1
         steps.append(Step(queues[k].pop(), node))

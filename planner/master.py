@@ -116,7 +116,7 @@ class Master:
             amounts, prices = program.solve(self._deadline)
             node_prices, seat_price, self._prices = prices[:nodes], prices[nodes], prices[nodes + 1 :]
         costs += barred - seat_price * patterns.seats
-        least = np.minimum.reduceat(costs, np.searchsorted(patterns.node, np.arange(nodes)))
+        least = np.minimum.reduceat(costs, patterns.idle)
         return columns, amounts, costs - least[patterns.node], least.sum() + seat_price * self._count - credit
 
     def _charge(self) -> tuple[Floats, float]:

@@ -66,6 +66,8 @@ class Patterns:
         self.evictions = self.total(np.ones(len(self.pods), np.int64))
         self.starts = np.flatnonzero(np.diff(self.node, prepend=-1) | np.diff(self.seats, prepend=-1))
         """Where each run of patterns with one node and one number of seats begins."""
+        self.idle = np.searchsorted(self.node, np.arange(cluster.size))
+        """Each node's first pattern."""
 
     def total(self, weights: NDArray[Number]) -> NDArray[Number]:
         """For each pattern, the sum over its victims. `weights` lines up with `pods`."""
