@@ -125,7 +125,7 @@ def cases(trace: Path | None, copies: int, seed: int = 0) -> Iterator[Case]:
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(path.read_text().splitlines()))
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
 
 
 def _read_machines(trace: Path) -> list[Machine]:

@@ -1,4 +1,7 @@
-"""Given a price for each shape, the most valuable set of pods that fits in a room."""
+"""Given a price for each shape, the most valuable set of pods that fits in a room.
+
+A room is a column of amounts: the resources, which add up over a bundle, then any flags, which do not.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +21,7 @@ class TooManyBundles(Exception):
 class Bundles:
     """Every bundle within `largest` that no other beats in both value and needs, most valuable first."""
 
-    def __init__(self, shapes: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> None:
+    def __init__(self, shapes: Ints, prices: Ints, resources: int, largest: Ints, deadline: Deadline) -> None:
         self._needs = np.zeros((len(shapes), 1), np.int64)
         self.contents = np.zeros((len(prices), 1), np.int64)
         """How many of each shape, in a column for each bundle."""
@@ -28,7 +31,7 @@ class Bundles:
         for k in order[((prices > 0) & (shapes <= largest[:, None]).all(axis=0))[order]]:
             if prices[k] > self.values[(self._needs <= shapes[:, [k]]).all(axis=0)].max():
                 deadline.check()
-                self._add(shapes[:, [k]], k, prices[k], largest)
+                self._add(shapes[:, [k]], k, prices[k], resources, largest)
 
     def best(self, rooms: Ints) -> Ints:
         """The bundle for each room. Rooms are not negative, so the empty bundle always fits."""
@@ -47,10 +50,11 @@ class Bundles:
             values[batch] = self.values[self.best(rooms[:, batch])]
         return values
 
-    def _add(self, shape: Ints, k: int, price: int, largest: Ints) -> None:
+    def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
         """Offers every bundle one more of the shape, then two, four and so on, which makes every number."""
         for copies in 2 ** np.arange(MAX_DOUBLINGS):
             more = self._needs + copies * shape
+            more[resources:] = more[resources:] > 0
             fits = np.flatnonzero((more <= largest[:, None]).all(axis=0))
             if not len(fits):
                 self._prune()

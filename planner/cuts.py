@@ -163,9 +163,7 @@ class Separator:
             contents = np.zeros((len(kinds), len(first)), np.int64)
             for c in np.unique(places[0]):
                 sizes = places[1:, places[0] == c]
-                bundles = Bundles(
-                    self._requests[:, kinds], prices[kinds] * allowed[c], sizes.max(axis=1), deadline
-                )
+                bundles = self._bundles(kinds, prices[kinds] * allowed[c], sizes.max(axis=1), deadline)
                 contents[:, places[0] == c] = bundles.contents[:, bundles.best(sizes)]
             # Rounding the prices alone can make a bundle look better than its room's rent.
             noise = contents.sum(axis=0) / 2 + 1e-6
@@ -184,13 +182,16 @@ class Separator:
             here = np.flatnonzero(node_class[patterns.node] == c)
             rooms = patterns.room.take(here, axis=1).clip(min=0)
             largest = rooms.max(axis=1)
-            bundles = Bundles(self._requests[:, kinds], prices[kinds] * welcome, largest, deadline)
+            bundles = self._bundles(kinds, prices[kinds] * welcome, largest, deadline)
             after[here] = bundles.worth(rooms, deadline)
             could_come = (self._reaches @ (node_class == c))[self._reach] & (largest >= self._requests.T).all(
                 axis=1
             )
             np.minimum(demand, bundles.worth(self._requests, deadline), out=demand, where=could_come)
         return self._cut(np.where(demand == NOWHERE, prices, demand), after)
+
+    def _bundles(self, kinds: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> Bundles:
+        return Bundles(self._requests[:, kinds], prices, len(largest), largest, deadline)
 
     def _node_classes(self, kinds: Ints) -> tuple[Mask, Ints]:
         """For each class of nodes, which of these shapes it takes; and each node's class."""

@@ -13,13 +13,14 @@ from planner.deadline import Deadline
 @pytest.mark.parametrize("seed", range(10))
 def test_each_room_gets_its_most_valuable_bundle(seed):
     rng = np.random.default_rng(seed)
-    sizes, rooms = rng.integers(10, 40, (3, 5)), rng.integers(0, 100, (3, 60))
+    sizes, flags = rng.integers(10, 40, (3, 5)), rng.integers(0, 2, (2, 5))
     prices = sizes.sum(axis=0) + rng.integers(-9, 9, 5)
+    rooms = np.vstack((rng.integers(0, 100, (3, 60)), rng.integers(0, 2, (2, 60))))
 
-    bundles = Bundles(sizes, prices, rooms.max(axis=1), Deadline(math.inf))
+    bundles = Bundles(np.vstack((sizes, flags)), prices, 3, rooms.max(axis=1), Deadline(math.inf))
 
     counts = np.array(list(product(range(10), repeat=5))).T
-    needs, values = sizes @ counts, prices @ counts
+    needs, values = np.vstack((sizes @ counts, flags @ counts > 0)), prices @ counts
     best = [values[(needs <= room[:, None]).all(axis=0)].max() for room in rooms.T]
     assert bundles.worth(rooms, Deadline(math.inf)).tolist() == best
     assert (prices @ bundles.contents == bundles.values).all()
