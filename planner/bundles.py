@@ -11,7 +11,6 @@ from planner.deadline import Deadline
 
 MAX_BUNDLES = 3000
 MAX_DOUBLINGS = 9
-ROOMS_A_BATCH = 50_000
 
 
 class TooManyBundles(Exception):
@@ -41,14 +40,6 @@ class Bundles:
         lowest_bit = bits & ~(bits - np.uint64(1))
         first: Ints = 64 * word + np.frexp(lowest_bit)[1] - 1
         return first
-
-    def worth(self, rooms: Ints, deadline: Deadline) -> Ints:
-        values = np.zeros(rooms.shape[1], np.int64)
-        for start in range(0, len(values), ROOMS_A_BATCH):
-            deadline.check()
-            batch = slice(start, start + ROOMS_A_BATCH)
-            values[batch] = self.values[self.best(rooms[:, batch])]
-        return values
 
     def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
         """Offers every bundle one more of the shape, then two, four and so on, which makes every number."""

@@ -29,6 +29,7 @@ AREAS_TRIED = 24
 CUTS_A_ROUND = 4
 PACKING_ROUNDS = 40
 FIRST_ROOMS = 16
+ROOMS_A_BATCH = 50_000
 MAX_NODE_CLASSES = 32
 PLENTY = 4
 """A shape that fits this many times for each homeless pod is not worth a price."""
@@ -183,11 +184,11 @@ class Separator:
             rooms = patterns.room.take(here, axis=1).clip(min=0)
             largest = rooms.max(axis=1)
             bundles = self._bundles(kinds, prices[kinds] * welcome, largest, deadline)
-            after[here] = bundles.worth(rooms, deadline)
+            after[here] = _worth(bundles, rooms, deadline)
             could_come = (self._reaches @ (node_class == c))[self._reach] & (largest >= self._requests.T).all(
                 axis=1
             )
-            np.minimum(demand, bundles.worth(self._requests, deadline), out=demand, where=could_come)
+            np.minimum(demand, _worth(bundles, self._requests, deadline), out=demand, where=could_come)
         return self._cut(np.where(demand == NOWHERE, prices, demand), after)
 
     def _bundles(self, kinds: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> Bundles:
@@ -219,3 +220,12 @@ def _fits(vectors: Ints, units: Ints) -> Ints:
         sizes, which = np.unique(unit[unit > 0], return_inverse=True)
         fits[unit > 0] = np.minimum(fits[unit > 0], (amounts // sizes[:, None])[which])
     return fits
+
+
+def _worth(bundles: Bundles, rooms: Ints, deadline: Deadline) -> Ints:
+    values = np.zeros(rooms.shape[1], np.int64)
+    for start in range(0, len(values), ROOMS_A_BATCH):
+        deadline.check()
+        batch = slice(start, start + ROOMS_A_BATCH)
+        values[batch] = bundles.values[bundles.best(rooms[:, batch])]
+    return values

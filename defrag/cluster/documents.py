@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from contextlib import nullcontext
+from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -17,8 +18,7 @@ MAX_BYTES = 2 * 2**30
 MAX_YAML_BYTES = 256 * 2**20
 MAX_CONFIG_BYTES = 2**16
 
-_ANCHOR = re.compile(r"[\s\[{,]&[^\s&]")
-_TOO_DEEP = re.compile(r"(?:[\[{][^\[\]{}]{0,40}){200}")  # YAML parsers take quadratic time over this.
+_MAX_DEPTH = 200  # YAML parsers take quadratic time over nested brackets.
 
 
 def label(path: Path) -> str:
@@ -53,26 +53,48 @@ def _yaml_documents(path: Path, data: bytes) -> list[msgspec.Raw]:
     if len(data) > MAX_YAML_BYTES:
         raise InputError(f"{label(path)}: YAML is limited to {MAX_YAML_BYTES:,} bytes; save it as JSON")
     try:
-        if _TOO_DEEP.search(text := data.decode()):
-            raise RecursionError("it is nested too deeply")
+        if _may_explode(text := data.decode()):
+            _refuse_explosion(path, text)
         loaded = [each for each in ryaml.loads_all(text) or () if each is not None]
-        if _ANCHOR.search(text) and _expanded_size(loaded, {}) > max(20 * len(data), 2**22):
-            raise InputError(f"{label(path)}: its aliases expand to over 20 times its size")
         if len(re.findall(r"^kind:", text, re.MULTILINE)) > len(loaded):
             raise InputError(f"{label(path)}: its documents run together; put `---` between them")
         return [msgspec.Raw(msgspec.json.encode(each)) for each in loaded]
-    except (ryaml.InvalidYamlError, TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (
+        ryaml.InvalidYamlError,
+        yaml.YAMLError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{label(path)}: truncated or malformed YAML: {_one_line(error)}") from error
 
 
-def _expanded_size(value: object, sizes: dict[int, int]) -> int:
-    """Roughly, in bytes. An alias is the same object again, so each is measured once."""
-    if not isinstance(value, dict | list):
-        return len(value) + 1 if isinstance(value, str) else 1
-    if id(value) not in sizes:
-        parts = (*value, *value.values()) if isinstance(value, dict) else value
-        sizes[id(value)] = 1 + sum(_expanded_size(part, sizes) for part in parts)
-    return sizes[id(value)]
+def _may_explode(text: str) -> bool:
+    """Spares a second parse of nearly every file."""
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+    aliased = set(re.findall(r"&([\w-]+)", text)).intersection(re.findall(r"\*([\w-]+)", text))
+    return bool(aliased) or max(depths, default=0) > _MAX_DEPTH
+
+
+def _refuse_explosion(path: Path, text: str) -> None:
+    """Measured from the parser's events, because loading already copies what a merge key names."""
+    size, sizes, unclosed = 0, dict[str | None, int](), list[tuple[str | None, int]]()
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, size))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = unclosed.pop()
+            sizes[anchor] = (size := size + 1) - start
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = len(event.value) + 1
+            size += sizes[event.anchor]
+        elif isinstance(event, yaml.AliasEvent):
+            size += sizes.get(event.anchor, 0)
+        if len(unclosed) > _MAX_DEPTH:
+            raise RecursionError("it is nested too deeply")
+        if size > max(20 * len(text), 2**22):
+            raise InputError(f"{label(path)}: its aliases expand to over 20 times its size")
 
 
 def read_config(path: Path) -> list[tuple[str, object]]:

@@ -12,6 +12,7 @@ from defrag.policy.victims import Victim
 from defrag.policy.waiting import Waiting
 from defrag.scheduling.neighbours import Constraint, Stance
 from defrag.scheduling.occupancy import Occupancy
+from planner.deadline import Deadline, OutOfTime
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,12 @@ class Question:
     def answer(self, seconds: float) -> Answer:
         """The time limit includes putting the question."""
         started = time.monotonic()
-        builder = _Builder(self)
-        problem = builder.problem()
+        builder = _Builder(self, Deadline(seconds))
+        try:
+            problem = builder.problem()
+        except OutOfTime:
+            spent = time.monotonic() - started
+            return Answer(planner.Plan(planner.Verdict.UNDECIDED), (), (), False, True, spent, spent)
         set_up = time.monotonic() - started
         plan = planner.solve(problem, seconds - set_up)
         moved = {move.pod for move in plan.moves}
@@ -65,7 +70,8 @@ _Group = tuple[frozenset[str], Mapping[str, str]]
 
 
 class _Builder:
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, deadline: Deadline) -> None:
+        self._deadline = deadline
         self._question, self._occupancy, self._fit = question, question.occupancy, question.situation.fit
         self._gang, self._victims = question.waiting.pods, question.victims
         self._movable = {victim.pod.uid for victim in self._victims}
@@ -88,6 +94,7 @@ class _Builder:
         victim_needs: dict[object, tuple[frozenset[str], list[planner.Rule]]] = {}
         for victim in self._victims:
             if (likeness := self._likeness(victim)) not in victim_needs:
+                self._deadline.check()
                 victim_needs[likeness] = self._victim_needs(victim)
         shapes = [self._shape(pod, *needs) for pod, needs in zip(self._gang, gang_needs, strict=True)]
         roles, together = self._roles(shapes, list(groups.values()))
@@ -115,6 +122,7 @@ class _Builder:
         for victim in self._victims:
             pod, terms, likeness = victim.pod, victim.terms, self._likeness(victim)
             if likeness not in shared:
+                self._deadline.check()
                 limits = tuple(tightest[limit.name] for limit in terms.limits)
                 shared[likeness] = (
                     self._vector(pod.requests),

@@ -64,11 +64,18 @@ def test_files_folders_and_standard_input_add_up(defrag, save, expected, tmp_pat
     assert result.json == expected
 
 
+MERGE_BOMB = "a0: &a0 {x: y}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [{', '.join([f'*a{n}'] * 9)}]}}\n" for n in range(20)
+)
+TIGHT_BOMB = '{x: y,"a0":&a0 [x]' + "".join(f',"a{n + 1}":&a{n + 1} [*a{n},*a{n}]' for n in range(40)) + "}"
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(20))
 BAD = {
     "alias bomb": (BOMB, "aliases expand"),
+    "alias bomb without spaces": (TIGHT_BOMB, "aliases expand"),
+    "merge bomb": (MERGE_BOMB, "aliases expand"),
+    "deep yaml with closed pairs": ("a: " + "[[]," * 60_000, "nested too deeply"),
     "endless alias": ("a: &a [*a]", "malformed"),
-    "deep yaml": ("a: " + "[" * 100_000, "nested too deeply"),
+    "deep yaml": ("a: " + "[" * 100_000, "nest"),
     "yaml lists run together": (YAML + YAML, "put `---` between"),
     "empty": ("", "empty"),
     "only comments": ("# nothing\n---\n", "empty"),

@@ -22,5 +22,5 @@ def test_each_room_gets_its_most_valuable_bundle(seed):
     counts = np.array(list(product(range(10), repeat=5))).T
     needs, values = np.vstack((sizes @ counts, flags @ counts > 0)), prices @ counts
     best = [values[(needs <= room[:, None]).all(axis=0)].max() for room in rooms.T]
-    assert bundles.worth(rooms, Deadline(math.inf)).tolist() == best
+    assert bundles.values[bundles.best(rooms)].tolist() == best
     assert (prices @ bundles.contents == bundles.values).all()

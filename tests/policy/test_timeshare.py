@@ -3,9 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from defrag.policy.problem import Question
 from defrag.policy.timeshare import Timeshare
+from defrag.policy.victims import Judge
+from defrag.policy.waiting import find_waiting
 from defrag.settings import Settings
-from tests import objects
+from tests import objects, offline
 from tests.offline import SIMPLE, codes, plan_all, waiting_job
 
 SETTINGS = Settings(time_limit=timedelta(seconds=10), cycle_time_limit=timedelta(seconds=408))
@@ -41,3 +44,14 @@ def test_once_the_cycles_time_is_spent_no_more_gangs_are_searched_for():
 
     assert (second["verdict"], codes(second)) == ("undecided", ["TimeLimit"])
     assert "--cycle-time-limit" in second["reasons"][0]["message"]
+
+
+def test_a_question_that_there_is_no_time_to_put_is_left_undecided():
+    seen = offline.situation([*objects.fragmented(offline.SIMPLE), *offline.waiting_job(4)])
+    victims = [Judge(seen).verdict(pod) for pod in seen.settled.pods()]
+    question = Question(seen, seen.settled, find_waiting(seen)[0], victims, max_evictions=9)
+
+    late = question.answer(0)
+
+    assert (late.plan.verdict, late.plan.lower_bound, late.searched_victims) == ("undecided", 0, True)
+    assert len(question.answer(60).moves) == 2
