@@ -95,3 +95,9 @@ lease-duration: 15s
 
 # Serve probes, metrics and plans here.
 listen: ""
+
+# Count slots by these node labels, widest first, instead of the known levels.
+level: []
+
+# Count slots of so many GPUs.
+size: [1, 2, 4, 8, 16, 32, 64]

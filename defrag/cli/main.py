@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from defrag.cli import check, control, logs, plans, simulate
+from defrag.cli import check, control, logs, plans, simulate, slots
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, printable, progress, show, text
 from defrag.daemon.cycle import Cycle
@@ -84,6 +84,7 @@ def run(
 
 
 for command in (
+    slots.slots,
     control.status,
     control.pause,
     control.resume,

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -16,10 +16,19 @@ from defrag import settings
 from defrag.cluster.api import Api
 from defrag.cluster.files import read_files
 from defrag.cluster.live import read_cluster
+from defrag.cluster.objects import Resource
 from defrag.cluster.snapshot import Snapshot
 from defrag.migration import history
 from defrag.migration.record import KINDS, MigrationPlan
 from defrag.policy.situation import Situation
+
+_FLAGS_OF = {
+    "all": ("all",),
+    "slots": ("all", "nodes", "slots"),
+    "plan": ("all", "nodes", "plan"),
+    "report": ("all", "nodes", "plan", "slots"),
+    "run": ("all", "nodes", "plan", "slots", "run"),
+}
 
 
 class Format(StrEnum):
@@ -55,8 +64,8 @@ class Invocation:
     def connect(self) -> Api:
         return Api(self.kubeconfig, self.context)
 
-    def snapshot(self, files: list[Path] | None) -> Snapshot:
-        return read_files(files, KINDS, datetime.now(UTC)) if files else read_cluster(self.connect(), KINDS)
+    def snapshot(self, files: list[Path] | None, kinds: Sequence[type[Resource]] = KINDS) -> Snapshot:
+        return read_files(files, kinds, datetime.now(UTC)) if files else read_cluster(self.connect(), kinds)
 
     def situation(self, files: list[Path] | None) -> Situation:
         snapshot = self.snapshot(files)
@@ -66,8 +75,7 @@ class Invocation:
 
 def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Replaces a command's first parameter with the cluster's options and the flags of its settings."""
-    shown = {"all": ("all",), "plan": ("all", "plan"), "run": ("all", "plan", "run")}[like]
-    names = [name for name, setting in settings.SETTINGS.items() if setting.of in shown]
+    names = [name for name, setting in settings.SETTINGS.items() if setting.of in _FLAGS_OF[like]]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)

@@ -18,11 +18,13 @@ from defrag.settings.values import (
     address,
     count,
     duration,
+    labels,
     namespace,
     namespaces,
     positive_duration,
     resources,
     selector,
+    sizes,
     spoken,
     switch,
     zone,
@@ -42,14 +44,13 @@ class Setting:
     default: str
     help: str
     of: str
-    """The commands that have a flag for it: `run` alone, those that `plan`, or `all`."""
+    """Who has a flag for it: `run`, those that `plan`, count `slots` or read `nodes`, or `all`."""
 
     @property
     def separator(self) -> str | None:
         """For a setting that takes several values: what joins a list, or a flag that is repeated."""
-        return (
-            ";" if self.parse is windows else "," if self.parse in (namespaces, resources, selector) else None
-        )
+        with_commas = (namespaces, resources, selector, labels, sizes)
+        return ";" if self.parse is windows else "," if self.parse in with_commas else None
 
 
 def _setting(parse: Callable[[str], T], default: str, help: str, *, of: str = "plan") -> T:
@@ -75,7 +76,7 @@ class Settings:
     )
     protect_only_replicas: bool = _setting(switch, "false", "Do not move a workload's only replica.")
     gpu_resources: tuple[str, ...] = _setting(
-        resources, _DEVICES, "Resources that are whole devices; * matches."
+        resources, _DEVICES, "Resources that are whole devices; * matches.", of="nodes"
     )
 
     cool_down: timedelta = _setting(duration, "30m", "Do not move a workload again for this long.")
@@ -85,7 +86,9 @@ class Settings:
     namespace_selector: Selector = _setting(selector, "", "Work only in the namespaces with these labels.")
     pod_selector: Selector = _setting(selector, "", "Move only the pods with these labels.")
     gang_selector: Selector = _setting(selector, "", "Work only for gangs whose pods have these labels.")
-    node_selector: Selector = _setting(selector, "", "Empty and fill only the nodes with these labels.")
+    node_selector: Selector = _setting(
+        selector, "", "Empty and fill only the nodes with these labels.", of="nodes"
+    )
     opt_in: bool = _setting(switch, "false", f"Move only the pods that are marked {keys.OPT_IN}=true.")
     own_namespace: str = _setting(namespace, keys.NAMESPACE, "Where we are installed.", of="all")
 
@@ -106,6 +109,11 @@ class Settings:
         positive_duration, "15s", "Time until a silent holder is dead.", of="run"
     )
     listen: tuple[str, int] | None = _setting(address, "", "Serve probes, metrics and plans here.", of="run")
+
+    level: tuple[str, ...] = _setting(
+        labels, "", "Count slots by these node labels, widest first, instead of the known levels.", of="slots"
+    )
+    size: tuple[int, ...] = _setting(sizes, "1,2,4,8,16,32,64", "Count slots of so many GPUs.", of="slots")
 
     def is_in_window(self, now: datetime) -> bool:
         return not self.windows or any(each.is_open(now.astimezone(self.time_zone)) for each in self.windows)

@@ -67,6 +67,16 @@ def resources(text: str) -> tuple[str, ...]:
     return names(text)
 
 
+def labels(text: str) -> tuple[str, ...]:
+    return names(text)
+
+
+def sizes(text: str) -> tuple[int, ...]:
+    if not (0 < len(names(text)) <= 16 and all(re.fullmatch("[1-9][0-9]{0,5}", n) for n in names(text))):
+        raise ValueError("expected up to 16 numbers of GPUs, each from 1 to 999999")
+    return tuple(map(int, names(text)))
+
+
 def zone(text: str) -> ZoneInfo:
     try:
         return ZoneInfo(text)

@@ -76,6 +76,17 @@ class Network:
             self._by_tier[tier] = self._up_to(tier)
         return self._by_tier[tier]
 
+    def tiers(self) -> dict[str, Mapping[str, str]]:
+        """Widest first, by name: each node's HyperNode in that very tier."""
+        named = {each.spec.tier: each.spec.tier_name for each in self._bottom_up if each.spec.tier_name}
+        tier_of = {each.name: each.spec.tier for each in self._bottom_up}
+        return {
+            named.get(tier, f"tier-{tier}"): {
+                n: h for n, h in self._up_to(tier).items() if tier_of[h] == tier
+            }
+            for tier in sorted(set(tier_of.values()), reverse=True)
+        }
+
     def _up_to(self, tier: int) -> Mapping[str, str]:
         leaves: dict[str, list[str]] = {}
         for hypernode in self._bottom_up:

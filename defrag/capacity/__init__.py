@@ -1,0 +1,1 @@
+"""How many GPUs are free, in what pieces, and where."""

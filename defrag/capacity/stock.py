@@ -1,0 +1,128 @@
+"""Each node's GPUs: those in use, those that Kueue has promised, and those that are free."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy.situation import keep_promises
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.fit import Fit
+from defrag.scheduling.occupancy import Occupancy
+from defrag.settings import Settings
+from defrag.workloads import kueue
+from defrag.workloads.kueue.objects import Workload
+
+MODEL_LABELS = (
+    *("nvidia.com/gpu.product", "amd.com/gpu.product-name"),
+    *("cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator"),
+)
+
+
+class View(StrEnum):
+    SCHEDULER = "scheduler"
+    """Counts the pods that are bound."""
+    KUEUE = "kueue"
+    """Also counts the room that is promised to pods that are not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stock:
+    """One node's devices of one resource."""
+
+    node: str
+    resource: str
+    model: str
+    total: int
+    used: int
+    promised: int
+    closed: Refusal | None
+    """Why nothing that is free here can be counted on."""
+
+    def taken(self, view: View) -> int:
+        return min(self.used + self.promised * (view is View.KUEUE), self.total)
+
+    def free(self, view: View) -> int:
+        return 0 if self.closed else self.total - self.taken(view)
+
+    def stranded(self, view: View) -> int:
+        """Free, but of no use to a pod that wants the whole node."""
+        return self.free(view) if self.taken(view) else 0
+
+
+@dataclass(frozen=True)
+class Pledge:
+    """The devices that a Workload has quota for, and that none of its pods holds yet."""
+
+    workload: str
+    admitted: bool
+    resource: str
+    gpus: int
+    nodes: Mapping[str, int]
+    """Empty when Kueue has not chosen any. Then no domain is the poorer for it."""
+
+
+def may_hold_devices(pod: Pod) -> bool:
+    """Far quicker than adding its requests up. Only an extended resource has a vendor's prefix."""
+    for container in (*pod.spec.containers, *pod.spec.init_containers):
+        for name in (*container.resources.limits, *container.resources.requests):
+            if "/" in name:
+                return True
+    return bool(pod.spec.resource_claims) or "gpu-fraction" in pod.metadata.annotations
+
+
+def take_stock(snapshot: Snapshot, settings: Settings) -> tuple[Sequence[Stock], Sequence[Pledge]]:
+    holders = {pod.key: pod for pod in snapshot.all(Pod) if may_hold_devices(pod)}
+    snapshot = Snapshot({**snapshot.objects, Pod: holders}, snapshot.now)
+    occupancy = Occupancy(snapshot)
+    for pod in holders.values():
+        if not pod.node:
+            occupancy.remove(pod)  # It is only nominated.
+    closed = Fit(occupancy, scope=settings.node_selector).left_out
+    resources = {r for r in {r for n in snapshot.all(Node) for r in n.allocatable} if settings.is_gpu(r)}
+    pledges = list(_pledges(occupancy.copy(), sorted(resources)))
+    promised = Counter[tuple[str, str]]()
+    for pledge in pledges:
+        promised.update({(node, pledge.resource): gpus for node, gpus in pledge.nodes.items()})
+    stocks = [
+        Stock(name, r, _model(node), total, total - occupancy.free(name, r), promised[name, r], why)
+        for name, node in occupancy.nodes.items()
+        if not ((why := closed.get(name)) and why.reason is Reason.OUT_OF_SCOPE)
+        for r, total in node.allocatable.items()
+        if total > 0 and r in resources
+    ]
+    return stocks, pledges
+
+
+def _model(node: Node) -> str:
+    labels = node.metadata.labels
+    return next((labels[label] for label in MODEL_LABELS if labels.get(label)), "unknown")
+
+
+def _pledges(occupancy: Occupancy, resources: Sequence[str]) -> Iterator[Pledge]:
+    snapshot = occupancy.snapshot
+    reserved = {each.uid: each for each in snapshot.all(Workload) if each.status.admission}
+    for gang in kueue.gangs(snapshot) if reserved else ():
+        if not (workload := next((reserved[uid] for uid in gang.ids if uid in reserved), None)):
+            continue
+        keep_promises(gang, occupancy)
+        for resource in resources:
+            nodes = Counter[str]()
+            for pod in (promise.pod for promise in gang.promises if resource in promise.pod.requests):
+                if node := occupancy.node_of(pod):
+                    nodes[node] += pod.requests[resource]
+            podless = not (workload.placed_by_topology or gang.members)
+            if gpus := _asked(workload, resource) if podless else nodes.total():
+                yield Pledge(workload.key, workload.status.holds("Admitted"), resource, gpus, dict(nodes))
+
+
+def _asked(workload: Workload, resource: str) -> int:
+    counts = {each.name: each.count for each in workload.assignments if each.count is not None}
+    return sum(
+        each.template.pod("", "").requests.get(resource, 0)
+        * (counts.get(each.name, each.count) - workload.finished_pods(each.name))
+        for each in workload.spec.pod_sets
+    )

@@ -1,0 +1,122 @@
+"""Free slots by size, for each topology domain and view."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from defrag.capacity.stock import Pledge, Stock, View, take_stock
+from defrag.capacity.topology import CLUSTER, Domain, Level, find_levels
+from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Resource
+from defrag.cluster.pods import Pod
+from defrag.cluster.slices import ResourceSlice
+from defrag.cluster.snapshot import Snapshot
+from defrag.errors import InputError
+from defrag.settings import Settings
+from defrag.workloads import kai, kueue
+from defrag.workloads.hypernodes import HyperNode
+
+KINDS: tuple[type[Resource], ...] = (Node, Pod, ResourceSlice, HyperNode, kai.Topology, *kueue.ADAPTER.kinds)
+"""All that a survey reads."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """Some nodes' GPUs in one view."""
+
+    taken: int
+    free: int
+    stranded: int
+    slots: Mapping[int, int]
+    """By size. The sizes are alternatives: each is counted as if no other were wanted."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One domain's devices of one resource."""
+
+    domain: Domain
+    resource: str
+    stocks: Sequence[Stock]
+    sizes: Sequence[int]
+    workloads: Sequence[str]
+    """Those that have been promised room here, and so set Kueue's view apart."""
+
+    @cached_property
+    def total(self) -> int:
+        return sum(stock.total for stock in self.stocks)
+
+    @cached_property
+    def models(self) -> Sequence[str]:
+        return sorted({stock.model for stock in self.stocks})
+
+    def count(self, view: View, model: str | None = None) -> Count:
+        stocks = [stock for stock in self.stocks if model in (None, stock.model)]
+        free = Counter(stock.free(view) for stock in stocks)
+        empty = sorted((s.total for s in stocks if s.free(view) == s.total), reverse=True)
+        largest = max(stock.total for stock in self.stocks)
+        slots = {
+            size: _on_one_node(free, size) if size <= largest else _of_whole_nodes(empty, size)
+            for size in self.sizes
+        }
+        taken, stranded = sum(s.taken(view) for s in stocks), sum(s.stranded(view) for s in stocks)
+        return Count(taken, _on_one_node(free, 1), stranded, slots)
+
+
+@dataclass(frozen=True)
+class Survey:
+    views: Sequence[View]
+    sizes: Sequence[int]
+    stocks: Sequence[Stock]
+    pledges: Sequence[Pledge]
+    pools: Mapping[str, Sequence[Pool]]
+    """By level, in the order of `find_levels`; then by resource and domain. None if no node is in it."""
+
+    @property
+    def finest(self) -> Sequence[Pool]:
+        """Of the level with the most domains: the one to draw a map by."""
+        return max(reversed(list(self.pools.values())), key=len)
+
+    def require_levels(self) -> None:
+        """A level that was asked for and has no domain is most likely a typing mistake."""
+        for level, pools in self.pools.items():
+            if self.stocks and not pools:
+                raise InputError(f"--level {level}: no GPU node has that label")
+
+
+def survey(snapshot: Snapshot, settings: Settings) -> Survey:
+    levels, sizes = find_levels(snapshot, settings.level), sorted(set(settings.size))
+    stocks, pledges = take_stock(snapshot, settings)
+    has_kueue = any(snapshot.all(kind) for kind in kueue.ADAPTER.kinds)
+    pools = {level.name: list(_pools(level, stocks, pledges, sizes)) for level in levels}
+    pools = {name: found for name, found in pools.items() if found or name in (CLUSTER, *settings.level)}
+    return Survey(list(View) if has_kueue else [View.SCHEDULER], sizes, stocks, pledges, pools)
+
+
+def _pools(
+    level: Level, stocks: Iterable[Stock], pledges: Iterable[Pledge], sizes: Sequence[int]
+) -> Iterator[Pool]:
+    members, workloads = defaultdict(list), defaultdict(set)
+    for stock in stocks:
+        if domain := level.domain_of.get(stock.node):
+            members[stock.resource, domain].append(stock)
+    for pledge in pledges:
+        for node in pledge.nodes:
+            workloads[pledge.resource, level.domain_of.get(node)].add(pledge.workload)
+    for resource, domain in sorted(members):
+        yield Pool(domain, resource, members[resource, domain], sizes, sorted(workloads[resource, domain]))
+
+
+def _on_one_node(nodes_with: Mapping[int, int], size: int) -> int:
+    return sum(free // size * nodes for free, nodes in nodes_with.items())
+
+
+def _of_whole_nodes(largest_first: Iterable[int], size: int) -> int:
+    """No node is split between two slots."""
+    slots = gathered = 0
+    for gpus in largest_first:
+        gathered += gpus
+        if gathered >= size:
+            slots, gathered = slots + 1, 0
+    return slots

@@ -1,0 +1,88 @@
+"""The levels of a cluster's topology, and each node's domain on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from defrag.cluster.nodes import HOSTNAME, Node
+from defrag.cluster.snapshot import Snapshot
+from defrag.workloads import kai
+from defrag.workloads.hypernodes import Network
+from defrag.workloads.kueue.objects import Topology
+
+CLUSTER = "cluster"
+"""The level whose one domain has every node."""
+
+_WELL_KNOWN = (
+    ("topology.kubernetes.io/zone",),
+    ("cloud.google.com/gce-topology-block", "cloud.google.com/gce-topology-subblock"),
+    tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)),
+    ("nvidia.com/gpu.clique",),
+)
+_WIDEST_FIRST = ("region", "zone", "block", "rack", "host")
+
+_Values = Mapping[str, str]
+"""By node."""
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Domain:
+    level: str
+    parents: tuple[tuple[str, str], ...]
+    """The wider levels, widest first, each with its value. Two blocks may each have a rack 1."""
+    name: str
+
+    @property
+    def path(self) -> str:
+        return "/".join((*(value for _, value in self.parents), self.name))
+
+
+@dataclass(frozen=True)
+class Level:
+    name: str
+    domain_of: Mapping[str, Domain]
+    """By node. One without the level's label is in none of its domains."""
+
+
+def find_levels(snapshot: Snapshot, asked: Sequence[str] = ()) -> list[Level]:
+    """Those asked for, or else the whole cluster and every level that it is known to have."""
+    tiers = Network(snapshot).tiers()
+    hierarchies = [
+        *(each.labels for each in snapshot.all(Topology)),
+        *([level.node_label for level in each.spec.levels] for each in snapshot.all(kai.Topology)),
+        list(tiers),
+        *_WELL_KNOWN,
+    ]
+    known = dict.fromkeys(name for hierarchy in hierarchies for name in hierarchy)
+    values = {name: tiers.get(name) or _by_label(snapshot, name) for name in (*known, *asked)}
+    values[CLUSTER] = {node.name: "all" for node in snapshot.all(Node)}
+    found = [CLUSTER, *(name for name in known if values[name] and name != HOSTNAME)]
+    names = dict.fromkeys(asked or found)
+    return [_level(name, _wider(name, hierarchies, asked), values) for name in names]
+
+
+def _by_label(snapshot: Snapshot, label: str) -> _Values:
+    return {n.name: n.metadata.labels[label] for n in snapshot.all(Node) if label in n.metadata.labels}
+
+
+def _wider(name: str, hierarchies: Sequence[Sequence[str]], asked: Sequence[str]) -> Sequence[str]:
+    """The levels above it in its hierarchy. Those asked for are one too, widest first."""
+    if hierarchy := next((each for each in hierarchies if name in each), None):
+        return hierarchy[: hierarchy.index(name)]
+    if name == CLUSTER:
+        return ()
+    order = [each for each in dict.fromkeys(asked) if each != CLUSTER]
+    if all(_rank(each) is not None for each in order):
+        order.sort(key=lambda each: _rank(each) or 0)
+    return order[: order.index(name)]
+
+
+def _rank(label: str) -> int | None:
+    """Where the names tell which level is the wider, the order of the flags does not matter."""
+    return next((rank for rank, word in enumerate(_WIDEST_FIRST) if word in label.rpartition("/")[2]), None)
+
+
+def _level(name: str, wider: Sequence[str], values: Mapping[str, _Values]) -> Level:
+    def parents(node: str) -> tuple[tuple[str, str], ...]:
+        return tuple((level, values[level][node]) for level in wider if node in values[level])
+
+    return Level(name, {node: Domain(name, parents(node), value) for node, value in values[name].items()})

@@ -1,0 +1,45 @@
+"""What a gang waits for, in one word."""
+
+from enum import StrEnum
+
+from defrag.policy.decision import Decision, Verdict
+from defrag.reasons import Reason
+
+
+class Cause(StrEnum):
+    FRAGMENTATION = "fragmentation"
+    """Enough GPUs are free, but not where it could use them."""
+    CAPACITY = "capacity"
+    QUOTA = "quota"
+    RULE = "rule"
+    """A selector, a taint, a gate or its own make-up holds it back."""
+    DEADLOCK = "deadlock"
+    NONE = "none"
+    """There is room for it, or its scheduler is making some."""
+    UNKNOWN = "unknown"
+    """We did not look: it has only just arrived, say."""
+
+
+_BY_FIRST_REASON = {
+    Reason.DEADLOCK: Cause.DEADLOCK,
+    Reason.INSUFFICIENT_CAPACITY: Cause.CAPACITY,
+    Reason.PREEMPTING: Cause.NONE,
+    **dict.fromkeys((Reason.QUOTA, Reason.RESOURCE_QUOTA), Cause.QUOTA),
+    **dict.fromkeys((Reason.PENDING_BRIEFLY, Reason.OUT_OF_SCOPE, Reason.BACKING_OFF), Cause.UNKNOWN),
+    # Each of these is given only once enough GPUs are known to be free.
+    **dict.fromkeys(
+        (
+            *(Reason.NO_PLAN, Reason.TIME_LIMIT, Reason.NO_FENCE, Reason.UNSTEERABLE),
+            *(Reason.PAUSED, Reason.OUTSIDE_WINDOW, Reason.HOURLY_BUDGET),
+        ),
+        Cause.FRAGMENTATION,
+    ),
+}
+
+
+def cause_of(decision: Decision) -> Cause:
+    if decision.verdict is Verdict.FITS:
+        return Cause.NONE
+    if decision.verdict is Verdict.PLANNED:
+        return Cause.FRAGMENTATION
+    return _BY_FIRST_REASON.get(decision.reasons[0].reason, Cause.RULE)
