@@ -50,6 +50,8 @@ class Move(Struct):
     replacement_labels: dict[str, str] = {}
     was_ready: bool = True
     queue_chooses_node: bool = False
+    lost_gpu_minutes: int | None = None
+    """The victim's GPUs times its run time, if its work is lost with it. Older records do not say."""
 
 
 class Placement(Struct):
@@ -223,6 +225,7 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
             replacement_labels=dict(move.victim.successor.labels),
             was_ready=move.victim.pod.ready,
             queue_chooses_node=move.victim.terms.queue_chooses_node,
+            lost_gpu_minutes=move.victim.lost_gpu_minutes,
         )
         for move in decision.moves
     )
