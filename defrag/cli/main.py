@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from defrag.cli import check, control, logs, plans, simulate, slots
+from defrag.cli import check, control, explain, logs, plans, report, simulate, slots, snapshot
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, printable, progress, show, text
 from defrag.daemon.cycle import Cycle
@@ -85,6 +85,9 @@ def run(
 
 for command in (
     slots.slots,
+    explain.explain,
+    report.report,
+    snapshot.snapshot,
     control.status,
     control.pause,
     control.resume,

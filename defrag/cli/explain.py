@@ -1,0 +1,5 @@
+"""`defrag explain`."""
+
+
+def explain() -> None:
+    raise NotImplementedError

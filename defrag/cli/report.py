@@ -1,0 +1,5 @@
+"""`defrag report`."""
+
+
+def report() -> None:
+    raise NotImplementedError

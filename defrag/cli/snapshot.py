@@ -1,0 +1,5 @@
+"""`defrag snapshot`."""
+
+
+def snapshot() -> None:
+    raise NotImplementedError
