@@ -1,5 +1,6 @@
 """Gangs that Kueue holds back for topology, under a stand-in or the real one: see `tests.plane.kueue`."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -10,6 +11,7 @@ from tests.e2e import outcomes
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_rivals import send_rivals_while_victims_stop
 from tests.plane import kueue as manager
+from tests.plane.cluster import DEFRAG
 from tests.plane.kubelet import condition, everybody
 from tests.plane.waiting import wait_for
 
@@ -97,3 +99,20 @@ def test_when_kueue_gives_the_room_to_another_its_pods_are_let_in(cluster):
     assert record["status"]["message"] == "the queue gave the room to Job ml/ahead"
     outcomes.assert_all_run(cluster, {"ahead": 1, "web": 1})
     outcomes.assert_nothing_reserved(cluster)
+
+
+def test_slots_name_the_workload_that_sets_kueue_apart_from_the_scheduler(cluster):
+    cluster.lay_out([kueue.node("n1"), kueue.node("n2")], [(objects.deployment("web", 2), ["n1"])])
+    job = kueue.job(GANG, 8)
+    job["spec"]["template"]["spec"]["schedulerName"] = "absent"  # So that its pod is never bound.
+    cluster.create(*kueue.queues(), job)
+    [workload] = wait_for(lambda: cluster.pods(GANG) and cluster.api.list(manager.WORKLOAD))
+
+    flags = ("--level", kueue.RACK, "--size", "8", "-o", "json", "--kubeconfig", cluster.kubeconfig)
+    slots = cluster.start(DEFRAG, "slots", *flags)
+
+    assert slots.wait() == 0
+    assert [(row["view"], row["count"], row["workloads"]) for row in json.loads(slots.stdout)["slots"]] == [
+        ("scheduler", 1, []),
+        ("kueue", 0, [f"ml/{workload['metadata']['name']}"]),
+    ]
