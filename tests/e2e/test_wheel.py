@@ -9,7 +9,7 @@ from tests import objects
 from tests.plane.control_plane import ROOT
 
 
-def test_a_built_wheel_plans_outside_the_checkout(tmp_path):
+def test_a_built_wheel_plans_and_reports_outside_the_checkout(tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, timeout=600).stdout
 
@@ -26,5 +26,7 @@ def test_a_built_wheel_plans_outside_the_checkout(tmp_path):
     (tmp_path / "cluster.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
 
     printed = run(tmp_path / "venv/bin/defrag", "plan", "-f", "cluster.json", "-o", "json")
+    page = run(tmp_path / "venv/bin/defrag", "report", "-f", "cluster.json")
 
     assert json.loads(printed)["plans"][0]["evictions"] == 2
+    assert b"2 evictions" in page

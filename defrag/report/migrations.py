@@ -1,0 +1,36 @@
+"""What the recorded migrations cost, and what they brought."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from defrag.cluster.snapshot import Snapshot
+from defrag.migration.record import MigrationPlan
+
+
+@dataclass(frozen=True)
+class Account:
+    gangs_started: int
+    evictions: int
+    lost_gpu_minutes: int
+    """An upper bound: it assumes that no victim had a checkpoint."""
+    unpriced: int
+    """The evictions whose loss is not on record, and so not in `lost_gpu_minutes`."""
+
+
+def recent(snapshot: Snapshot) -> list[MigrationPlan]:
+    """Latest first. The fence's probe is a plan without moves."""
+    plans = (plan for plan in snapshot.all(MigrationPlan) if plan.spec.moves)
+    return sorted(plans, key=lambda plan: plan.status.started_at, reverse=True)
+
+
+def account(plans: Sequence[MigrationPlan]) -> Account:
+    losses = [
+        move.lost_gpu_minutes
+        for plan in plans
+        for move in plan.spec.moves
+        if (progress := plan.status.progress.get(move.pod.uid)) and progress.evicted
+        if move.lost_gpu_minutes is not None
+    ]
+    evictions = sum(plan.status.evictions for plan in plans)
+    started = sum(plan.succeeded for plan in plans)
+    return Account(started, evictions, sum(losses), max(evictions - len(losses), 0))

@@ -1,0 +1,55 @@
+"""Fills the templates in. Text from the cluster stays text: never markup, never a control code."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from defrag.capacity.survey import Survey
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy.cause import cause_of
+from defrag.policy.decision import Decision
+from defrag.policy.diagnosis import summary
+from defrag.report.cluster_map import Area, areas, map_level
+from defrag.report.migrations import account, recent
+from defrag.report.plan import drawings
+from defrag.report.slots import slot_tables
+
+
+def page(snapshot: Snapshot, counted: Survey, decisions: Sequence[Decision]) -> str:
+    templates = Environment(
+        loader=PackageLoader("defrag.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_legible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(account=account, cause_of=cause_of, drawings=drawings)
+    return templates.get_template("page.html").render(
+        now=snapshot.now,
+        survey=counted,
+        cluster=Area(counted.stocks),
+        resources=sorted({stock.resource for stock in counted.stocks}),
+        level=map_level(counted),
+        areas=areas(counted),
+        closed=summary([(stock.node, stock.closed) for stock in counted.stocks if stock.closed], "node"),
+        decisions=decisions,
+        causes=Counter(map(cause_of, decisions)).most_common(),
+        slot_tables=slot_tables(counted),
+        migrations=recent(snapshot),
+    )
+
+
+def _legible(value: object) -> str:
+    """Applied to every value that a template prints, before it is escaped."""
+    if isinstance(value, Markup):
+        return value
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    # A direction mark in a name would reverse the figures beside it.
+    return text if (text := str(value)).isprintable() else repr(text)[1:-1]

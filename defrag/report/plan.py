@@ -1,0 +1,33 @@
+"""A plan as the page draws it. Its other half is templates/plan.html."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from defrag.policy.decision import Decision
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """One node's GPUs by state, in the order of drawing."""
+
+    node: str
+    before: dict[str, int]
+    after: dict[str, int]
+
+
+def drawings(decision: Decision) -> Iterator[Drawing]:
+    """The gang's nodes come first."""
+    device, leaving, arriving = decision.waiting.device, Counter[str](), Counter[str]()
+    for move in decision.moves:
+        leaving[move.victim.pod.node] += move.victim.pod.requests.get(device, 0)
+        arriving[move.destination] += move.victim.replacement.requests.get(device, 0)
+    for change in sorted(decision.changes, key=lambda change: (not change.gang, not leaving[change.node])):
+        before = _by_state(change.total, change.used_before, moved=leaving[change.node])
+        after = _by_state(change.total, change.used_after, moved=arriving[change.node], gang=change.gang)
+        yield Drawing(change.node, before, after)
+
+
+def _by_state(total: int, taken: int, **parts: int) -> dict[str, int]:
+    rest = "stranded" if taken else "free"
+    return {"used": taken - sum(parts.values()), **parts, rest: max(total - taken, 0)}
