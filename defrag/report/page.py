@@ -52,4 +52,4 @@ def _legible(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
     # A direction mark in a name would reverse the figures beside it.
-    return text if (text := str(value)).isprintable() else repr(text)[1:-1]
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))

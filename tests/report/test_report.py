@@ -114,13 +114,13 @@ def test_migrations_are_added_up_and_listed_latest_first(busy):
     ],
 )
 def test_gpu_hours_lost(moves, lost):
-    history = section(report([past_migration(*moves)]), "migrations")
+    history = section(report([objects.node("n1"), past_migration(*moves)]), "migrations")
 
     assert figures(history)["GPU-hours lost"] == rows(history)[0][-1] == lost
 
 
 def test_the_fences_probe_is_no_migration():
-    assert "No migration is on record" in words(report([past_migration()]))
+    assert "No migration is on record" in words(report([objects.node("n1"), past_migration()]))
 
 
 def test_empty_sections_say_what_to_do():
@@ -162,14 +162,16 @@ def test_many_domains_are_folded_and_none_is_dropped():
     assert (len(bars(drawn)), len(bars(drawn.find("details")))) == (100, 52)
 
 
-@pytest.mark.parametrize("name", ["pretrain", "finetune", "chat", "n13", "r2", "H100", "ablate", "longer"])
-def test_names_stay_text(busy, name):
+def test_names_stay_text(busy):
+    names = ["pretrain", "finetune", "chat", "n13", "r2", "H100", "ablate", "no longer"]
     hostile = "\"'><script>{{7*7}}&amp;\u202e"
-    items = listed(example("racks.yaml", "busy.yaml")).replace(name, name + json.dumps(hostile)[1:-1])
+    items = listed(example("racks.yaml", "busy.yaml"))
+    for name in names:
+        items = items.replace(name, name + json.dumps(hostile)[1:-1])
 
     page = report(json.loads(items)["items"])
 
-    assert name + "\"'><script>{{7*7}}&amp;\\u202e" in words(page)
+    assert all(name + hostile.replace("\u202e", r"\u202e") in words(page) for name in names)
     assert {(e.tag, *e.attrib) for e in page.iter()} == {(e.tag, *e.attrib) for e in busy.iter()}
 
 
