@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from defrag.cluster.codec import decode
 from defrag.cluster.documents import MAX_BYTES, documents, label, read_utf8
 from defrag.cluster.nodes import Node
-from defrag.cluster.objects import Resource, Struct
-from defrag.cluster.pods import Named, Pod
+from defrag.cluster.objects import Resource, Struct, Time
+from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.errors import InputError
 
@@ -25,24 +25,37 @@ _Kinds = Mapping[tuple[str, str], type[Resource]]
 _TABLE_HEADER = re.compile(rb"\s*(NAMESPACE +)?NAME +[A-Z]")
 
 
+class _About(Struct):
+    name: str = ""
+    taken_at: Time | None = None
+    """Of a list that `defrag snapshot` wrote."""
+
+
 class _Head(Struct):
     api_version: str = ""
     kind: str = ""
-    metadata: Named | None = None
+    metadata: _About | None = None
     items: list[msgspec.Raw] | None = None
 
 
 def read_files(paths: Sequence[Path], kinds: Iterable[type[Resource]], now: datetime) -> Snapshot:
+    """The snapshot's time is the latest that the files record, or `now` if none does."""
     known = {(kind.KIND.group, kind.KIND.name): kind for kind in kinds}
     found: dict[tuple[type[Resource], str], tuple[Resource, Path]] = {}
+    times: set[datetime] = set()
     for path in _expand(paths):
         for resource in _read_file(path, known):
+            if isinstance(resource, datetime):
+                times.add(resource)
+                continue
             first, origin = found.setdefault((type(resource), resource.key), (resource, path))
             if first is not resource and first != resource:
                 raise InputError(
                     f"{label(path)}: {resource.ref} differs from its copy in {label(origin)}; keep only one"
                 )
-    snapshot = Snapshot.of((resource for resource, _ in found.values()), now)
+    snapshot = Snapshot.of((resource for resource, _ in found.values()), max(times, default=now))
+    if len(times) > 1:
+        log.warning("snapshot_times_differ", detail=f"ages count up to the latest, {snapshot.now}")
     if not snapshot.all(Node):
         raise InputError(f"{', '.join(map(label, paths))}: no Node objects; add `kubectl get nodes -o json`")
     if not snapshot.all(Pod):
@@ -66,7 +79,7 @@ def _expand(paths: Sequence[Path]) -> Iterator[Path]:
             raise InputError(f"{path}: the folder has no .json, .yaml or .yml file")
 
 
-def _read_file(path: Path, known: _Kinds) -> list[Resource]:
+def _read_file(path: Path, known: _Kinds) -> list[Resource | datetime]:
     data = read_utf8(path, MAX_BYTES)
     if _TABLE_HEADER.match(data):
         raise InputError(f"{label(path)}: this is a `kubectl get` table; save it with -o json or -o yaml")
@@ -78,7 +91,8 @@ def _read_file(path: Path, known: _Kinds) -> list[Resource]:
         raise InputError(f"{label(path)}: {error}") from error
 
 
-def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resource]:
+def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resource | datetime]:
+    """The objects, and the time at which each list says that it was taken."""
     match memoryview(raw)[:1].tobytes():
         case b"{":
             head = decode(raw, _Head)
@@ -89,6 +103,8 @@ def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resou
     if head.kind.endswith("List"):
         if len(head.items or ()) > MAX_OBJECTS:
             raise ValueError(f"more than the limit of {MAX_OBJECTS:,} objects")
+        if head.metadata and head.metadata.taken_at:
+            yield head.metadata.taken_at
         for item in head.items or ():
             yield from _resources(item, known, head)
         return

@@ -1,0 +1,82 @@
+"""Renames one string, given what it is: the parts that we interpret stay, and the rest is a name."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from defrag.export import vocabulary
+from defrag.scheduling.volumes import ATTACHMENTS
+from defrag.settings import Settings
+
+_DEFAULTS = Settings()
+
+
+@dataclass(frozen=True)
+class Strings:
+    name: Callable[[str], str]
+
+    def key(self, key: str) -> str:
+        return key if vocabulary.is_read(key) else self.name(key)
+
+    def value(self, key: str, value: str) -> str:
+        if key in vocabulary.NAMING_A_LABEL:
+            return self.key(value)
+        return value if vocabulary.is_meaningful(key, value) else self.name(value)
+
+    def labels(self, labels: Mapping[str, str]) -> dict[str, str]:
+        return {self.key(key): self.value(key, value) for key, value in labels.items()}
+
+    def term(self, term: str) -> str:
+        return term if term in vocabulary.TERMS else self.name(term)
+
+    def api_version(self, text: str) -> str:
+        return text if text.rpartition("/")[0] in vocabulary.GROUPS else self.name(text)
+
+    def scheduler(self, name: str) -> str:
+        return name if name in vocabulary.SCHEDULERS else self.name(name)
+
+    def gate(self, gate: str) -> str:
+        if gate.startswith(prefix := vocabulary.QUEUE_GATES) and not vocabulary.is_read(gate):
+            return prefix + self.name(gate.removeprefix(prefix))
+        return self.key(gate)
+
+    def host_ip(self, address: str) -> str:
+        return address if address == "0.0.0.0" else self.name(address)
+
+    def subgroup(self, name: str) -> str:
+        return self.value(vocabulary.KAI_SUBGROUP, name)
+
+    def role(self, name: str) -> str:
+        return self.value(vocabulary.KUBEFLOW_ROLE, name.lower())
+
+    def driver(self, driver: str) -> str:
+        if driver in vocabulary.DRIVERS:
+            return driver
+        return ".".join(w if w in vocabulary.DRIVER_WORDS else self.name(w) for w in driver.split("."))
+
+    def resource(self, resource: str) -> str:
+        if vocabulary.RESOURCE.fullmatch(resource) or _DEFAULTS.is_gpu(resource):
+            return resource
+        for prefix in ("requests.", "limits.", "count/"):
+            if resource.startswith(prefix):
+                return prefix + self.resource(resource.removeprefix(prefix))
+        if resource.startswith(ATTACHMENTS):
+            return ATTACHMENTS + self.driver(resource.removeprefix(ATTACHMENTS))
+        return self.name(resource)
+
+    def gang(self, text: str) -> str:
+        """As a MigrationPlan has it: `Kind NS/NAME`, `Kind/NS/NAME/UID`, or a UID."""
+        if not (match := re.fullmatch(r"(\w+)([ /])(.*)", text)):
+            return self.name(text)
+        return self.term(match[1]) + match[2] + self.name(match[3])
+
+    def message(self, message: str) -> str:
+        return "; ".join(map(self._phrase, vocabulary.PHRASE.finditer(message))) or "(removed)"
+
+    def _phrase(self, found: re.Match[str]) -> str:
+        if found["fit"]:
+            return f'topology "{self.name(found["topology"])}" {found["fit"]}'
+        if found["lack"]:
+            resource, flavor = self.resource(found["resource"]), self.name(found["flavor"])
+            return f"{found['lack']} for {resource} in flavor {flavor}"
+        return found[0]
