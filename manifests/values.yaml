@@ -17,6 +17,15 @@ image:
   tag: ""
 imagePullSecrets: []
 
+monitoring:
+  # These two need the Prometheus operator. A PodMonitor replaces the pods' prometheus.io annotations.
+  podMonitor: false
+  prometheusRule: false
+  # For both, if your Prometheus selects them by label: `release: kube-prometheus-stack`.
+  labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+
 resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}

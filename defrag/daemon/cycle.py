@@ -3,7 +3,8 @@
 import random
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -15,6 +16,7 @@ from defrag.cluster.objects import key
 from defrag.daemon import pause
 from defrag.daemon.glance import something_waits
 from defrag.daemon.lease import Leadership
+from defrag.errors import ClusterError
 from defrag.migration import history
 from defrag.migration.events import announce
 from defrag.migration.performer import fence_is_installed
@@ -46,6 +48,10 @@ class Cycle:
     """Plans that were deleted under this process. It still counts them, or it would start again at once."""
     decisions: dict[str, Decision] = field(default_factory=dict)
     migrations: list[MigrationPlan] = field(default_factory=list)
+    on_decided: Callable[[Decision], None] = lambda _: None
+    on_ended: Callable[[MigrationPlan], None] = lambda _: None
+    """Both are told at once, since the cycle may yet fail."""
+    paused: bool = False
 
     def observe(self) -> None:
         """Decides, and changes nothing."""
@@ -75,7 +81,8 @@ class Cycle:
                 why = Refusal(
                     Reason.NOT_NEEDED, "it was left before its first eviction, and may not start now"
                 )
-                self.migrations += filter(None, [cancel(self.api, plan.name, why)])
+                if cancelled := cancel(self.api, plan.name, why):
+                    self._note_end(cancelled)
             else:
                 self._carry_out(plan, leader)
         leader.check()
@@ -98,7 +105,7 @@ class Cycle:
             attempts, clock = Counter({waiting.key: _ATTEMPTS for waiting in queue}), self._timeshare(queue)
             while self._carry_out_next(situation, attempts, clock, leader) and +attempts:
                 situation = self._look(earlier)
-        self._pause_if_failing()
+        self.paused = bool(self._pause_if_failing())
 
     def _timeshare(self, queue: Sequence[Waiting]) -> Timeshare:
         # Drawn afresh each cycle, so that a hard gang at the back gets its full time sooner or later.
@@ -153,7 +160,7 @@ class Cycle:
             leader.check()
             # Planning takes time, in which someone may have paused us.
             if decision.verdict is Verdict.PLANNED and (halt := self._halt()):
-                decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,))
+                decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,), seconds=decision.seconds)
             self._note(decision)
             gang = decision.waiting.key
             if decision.verdict is not Verdict.PLANNED:
@@ -166,13 +173,26 @@ class Cycle:
         return False
 
     def _carry_out(self, plan: MigrationPlan, leader: Leadership) -> MigrationPlan:
-        self.migrations.append(ended := carry_out(self.api, plan, self.settings, leader))
+        try:
+            ended = carry_out(self.api, plan, self.settings, leader)
+        except Exception:
+            # It may have been closed on the way out.
+            with suppress(ClusterError):
+                if (stored := self.api.get(MigrationPlan, plan.name)) and stored.finished:
+                    self._note_end(stored)
+            raise
+        self._note_end(ended)
         if ended.status.reason == Reason.CANCELLED and not self.api.get(MigrationPlan, plan.name):
             self.deleted.append(ended)
             announce(self.api, ended.with_status(phase=Phase.RELEASING), ended)
         return ended
 
+    def _note_end(self, plan: MigrationPlan) -> None:
+        self.migrations.append(plan)
+        self.on_ended(plan)
+
     def _note(self, decision: Decision) -> None:
+        self.on_decided(decision)
         self.decisions[decision.waiting.key] = decision
         log.info(
             "gang_decided",

@@ -16,6 +16,7 @@ from defrag.cluster.api import Api
 from defrag.daemon.cron import cron_trigger
 from defrag.daemon.cycle import Cycle
 from defrag.daemon.lease import Leadership
+from defrag.daemon.metrics.census import Census
 from defrag.daemon.monitor import Monitor
 from defrag.errors import ClusterError, Interrupted
 from defrag.migration.record import MigrationPlan
@@ -32,6 +33,10 @@ class Daemon:
         self._api, self._settings = api, settings
         self._leader = Leadership(api, settings)
         self._monitor = Monitor(self._is_healthy)
+        self._activity = self._monitor.activity
+        self._activity.follow_lease(lambda: self._leader.held)
+        self._interval = IntervalTrigger(seconds=settings.interval.total_seconds(), timezone=UTC)
+        self._cron = cron_trigger(settings.schedule, settings.time_zone) if settings.schedule else None
         self._job_started = 0.0
         self._deleted: list[MigrationPlan] = []
         self._working = threading.Lock()
@@ -46,15 +51,17 @@ class Daemon:
         settings, scheduler, stop = self._settings, self._scheduler, threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
-        interval = IntervalTrigger(seconds=settings.interval.total_seconds(), timezone=UTC)
-        if settings.schedule:
-            scheduler.add_job(self._work, cron_trigger(settings.schedule, settings.time_zone), [self._cycle])
+        if self._cron:
+            scheduler.add_job(self._work, self._cron, [self._cycle])
         # A reservation must not wait for the schedule's next turn to be released.
         regular = scheduler.add_job(
-            self._work, interval, [self._recover if settings.schedule else self._cycle]
+            self._work, self._interval, [self._recover if self._cron else self._cycle]
         )
+        self._expect_cycle()
         if settings.listen:
+            self._monitor.registry.register(census := Census(self._api, settings))
             self._monitor.listen(*settings.listen)
+            census.start()
         scheduler.start()
         log.info("daemon_started", dry_run=settings.dry_run)
 
@@ -92,19 +99,31 @@ class Daemon:
                 log.warning("cycle_interrupted", detail=str(error))
             except ClusterError as error:
                 log.error("cycle_failed", error=str(error))
+                self._activity.cycle_failed()
             except Exception:
                 log.exception("cycle_crashed")
+                self._activity.cycle_failed()
 
     def _cycle(self) -> None:
-        cycle = Cycle(self._api, self._settings, deleted=self._deleted)
+        cycle = self._new_cycle()
         if self._settings.dry_run:
             cycle.observe()
         elif self._leader.held:
             cycle.run(self._leader)
         else:
+            self._activity.stand_by()
             return
         self._monitor.report(cycle)
+        self._expect_cycle()
 
     def _recover(self) -> None:
         if self._leader.held:
-            Cycle(self._api, self._settings, deleted=self._deleted).recover(self._leader)
+            self._new_cycle().recover(self._leader)
+
+    def _new_cycle(self) -> Cycle:
+        decided, ended = self._activity.decided, self._activity.ended
+        return Cycle(self._api, self._settings, deleted=self._deleted, on_decided=decided, on_ended=ended)
+
+    def _expect_cycle(self) -> None:
+        if due := (self._cron or self._interval).get_next_fire_time(None, datetime.now(UTC)):
+            self._activity.expect_cycle(due)

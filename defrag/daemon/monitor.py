@@ -2,17 +2,16 @@
 
 import json
 import threading
-from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import structlog
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, disable_created_metrics, generate_latest
 
 from defrag.daemon.cycle import Cycle
+from defrag.daemon.metrics.activity import Activity
 from defrag.errors import InputError
-from defrag.policy.decision import Verdict
 from defrag.policy.document import document
 
 log = structlog.get_logger()
@@ -22,25 +21,13 @@ class Monitor:
     def __init__(self, is_healthy: Callable[[], bool]) -> None:
         self._is_healthy = is_healthy
         self._plans = document(())
-        self._registry = registry = CollectorRegistry()
-        self._gangs = Gauge(
-            "defrag_decisions", "Waiting gangs in the last cycle.", ["verdict"], registry=registry
-        )
-        self._planned = Gauge(
-            "defrag_planned_evictions", "Evictions planned in the last cycle.", registry=registry
-        )
-        self._last = Gauge(
-            "defrag_last_cycle_timestamp_seconds", "When a cycle last ended well.", registry=registry
-        )
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self.activity = Activity(self.registry)
 
     def report(self, cycle: Cycle) -> None:
-        decisions = cycle.decisions.values()
-        self._plans = document(decisions)
-        verdicts = Counter(decision.verdict for decision in decisions)
-        for verdict in Verdict:
-            self._gangs.labels(verdict).set(verdicts[verdict])
-        self._planned.set(sum(len(decision.moves) for decision in decisions))
-        self._last.set_to_current_time()
+        self._plans = document(cycle.decisions.values())
+        self.activity.cycle_succeeded(cycle)
 
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         match path.partition("?")[0]:
@@ -50,7 +37,7 @@ class Monitor:
             case "/healthz" | "/readyz":
                 return HTTPStatus.SERVICE_UNAVAILABLE, "text/plain", b"stalled\n"
             case "/metrics":
-                return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest(self._registry)
+                return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest(self.registry)
             case "/plans":
                 return HTTPStatus.OK, "application/json", json.dumps(self._plans).encode()
         return HTTPStatus.NOT_FOUND, "text/plain", b"not found\n"

@@ -1,5 +1,6 @@
 """Decides for each waiting gang in turn, on the cluster as the earlier decisions leave it."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +27,9 @@ def decide(
 ) -> Iterator[Decision]:
     decider, clock = _Decider(situation), clock or Timeshare(situation.settings)
     for position, waiting in enumerate(queue):
-        yield decider.decide(waiting, clock, behind=len(queue) - position - 1)
+        started = time.monotonic()
+        decision = decider.decide(waiting, clock, behind=len(queue) - position - 1)
+        yield replace(decision, seconds=time.monotonic() - started)
 
 
 class _Decider:

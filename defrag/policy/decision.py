@@ -1,6 +1,6 @@
 """What is decided for one waiting gang."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from defrag.cluster.pods import Pod
@@ -39,3 +39,5 @@ class Decision:
     lower_bound: int = 0
     optimal: bool = False
     changes: tuple[NodeChange, ...] = ()
+    seconds: float = field(default=0.0, compare=False)
+    """How long it took to decide."""

@@ -10,7 +10,11 @@ metadata:
     app.kubernetes.io/name: gpu-defrag
   annotations:
     checksum/config: {{ toYaml .Values.settings | sha256sum | quote }}
-    {{- with .Values.podAnnotations }}
+    {{- $scrape := dict }}
+    {{- if and (eq .Values.mode "deployment") (not (.Values.monitoring).podMonitor) }}
+    {{- $scrape = dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" }}
+    {{- end }}
+    {{- with merge (dict) (.Values.podAnnotations | default dict) $scrape }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 {{- end }}

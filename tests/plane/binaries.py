@@ -1,8 +1,9 @@
-"""Installs etcd, Helm and the Kubernetes programs from conda-forge, once for each version."""
+"""Installs etcd, Helm, Prometheus and the Kubernetes programs from conda-forge, once for each version."""
 
 import asyncio
 import fcntl
 import os
+import shutil
 from pathlib import Path
 
 import rattler
@@ -19,6 +20,10 @@ def install():
 
 def helm():
     return _install("helm", ["kubernetes-helm"]) / "helm"
+
+
+def prometheus():
+    return shutil.which("prometheus") or _install("prometheus", ["prometheus"]) / "prometheus"
 
 
 def _install(name, specs):
