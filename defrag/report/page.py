@@ -35,7 +35,7 @@ def page(snapshot: Snapshot, counted: Survey, decisions: Sequence[Decision]) -> 
         resources=sorted({stock.resource for stock in counted.stocks}),
         level=map_level(counted),
         areas=areas(counted),
-        closed=summary([(stock.node, stock.closed) for stock in counted.stocks if stock.closed], "node"),
+        closed=list(summary([(each.node, each.closed) for each in counted.stocks if each.closed], "node")),
         decisions=decisions,
         causes=Counter(map(cause_of, decisions)).most_common(),
         slot_tables=slot_tables(counted),

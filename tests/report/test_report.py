@@ -140,6 +140,12 @@ def test_a_node_without_the_levels_label_stays_on_the_map():
     }
 
 
+def test_the_legend_has_only_the_states_that_can_occur():
+    drawn = section(report([objects.node("n1")]), "map")
+
+    assert [words(item) for item in drawn.find(".//*[@class='legend']")] == ["in use", "stranded", "free"]
+
+
 def test_a_level_that_no_node_has_is_refused():
     with pytest.raises(InputError, match="no GPU node has that label"):
         report([objects.node("n1")], "--level", "typo")
