@@ -56,7 +56,7 @@ _OTHER_KEYS = """
     cloud.google.com/gce-topology-block cloud.google.com/gce-topology-subblock nvidia.com/gpu.clique
     topology.k8s.aws/network-node-layer-1 topology.k8s.aws/network-node-layer-2
     topology.k8s.aws/network-node-layer-3 topology.k8s.aws/network-node-layer-4
-    ToBeDeletedByClusterAutoscaler DeletionCandidateOfClusterAutoscaler
+    ToBeDeletedByClusterAutoscaler DeletionCandidateOfClusterAutoscaler node.kubernetes.io/unschedulable
     karpenter.sh/disrupted karpenter.sh/disruption descheduler.alpha.kubernetes.io/prefer-no-eviction
     notebook-name hub.jupyter.org/username notebooks.kubeflow.org/workspace-name
     gpu-fraction gpu-memory hami.io/vgpu-devices-allocated hami.io/node-nvidia-register
