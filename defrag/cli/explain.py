@@ -1,5 +1,155 @@
 """`defrag explain`."""
 
+from collections.abc import Iterator, Sequence
+from typing import Annotated
 
-def explain() -> None:
-    raise NotImplementedError
+import typer
+from rich.console import RenderableType
+
+from defrag.cli import plans
+from defrag.cli.options import Files, Format, Invocation, Output, with_invocation
+from defrag.cli.terminal import indented, plural, progress, show, table, text
+from defrag.errors import InputError
+from defrag.explain import subject
+from defrag.explain.closest import Candidate
+from defrag.explain.document import document
+from defrag.explain.gang import Wait
+from defrag.explain.search import Suggestion
+from defrag.explain.subject import Explanation, Migration, Standing, State
+from defrag.reasons import Reason
+from defrag.settings.values import positive_duration
+
+_MOST_ROWS = 12
+_OUTCOMES = {
+    "evicted": "was evicted from",
+    "due": "is about to be evicted from",
+    "spared": "was in the end not evicted from",
+    "unconfirmed": "may have been evicted from",
+}
+
+
+@with_invocation("plan")
+def explain(
+    invocation: Invocation,
+    name: Annotated[str, typer.Argument(metavar="NS/NAME", help="A gang, a workload or a pod.")],
+    files: Files = None,
+    output: Output = Format.TABLE,
+    search_time: Annotated[
+        str, typer.Option(metavar="DURATION", help="Time to look for changes that would unblock a gang.")
+    ] = "30s",
+) -> None:
+    """Say why a gang waits and what would unblock it, or whether a pod may move or did. Writes nothing."""
+    if name.count("/") != 1 or not all(name.split("/")):
+        raise InputError(f"{name!r}: expected NAMESPACE/NAME")
+    try:
+        seconds = positive_duration(search_time).total_seconds()
+    except ValueError as error:
+        raise InputError(f"--search-time: {search_time!r}: {error}") from error
+    with progress("Reading the cluster") as say:
+        situation = invocation.situation(files)
+        say("Planning, and trying changes")
+        explanation = subject.explain(situation, name, seconds)
+    show(output, document(explanation), _view(explanation))
+
+
+def _view(explanation: Explanation) -> Iterator[RenderableType]:
+    wait, pods, migrations = explanation.wait, explanation.pods, explanation.migrations
+    if wait:
+        yield from _wait(wait)
+        yield from [""] * bool(pods)
+    elif not pods:
+        gone = any(f"{m.move.pod.namespace}/{m.move.pod.name}" == explanation.name for m in migrations)
+        yield text(explanation.name, "bold") + text(" no longer exists." if gone else " has no pods.")
+    # Of a large workload, first those that a plan would move, then those that stay.
+    for standing in sorted(pods, key=lambda each: (not each.planned, not each.stays))[:_MOST_ROWS]:
+        yield from _standing(standing)
+    yield from _rest(pods, "pod")
+    if migrations:
+        yield from ("", text("Migrations", "bold"))
+        yield from (indented(text(_migration(each))) for each in migrations[-_MOST_ROWS:])
+        yield from _rest(migrations, "earlier move")
+    elif not wait:
+        yield text("No MigrationPlan on record has moved it.")
+
+
+def _rest(rows: Sequence[object], noun: str) -> Iterator[RenderableType]:
+    if len(rows) > _MOST_ROWS:
+        yield indented(text(f"and {plural(len(rows) - _MOST_ROWS, noun)}, which -o json lists", "dim"))
+
+
+def _wait(wait: Wait) -> Iterator[RenderableType]:
+    yield text(f"Cause: {wait.cause}", "bold") + text(f" ({wait.summary})")
+    for refusal in wait.put_off:
+        yield text(f"Skipped for now ({refusal.reason}): {refusal.detail}. What follows sets that aside.")
+    if wait.ahead:
+        more = f" and {len(wait.ahead) - 3} more" if len(wait.ahead) > 3 else ""
+        yield text(f"Room goes first to {', '.join(str(each.gang.ref) for each in wait.ahead[:3])}{more}.")
+    yield from ("", *plans.view([wait.decision]))
+    if wait.closest and not wait.decision.moves:
+        yield from ("", text("Closest nodes", "bold"))
+        for candidate in wait.closest:
+            yield from _candidate(candidate)
+    yield from ("", text(wait.outlook, "bold"))
+    if rows := [row for n, each in enumerate(wait.advice.suggestions, 1) for row in _suggestion(n, each)]:
+        yield indented(table(("", ""), rows))
+
+
+def _candidate(candidate: Candidate) -> Iterator[RenderableType]:
+    why = candidate.refusal
+    verdict = "it has room for a pod" if not why else why.detail
+    code = f"{why.reason}: " if why and why.reason is not Reason.INSUFFICIENT_RESOURCE else ""
+    used = plans.bar(candidate.total, candidate.total - candidate.free)
+    yield indented(text(f"{candidate.node}  ") + used + text(f"  {code}{verdict}"))
+    residents = sorted(candidate.residents, key=lambda each: not each.stays)
+    rows = [
+        (text(r.stays.reason, "cyan") if r.stays else "may move", plural(r.gpus, "GPU"), r.pod.key + detail)
+        for r in residents[:_MOST_ROWS]
+        for detail in [f": {r.stays.detail}" if r.stays else ""]
+    ]
+    if rows:
+        yield indented(indented(table(("", "", ""), rows)))
+    yield from _rest(residents, "pod")
+
+
+def _suggestion(number: int, suggestion: Suggestion) -> Iterator[tuple[str, object]]:
+    changes, moves = suggestion.changes, suggestion.decision.moves
+    for index, change in enumerate(changes[:_MOST_ROWS]):
+        yield ("", f"and {change.message}") if index else (f"{number}.", change.message)
+    if len(changes) > _MOST_ROWS:
+        yield "", f"and {len(changes) - _MOST_ROWS} more, which -o json lists"
+    result = f"then {plural(len(moves), 'eviction')} would make room" if moves else "then it fits"
+    yield "", text(result + ("" if suggestion.minimal else "; less might do"), "dim")
+
+
+def _standing(standing: Standing) -> Iterator[RenderableType]:
+    pod = standing.pod
+    yield text(pod.ref, "bold") + text(f" is {standing.state}" + (f" on {pod.node}" if pod.node else ""))
+    yield indented(text(_prospect(standing)))
+
+
+def _prospect(standing: Standing) -> str:
+    pod = standing.pod
+    if standing.state is State.PENDING:
+        said = pod.status.condition("PodScheduled").message
+        why = "It asks for no GPU, or its gang can start without it, so no room is sought for it."
+        return why + (f" Its scheduler says: {said}" if said else "")
+    if standing.state is not State.RUNNING:
+        return "There is nothing to move."
+    if standing.stays:
+        return f"It stays ({standing.stays.reason}): {standing.stays.detail}."
+    if standing.planned:
+        gang, move = standing.planned
+        return f"It may move, and the current plan for {gang} moves it to {move.destination}."
+    return "It may move for a gang of its priority or above: nothing protects it. No plan needs it now."
+
+
+def _migration(migration: Migration) -> str:
+    plan, move = migration.plan, migration.move
+    when = f"{plan.status.started_at:%Y-%m-%d %H:%M %Z}"
+    story = (
+        f"{when}: {move.pod} {_OUTCOMES[migration.outcome]} {move.source} "
+        f"to make room for {plan.spec.gang}, with {move.destination} as its new home."
+    )
+    replaced = f" It was replaced by {migration.replacement}." if migration.replacement else ""
+    ending = f": {plan.status.message}" if plan.status.message else ""
+    return f"{story}{replaced} Plan {plan.name} is {plan.status.phase}{ending}."

@@ -15,6 +15,7 @@ from defrag.daemon.cycle import Cycle
 from defrag.daemon.loop import Daemon
 from defrag.daemon.once import run_once
 from defrag.errors import ClusterError, InputError, Interrupted
+from defrag.explain.what_if import Size, plan_imagined
 from defrag.policy.decide import decide
 from defrag.policy.document import document
 from defrag.policy.waiting import select
@@ -43,9 +44,29 @@ def _root(
 @app.command()
 @with_invocation("plan")
 def plan(
-    invocation: Invocation, files: Files = None, gang: GangName = None, output: Output = Format.TABLE
+    invocation: Invocation,
+    files: Files = None,
+    gang: GangName = None,
+    output: Output = Format.TABLE,
+    what_if: Annotated[
+        str | None, typer.Option(metavar="PODSxGPUS", help="Plan for an imagined gang instead, such as 4x8.")
+    ] = None,
+    within: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Keep it in one domain of this node label.")
+    ] = None,
+    priority: Annotated[int | None, typer.Option(help="Its priority. Default: the cluster's.")] = None,
 ) -> None:
     """Print the migration plan of each waiting gang. Writes nothing."""
+    if what_if is not None:
+        if gang:
+            raise InputError("--what-if and --gang exclude each other")
+        size = Size.parse(what_if)
+        with progress(f"Planning for {plural(size.pods, 'imagined pod')}"):
+            imagined = [plan_imagined(invocation.situation(files), size, within or (), priority)]
+        show(output, document(imagined), plans.view(imagined))
+        return
+    if within or priority is not None:
+        raise InputError(f"{'--within' if within else '--priority'} needs --what-if")
     with progress("Reading the cluster") as say:
         situation = invocation.situation(files)
         queue, decisions = select(situation, gang), []

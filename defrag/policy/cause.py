@@ -10,6 +10,7 @@ class Cause(StrEnum):
     FRAGMENTATION = "fragmentation"
     """Enough GPUs are free, but not where it could use them."""
     CAPACITY = "capacity"
+    """Its nodes have too few GPUs free, or too little of something else."""
     QUOTA = "quota"
     RULE = "rule"
     """A selector, a taint, a gate or its own make-up holds it back."""
@@ -42,4 +43,11 @@ def cause_of(decision: Decision) -> Cause:
         return Cause.NONE
     if decision.verdict is Verdict.PLANNED:
         return Cause.FRAGMENTATION
-    return _BY_FIRST_REASON.get(decision.reasons[0].reason, Cause.RULE)
+    reasons = [each.reason for each in decision.reasons]
+    cause = _BY_FIRST_REASON.get(reasons[0], Cause.RULE) if reasons else Cause.UNKNOWN
+    # The diagnosis of a gang without a plan adds these two where scattered GPUs are not to blame.
+    if cause in (Cause.FRAGMENTATION, Cause.CAPACITY) and Reason.NO_MATCHING_NODE in reasons:
+        return Cause.RULE
+    return (
+        Cause.CAPACITY if cause is Cause.FRAGMENTATION and Reason.INSUFFICIENT_CAPACITY in reasons else cause
+    )

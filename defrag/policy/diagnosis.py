@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from defrag.cluster.pods import Pod
+from defrag.policy import shortage
 from defrag.policy.decision import Decision, Verdict
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import Waiting
@@ -11,7 +12,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.scheduling.occupancy import Occupancy
 from defrag.workloads.adapter import Gang
 
-_ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
+ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
 _UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
 
 
@@ -40,7 +41,8 @@ def refuse_hopeless(waiting: Waiting, situation: Situation, occupancy: Occupancy
         return [
             Refusal(
                 Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and its nodes have {total}{idle}"
-            )
+            ),
+            *_kept_off(waiting, situation, occupancy),
         ]
     if needs > free:
         return [
@@ -123,7 +125,7 @@ def obstacles(
             for pod in occupancy.residents(node)
             if pod.live
             and (refusal := staying.get(pod.uid))
-            and (situation.gpus(pod) or refusal.reason not in _ALWAYS_THERE)
+            and (situation.gpus(pod) or refusal.reason not in ALWAYS_THERE)
         ),
         "pod",
     )
@@ -132,6 +134,21 @@ def obstacles(
     yield from summary(
         ((n, r) for n, r in refusals if r and r.reason is not Reason.INSUFFICIENT_RESOURCE), "node"
     )
+    if shortage.has_room(waiting, homes, occupancy):
+        yield from shortage.refuse_by_own_rules(waiting, situation)
+    elif short := shortage.refuse_short(waiting, homes, occupancy):
+        yield short
+        yield from _kept_off(waiting, situation, occupancy)
+
+
+def _kept_off(waiting: Waiting, situation: Situation, occupancy: Occupancy) -> Iterator[Refusal]:
+    """The selectors and taints without which it would fit as things are."""
+    fit, pod = situation.fit, max(waiting.pods, key=situation.gpus)
+    usable = [name for name in occupancy.nodes if name not in fit.left_out]
+    if shortage.has_room(waiting, usable, occupancy):
+        yield Refusal(Reason.NO_MATCHING_NODE, "there is room for it, but on nodes that it may not use")
+        roomy = (name for name in usable if shortage.places(pod.requests, name, occupancy))
+        yield from summary(((name, why) for name in roomy if (why := fit.refuse_node(pod, name))), "node")
 
 
 def doubt(decision: Decision, situation: Situation) -> Refusal | None:

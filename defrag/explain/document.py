@@ -1,0 +1,87 @@
+"""An explanation as the JSON that scripts read."""
+
+from typing import Any
+
+from defrag.explain.closest import Candidate
+from defrag.explain.gang import Wait
+from defrag.explain.subject import Explanation, Migration, Standing
+from defrag.policy.document import entry, named
+from defrag.reasons import Refusal
+
+
+def document(explanation: Explanation) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "name": explanation.name,
+        "waiting": explanation.wait and _wait(explanation.wait),
+        "pods": [_standing(each) for each in explanation.pods],
+        "migrations": [_migration(each) for each in explanation.migrations],
+    }
+
+
+def _reason(refusal: Refusal | None) -> dict[str, str] | None:
+    return {"code": refusal.reason, "message": refusal.detail} if refusal else None
+
+
+def _wait(wait: Wait) -> dict[str, Any]:
+    return {
+        "gang": named(wait.decision.waiting.gang.ref),
+        "cause": wait.cause,
+        "summary": wait.summary,
+        "verdict": wait.verdict,
+        "putOff": [_reason(each) for each in wait.put_off],
+        "ahead": [named(each.gang.ref) for each in wait.ahead],
+        "plan": entry(wait.decision),
+        "closest": [_candidate(each) for each in wait.closest],
+        "outlook": wait.outlook,
+        "suggestions": [
+            {
+                "changes": [{"code": change.code, "message": change.message} for change in each.changes],
+                "minimal": each.minimal,
+                "plan": entry(each.decision),
+            }
+            for each in wait.advice.suggestions
+        ],
+        "cutShort": wait.advice.cut_short,
+    }
+
+
+def _candidate(candidate: Candidate) -> dict[str, Any]:
+    return {
+        "node": candidate.node,
+        "gpus": candidate.total,
+        "free": candidate.free,
+        "reason": _reason(candidate.refusal),
+        "pods": [
+            {"pod": each.pod.key, "gpus": each.gpus, "mayMove": not each.stays, "reason": _reason(each.stays)}
+            for each in candidate.residents
+        ],
+    }
+
+
+def _standing(standing: Standing) -> dict[str, Any]:
+    planned = standing.planned
+    return {
+        "pod": standing.pod.key,
+        "state": standing.state,
+        "node": standing.pod.node or None,
+        "mayMove": standing.may_move,
+        "reason": _reason(standing.stays),
+        "planned": planned and {"gang": named(planned[0]), "to": planned[1].destination},
+    }
+
+
+def _migration(migration: Migration) -> dict[str, Any]:
+    plan, move = migration.plan, migration.move
+    return {
+        "plan": plan.name,
+        "phase": plan.status.phase,
+        "gang": named(plan.spec.gang),
+        "startedAt": plan.status.started_at.isoformat(),
+        "finishedAt": plan.status.finished_at and plan.status.finished_at.isoformat(),
+        "pod": f"{move.pod.namespace}/{move.pod.name}",
+        "outcome": migration.outcome,
+        "from": move.source,
+        "to": move.destination,
+        "replacement": migration.replacement,
+    }

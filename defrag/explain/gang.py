@@ -1,0 +1,87 @@
+"""Why one gang waits, and what would let it start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from defrag.explain.closest import Candidate, describe, ranked_nodes
+from defrag.explain.search import Advice, advise
+from defrag.explain.trial import Trial, attempt, in_scope
+from defrag.policy.cause import Cause, cause_of
+from defrag.policy.decision import Decision, Verdict
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import Waiting
+from defrag.reasons import Reason, Refusal
+
+_FEWEST_NODES, _MOST_NODES = 3, 8
+_PLAIN_WORDS = {
+    Cause.FRAGMENTATION: "enough GPUs are free, but not together where it could use them",
+    Cause.CAPACITY: "too little is free on the nodes that it may use",
+    Cause.QUOTA: "a quota or a queue holds it back, however much room there is",
+    Cause.RULE: "something other than a lack of room holds it back",
+    Cause.DEADLOCK: "it holds GPUs for some of its pods, and can never get those for the rest",
+    Cause.NONE: "there is room for it, or its scheduler is making some",
+    Cause.UNKNOWN: "it was not planned for",
+}
+
+
+@dataclass(frozen=True)
+class Wait:
+    verdict: Verdict
+    """That of `defrag plan`."""
+    put_off: Sequence[Refusal]
+    """Why we do not work for it now. The rest is as it would be without these."""
+    decision: Decision
+    ahead: Sequence[Waiting]
+    """The gangs that take room first."""
+    closest: Sequence[Candidate]
+    advice: Advice
+
+    @property
+    def cause(self) -> Cause:
+        return cause_of(self.decision)
+
+    @property
+    def summary(self) -> str:
+        return _PLAIN_WORDS[self.cause]
+
+    @property
+    def outlook(self) -> str:
+        if self.decision.moves:
+            return "This plan is all it takes, and `defrag run` carries it out."
+        if self.cause is Cause.NONE:
+            return "Nothing has to change: it is up to its scheduler."
+        if self.advice.suggestions:
+            return "Any one of these would unblock it. Each was confirmed by planning with it."
+        if self.cause is Cause.QUOTA:
+            return "It needs more quota, or its turn. Its queue decides that, so planning cannot confirm it."
+        if self.advice.cut_short:
+            return "No change that unblocks it was found in time. Raise --search-time or --time-limit."
+        return "None of the changes that were tried would unblock it."
+
+
+def explain_wait(situation: Situation, waiting: Waiting, seconds: float) -> Wait:
+    trial, put_off = attempt(situation, waiting.key), list[Refusal]()
+    verdict = trial.decision.verdict
+    while lifted := _without_delay(trial):
+        put_off.append(trial.decision.reasons[0])
+        trial = attempt(lifted, waiting.key)
+    ahead = [each.waiting for each in trial.ahead if each.placements]
+    cause, shown = cause_of(trial.decision), min(max(len(waiting.pods) + 1, _FEWEST_NODES), _MOST_NODES)
+    closest = [] if cause is Cause.NONE else describe(trial, ranked_nodes(trial)[:shown])
+    advice = Advice() if trial.opens or cause in (Cause.NONE, Cause.QUOTA) else advise(trial, seconds)
+    return Wait(verdict, put_off, trial.decision, ahead, closest, advice)
+
+
+def _without_delay(trial: Trial) -> Situation | None:
+    """Our own reasons not to look at a gang are not why it waits."""
+    situation, decision = trial.situation, trial.decision
+    match decision.reasons[0].reason if decision.verdict is Verdict.SKIPPED else None:
+        case Reason.PENDING_BRIEFLY:
+            return replace(situation, settings=replace(situation.settings, min_pending=timedelta()))
+        case Reason.BACKING_OFF:
+            others = {k: v for k, v in situation.brakes.backed_off.items() if k != decision.waiting.identity}
+            return replace(situation, brakes=replace(situation.brakes, backed_off=others))
+        case Reason.OUT_OF_SCOPE:
+            return in_scope(situation, decision.waiting.pods[0].namespace)
+    return None

@@ -1,0 +1,145 @@
+"""The changes that would give a gang more room: other nodes, new nodes, or less work."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from defrag import keys
+from defrag.cluster.nodes import HOSTNAME, Node, Toleration
+from defrag.cluster.pods import NodeAffinity, Pod, PodTerms
+from defrag.explain.closest import largest_pod, ranked_nodes
+from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
+from defrag.policy.protection import of_daemon_set
+from defrag.policy.stays import refuse_own
+from defrag.scheduling import node_rules
+
+_COPY = "+"  # No real node has this in its name.
+
+
+def widening(trial: Trial) -> Iterator[Change]:
+    """Lets the gang onto nodes that it is kept off."""
+    waiting = trial.decision.waiting
+    pods = list({id(pod.spec): pod for pod in waiting.pods}.values())
+    nodes = [node for node in trial.situation.snapshot.all(Node) if waiting.device in node.allocatable]
+    yield from (_uncordon(node) for node in nodes if node.spec.unschedulable)
+    ready = (node for node in nodes if not node_rules.refuse_unfit(node))
+    taints = {t for node in ready for t in node.spec.taints if t.effect != "PreferNoSchedule"}
+    barring = {taint.key for taint in taints if not all(pod.tolerates(taint) for pod in pods)}
+    yield from map(_tolerate, sorted(barring - {keys.TAINT}))
+    for pod in pods:
+        yield from map(_drop_selector, pod.spec.node_selector)
+        yield from _own_rules(pod)
+
+
+def _uncordon(node: Node) -> Change:
+    taints = tuple(each for each in node.spec.taints if each.key != "node.kubernetes.io/unschedulable")
+    opened = replace(node, spec=replace(node.spec, unschedulable=False, taints=taints))
+    message = f"uncordon node {node.name}"
+    return Change(Remedy.UNCORDON, message, lambda draft: draft.edit(node, lambda _: opened), [node.name])
+
+
+def _of_the_gang(code: Remedy, message: str, edit: Callable[[Pod], Pod]) -> Change:
+    return Change(code, message, lambda draft: draft.gang_edits.append(edit))
+
+
+def _tolerate(key: str) -> Change:
+    return _of_the_gang(
+        Remedy.TOLERATE,
+        f"let the gang tolerate the taint {key}",
+        lambda pod: pod.with_spec(tolerations=(*pod.spec.tolerations, Toleration(key, "Exists"))),
+    )
+
+
+def _drop_selector(key: str) -> Change:
+    return _of_the_gang(
+        Remedy.DROP_RULE,
+        f"drop {key} from the gang's nodeSelector",
+        lambda pod: pod.with_spec(
+            node_selector={k: v for k, v in pod.spec.node_selector.items() if k != key}
+        ),
+    )
+
+
+def _own_rules(pod: Pod) -> Iterator[Change]:
+    def without_affinity(name: str, empty: object) -> Callable[[Pod], Pod]:
+        return lambda pod: pod.with_spec(affinity=replace(pod.spec.affinity, **{name: empty}))
+
+    affinity, spec = pod.spec.affinity, pod.spec
+    rules: Sequence[tuple[object, str, Callable[[Pod], Pod]]] = (
+        (affinity.node_affinity.required, "node affinity", without_affinity("node_affinity", NodeAffinity())),
+        (affinity.pod_affinity.required, "pod affinity", without_affinity("pod_affinity", PodTerms())),
+        (
+            affinity.pod_anti_affinity.required,
+            "anti-affinity",
+            without_affinity("pod_anti_affinity", PodTerms()),
+        ),
+        (
+            spec.topology_spread_constraints,
+            "topology spread",
+            lambda p: p.with_spec(topology_spread_constraints=()),
+        ),
+        (spec.scheduling_gates, "scheduling gates", lambda p: p.with_spec(scheduling_gates=())),
+    )
+    for present, name, edit in rules:
+        if present:
+            yield _of_the_gang(Remedy.DROP_RULE, f"drop the gang's {name}", edit)
+
+
+def adding(trial: Trial) -> Iterator[Change]:
+    """Copies of the closest node that could hold its largest pod, with that node's DaemonSet pods."""
+    pod, occupancy = largest_pod(trial), trial.situation.actual
+    allowed = trial.situation.fit.allowed_nodes(pod)
+    for model in (
+        occupancy.nodes[name] for name in ranked_nodes(trial) if name in allowed and _COPY not in name
+    ):
+        if all(model.allocatable.get(resource, 0) >= amount for resource, amount in pod.requests.items()):
+            daemons = list(filter(of_daemon_set, occupancy.residents(model.name)))
+            # The gangs ahead of it would take new nodes first.
+            counts = range(1, sum(len(each.waiting.pods) for each in (*trial.ahead, trial.decision)) + 1)
+            yield from by_degrees(_add(model, daemons, count) for count in counts)
+            return
+
+
+def _add(model: Node, daemons: Sequence[Pod], count: int) -> Change:
+    def apply(draft: Draft) -> None:
+        for name in (f"{model.name}{_COPY}{index + 1}" for index in range(count)):
+            labels = model.metadata.labels | {HOSTNAME: name}
+            draft.objects[Node][name] = replace(
+                model, metadata=replace(model.metadata, name=name, uid=name, labels=labels)
+            )
+            for pod in daemons:
+                metadata = replace(pod.metadata, name=f"{pod.name}-{name}", uid=f"{pod.uid}-{name}")
+                twin = replace(pod.with_spec(node_name=name), metadata=metadata)
+                draft.objects[Pod][twin.key] = twin
+
+    return Change(Remedy.ADD_NODES, f"add {count} node{'s' * (count > 1)} like {model.name}", apply)
+
+
+def ending(trial: Trial) -> Iterator[Change]:
+    """The work on the closest nodes that have some, smallest first. The next trial reaches further."""
+    situation, waiting, occupancy = trial.situation, trial.decision.waiting, trial.occupancy()
+    own, allowed = {pod.uid for pod in waiting.gang.members}, situation.fit.allowed_nodes(largest_pod(trial))
+
+    def is_work(pod: Pod) -> bool:
+        return (
+            bool(pod.node) and pod.uid not in own and not (refuse_own(pod, situation) or of_daemon_set(pod))
+        )
+
+    busy = [n for n in ranked_nodes(trial) if n in allowed and any(map(is_work, occupancy.residents(n)))]
+    pods = (
+        pod for node in busy[: len(waiting.pods) + 2] for pod in occupancy.residents(node) if is_work(pod)
+    )
+    return (_end(pod, trial) for pod in sorted(pods, key=situation.gpus))
+
+
+def _end(pod: Pod, trial: Trial) -> Change:
+    gang = trial.situation.gang_of.get(pod.uid)
+    if gang and gang.size > 1:
+        pods = [each for each in gang.members if each.node and each.live]
+        uids = {gang.ref.uid, *gang.ids, *(each.uid for each in gang.members)} - {""}
+        subject = f"{'the half-started ' * (gang.still_needed > 0)}{gang.ref}"
+    else:
+        pods, uids, subject = [pod], {pod.uid}, f"{pod.ref} for good"
+    gpus = sum(map(trial.situation.gpus, pods))
+    message = f"end {subject}" + (f", which frees {gpus} GPU{'s' * (gpus > 1)}" if gpus else "")
+    return Change(Remedy.END_WORK, message, lambda draft: draft.ended.update(uids), {p.node for p in pods})

@@ -1,0 +1,141 @@
+"""Finds out what a name stands for, and gathers all that there is to say of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from defrag.cluster.objects import Ref, key
+from defrag.cluster.pods import Pod
+from defrag.errors import InputError
+from defrag.explain.gang import Wait, explain_wait
+from defrag.migration.record import MigrationPlan, Move
+from defrag.policy import problem
+from defrag.policy.decide import decide
+from defrag.policy.situation import Situation
+from defrag.policy.victims import Judge
+from defrag.policy.waiting import Waiting, find_waiting
+from defrag.reasons import Reason, Refusal
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    PENDING = "pending"
+    TERMINATING = "terminating"
+    FINISHED = "finished"
+
+
+@dataclass(frozen=True)
+class Standing:
+    pod: Pod
+    state: State
+    stays: Refusal | None
+    """Only a running pod is judged."""
+    planned: tuple[Ref, problem.Move] | None
+    """The gang for which `defrag plan` would move it."""
+
+    @property
+    def may_move(self) -> bool:
+        return self.state is State.RUNNING and not self.stays
+
+
+@dataclass(frozen=True)
+class Migration:
+    plan: MigrationPlan
+    move: Move
+
+    @property
+    def outcome(self) -> str:
+        progress = self.plan.progress(self.move)
+        if progress.evicted:
+            return "evicted"
+        if self.plan.finished:
+            # The request is journalled before it is sent, and the pod was not seen to stop.
+            return "unconfirmed" if progress.requested else "spared"
+        return "due"
+
+    @property
+    def replacement(self) -> str | None:
+        name = self.plan.progress(self.move).replacement
+        return key(self.move.pod.namespace, name) if name else None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str
+    wait: Wait | None
+    pods: Sequence[Standing]
+    migrations: Sequence[Migration]
+    """Oldest first."""
+
+
+def explain(situation: Situation, name: str, seconds: float) -> Explanation:
+    pods, queue = _pods_called(situation, name), find_waiting(situation)
+    migrations = sorted(
+        _migrations(situation, name, pods or ()), key=lambda each: each.plan.status.started_at
+    )
+    uids = {pod.uid for pod in pods or ()}
+    waiting = next((each for each in queue if each.is_called(name) or uids & _uids(each)), None)
+    if pods is None and not waiting and not migrations:
+        raise InputError(f"there is no gang, workload or pod called {name}, and no MigrationPlan names it")
+    waits = {pod.uid for pod in waiting.pods} if waiting else set()
+    others = [pod for pod in pods or () if pod.uid not in waits]
+    wait = explain_wait(situation, waiting, seconds) if waiting else None
+    return Explanation(name, wait, list(_standings(situation, others, queue)), migrations)
+
+
+def _uids(waiting: Waiting) -> set[str]:
+    return {pod.uid for pod in (*waiting.pods, *(() if waiting.alone else waiting.gang.members))}
+
+
+def _pods_called(situation: Situation, name: str) -> list[Pod] | None:
+    """The pod of that name, or else those of the gang or workload. None if nothing has the name."""
+    snapshot, (namespace, _, short) = situation.snapshot, name.partition("/")
+    if pod := snapshot.get(Pod, short, namespace):
+        return [pod]
+    named = {objects[name].uid for objects in snapshot.objects.values() if name in objects}
+    gangs = [g for g in situation.gangs if key(g.ref.namespace, g.ref.name) == name or named & g.ids]
+    members = {pod.uid for gang in gangs for pod in gang.members}
+    pods = [
+        pod
+        for pod in snapshot.within(Pod, namespace)
+        if pod.uid in members
+        or any(each.controller and each.controller.name == short for each in snapshot.lineage(pod))
+    ]
+    return pods if pods or named or gangs else None
+
+
+def _migrations(situation: Situation, name: str, pods: Sequence[Pod]) -> Iterator[Migration]:
+    names = {name, *(pod.key for pod in pods)}
+    for plan in situation.snapshot.all(MigrationPlan):
+        for move in plan.spec.moves:
+            migration = Migration(plan, move)
+            refs = (move.pod, move.owner, move.workload, plan.spec.gang)
+            if names & {migration.replacement, *(key(ref.namespace, ref.name) for ref in refs)}:
+                yield migration
+
+
+def _standings(situation: Situation, pods: Sequence[Pod], queue: Sequence[Waiting]) -> Iterator[Standing]:
+    judge, stays = Judge(situation), dict[str, Refusal | None]()
+    for pod in pods:
+        if _state(pod) is State.RUNNING:
+            verdict = judge.verdict(pod)
+            stays[pod.uid] = verdict if isinstance(verdict, Refusal) else _refuse_node(pod, situation)
+    decisions = decide(situation, queue) if None in stays.values() else ()
+    planned = {
+        move.victim.pod.uid: (each.waiting.gang.ref, move) for each in decisions for move in each.moves
+    }
+    return (Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid)) for pod in pods)
+
+
+def _refuse_node(pod: Pod, situation: Situation) -> Refusal | None:
+    """Nothing is moved off a node that plans leave out."""
+    if pod.node not in situation.actual.nodes:
+        return Refusal(Reason.NODE_GONE, f"node {pod.node} is gone")
+    refusal = situation.fit.left_out.get(pod.node)
+    return refusal and refusal.about(f"node {pod.node}")
+
+
+def _state(pod: Pod) -> State:
+    if pod.finished:
+        return State.FINISHED
+    return State.TERMINATING if pod.deleting else State.RUNNING if pod.node else State.PENDING

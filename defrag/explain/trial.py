@@ -1,0 +1,150 @@
+"""Plans for one gang on a copy of the cluster and the settings, with some changes made."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from enum import StrEnum
+from itertools import islice
+from typing import Any, TypeVar, cast
+
+from defrag.cluster.objects import Resource
+from defrag.cluster.pods import Pod
+from defrag.cluster.selectors import Selector
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy import scope
+from defrag.policy.decide import decide
+from defrag.policy.decision import Decision, Verdict
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import Waiting, find_waiting
+from defrag.scheduling.occupancy import Occupancy
+
+R = TypeVar("R", bound=Resource)
+
+
+class Remedy(StrEnum):
+    """The codes are stable: scripts match on them."""
+
+    REMOVE_MARK = "RemoveMark"
+    ADD_MARK = "AddMark"
+    LOOSEN_BUDGET = "LoosenBudget"
+    CHANGE_SETTING = "ChangeSetting"
+    RAISE_PRIORITY = "RaisePriority"
+    UNCORDON = "Uncordon"
+    TOLERATE = "Tolerate"
+    DROP_RULE = "DropRule"
+    END_WORK = "EndWork"
+    ADD_NODES = "AddNodes"
+
+
+class Draft:
+    """What a change may edit."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.settings, self.brakes = situation.settings, situation.brakes
+        self.objects = {kind: dict(objects) for kind, objects in situation.snapshot.objects.items()}
+        self.ended: set[str] = set()
+        """The UIDs of objects to leave out."""
+        self.priority: int | None = None
+        self.gang_edits: list[Callable[[Pod], Pod]] = []
+        """Not made in `objects`, because some of a gang's pods may not exist yet."""
+
+    def edit(self, original: R, edit: Callable[[R], R]) -> None:
+        objects = self.objects[type(original)]
+        objects[original.key] = edit(cast(R, objects[original.key]))
+
+    def configure(self, **settings: Any) -> None:
+        self.settings = replace(self.settings, **settings)
+
+    def edited(self, pod: Pod) -> Pod:
+        for edit in self.gang_edits:
+            pod = edit(pod)
+        return pod
+
+
+@dataclass(frozen=True)
+class Change:
+    code: Remedy
+    message: str
+    apply: Callable[[Draft], None] = field(compare=False)
+    nodes: Collection[str] = field(default=(), compare=False)
+    """It matters only to a plan that touches one of these. With none, it may matter to any."""
+    milder: Sequence["Change"] = field(default=(), compare=False)
+    """The same in smaller amounts, the smallest first."""
+
+
+def by_degrees(changes: Iterable[Change]) -> list[Change]:
+    """The last of them, if there is one, with the others as its milder forms."""
+    every = list(changes)
+    return [replace(last, milder=every[:-1]) for last in every[-1:]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    situation: Situation
+    decision: Decision
+    ahead: Sequence[Decision]
+
+    @property
+    def opens(self) -> bool:
+        return self.decision.verdict in (Verdict.PLANNED, Verdict.FITS)
+
+    def occupancy(self) -> Occupancy:
+        """What the gangs ahead of it leave."""
+        occupancy = self.situation.settled.copy()
+        for decision in (*(each for each in self.ahead if each.placements), self.decision):
+            for promise in decision.waiting.gang.promises:
+                occupancy.remove(promise.pod)
+        for decision in self.ahead:
+            for move in decision.moves:
+                occupancy.remove(move.victim.pod)
+                occupancy.add(move.victim.replacement, move.destination)
+            for pod, node in decision.placements:
+                occupancy.add(pod, node)
+        return occupancy
+
+
+def attempt(situation: Situation, key: str, queue: Sequence[Waiting] = ()) -> Trial:
+    """As `defrag plan` would, up to the gang with this key."""
+    queue = queue or find_waiting(situation)
+    position = [waiting.key for waiting in queue].index(key)
+    *ahead, decision = islice(decide(situation, queue), position + 1)
+    return Trial(situation, decision, ahead)
+
+
+def attempt_with(start: Trial, changes: Iterable[Change], seconds: float) -> Trial:
+    draft, target = Draft(start.situation), start.decision.waiting
+    for change in changes:
+        change.apply(draft)
+    draft.configure(cycle_time_limit=min(draft.settings.cycle_time_limit, timedelta(seconds=seconds)))
+    for pod in target.pods:
+        if pod.key in draft.objects.get(Pod, ()):
+            draft.edit(pod, draft.edited)
+    objects = {
+        kind: {key: each for key, each in of_kind.items() if each.uid not in draft.ended}
+        for kind, of_kind in draft.objects.items()
+    }
+    situation = Situation(
+        Snapshot(objects, start.situation.snapshot.now), draft.settings, brakes=draft.brakes
+    )
+
+    def changed(waiting: Waiting) -> Waiting:
+        priority = waiting.priority if draft.priority is None else draft.priority
+        return replace(waiting, pods=tuple(map(draft.edited, waiting.pods)), priority=priority)
+
+    queue = [changed(each) if each.key == target.key else each for each in find_waiting(situation)]
+    if all(each.key != target.key for each in queue):
+        return Trial(situation, Decision(target, Verdict.UNDECIDED), ())
+    return attempt(situation, target.key, sorted(queue, key=lambda each: (-each.priority, each.since)))
+
+
+def in_scope(situation: Situation, namespace: str) -> Situation:
+    """With the gangs of this namespace in scope, and no other namespace that was not."""
+    samples = {pod.namespace: pod for pod in situation.snapshot.all(Pod)}
+    others = (name for name, pod in samples.items() if not scope.refuse_namespace(pod, situation))
+    settings = replace(
+        situation.settings,
+        namespaces=(namespace, *others),
+        namespace_selector=Selector(),
+        gang_selector=Selector(),
+    )
+    return replace(situation, settings=settings)

@@ -1,0 +1,142 @@
+"""The changes that would let more pods move."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from msgspec import structs
+
+from defrag import keys
+from defrag.cluster.objects import Resource
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Budget, BudgetStatus, Namespace
+from defrag.cluster.selectors import Selector
+from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
+from defrag.policy.situation import Situation
+from defrag.policy.stays import notice
+from defrag.policy.victims import Judge
+from defrag.reasons import Reason, Refusal
+from defrag.settings import flag
+
+_MOST_EVICTIONS = 1024
+
+
+def unpinning(trial: Trial) -> Iterator[Change]:
+    """Each lifts a pod's first reason to stay. The next one shows in the next trial."""
+    situation, priority = trial.situation, trial.decision.waiting.priority
+    judge, pinned = Judge(situation), defaultdict[Reason, list[Pod]](list)
+    pods = [pod for pod in situation.settled.pods() if pod.node]
+    for pod in pods:
+        if isinstance(verdict := judge.for_gang(pod, priority), Refusal):
+            pinned[verdict.reason].append(pod)
+            yield from _marks(pod, verdict, situation)
+    yield from _budgets(pinned[Reason.BUDGET_EXHAUSTED], pinned[Reason.OVERLAPPING_BUDGETS], situation)
+    yield from _settings(pinned, situation)
+    more = range(situation.settings.max_evictions + 1, min(len(pods), _MOST_EVICTIONS) + 1)
+    yield from by_degrees(_setting("max_evictions", n, f"raise --max-evictions to {n}") for n in more)
+    verdicts = (judge.verdict(pod) for pod in pinned[Reason.HIGHER_PRIORITY])
+    above = {verdict.terms.priority for verdict in verdicts if not isinstance(verdict, Refusal)}
+    ahead = {each.waiting.priority + 1 for each in trial.ahead if each.placements}
+    yield from by_degrees(map(_priority, sorted(above | ahead)))
+
+
+def _marks(pod: Pod, why: Refusal, situation: Situation) -> Iterator[Change]:
+    snapshot = situation.snapshot
+    match why.reason:
+        case Reason.MARKED_NEVER | Reason.UNKNOWN_MARK:
+            key = next(each for each in (keys.MOVE, keys.COST, keys.NOTICE) if each in why.detail)
+            for holder in filter(None, (*snapshot.lineage(pod), snapshot.get(Namespace, pod.namespace))):
+                value = holder.metadata.annotations.get(key)
+                if value == "never" or (value is not None and why.reason is Reason.UNKNOWN_MARK):
+                    yield _unmark(holder, key, value, [pod.node] if holder is pod else [])
+        case Reason.OPTED_OUT:
+            for key, value in (pod.labels | pod.metadata.annotations).items():
+                if why.detail.endswith(f" {key}={value}"):
+                    yield _unmark(pod, key, value, [pod.node])
+        case Reason.LOCAL_DATA:
+            yield _mark(pod, keys.MOVE, "allow", ", which gives up its local data")
+        case Reason.NOT_OPTED_IN:
+            yield _mark(pod, keys.OPT_IN, "true")
+
+
+def _unmark(holder: Resource, key: str, value: str, nodes: Sequence[str]) -> Change:
+    def edit(old: Resource) -> Resource:
+        labels = {k: v for k, v in old.metadata.labels.items() if k != key}
+        annotations = {k: v for k, v in old.metadata.annotations.items() if k != key}
+        return structs.replace(
+            old, metadata=structs.replace(old.metadata, labels=labels, annotations=annotations)
+        )
+
+    message = f"remove {key}={value} from {holder.ref}"
+    return Change(Remedy.REMOVE_MARK, message, lambda draft: draft.edit(holder, edit), nodes)
+
+
+def _mark(pod: Pod, key: str, value: str, warning: str = "") -> Change:
+    def edit(old: Pod) -> Pod:
+        annotations = old.metadata.annotations | {key: value}
+        return structs.replace(old, metadata=structs.replace(old.metadata, annotations=annotations))
+
+    message = f"annotate {pod.ref} with {key}={value}{warning}"
+    return Change(Remedy.ADD_MARK, message, lambda draft: draft.edit(pod, edit), [pod.node])
+
+
+def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], situation: Situation) -> Iterator[Change]:
+    for pods, change in ((closed, _open_budget), (doubled, _delete_budget)):
+        covered = defaultdict[str, set[str]](set)
+        for pod in pods:
+            for budget in situation.snapshot.within(Budget, pod.namespace):
+                if budget.spec.selector and budget.spec.selector.matches(pod.labels):
+                    covered[budget.key].add(pod.node)
+        yield from (change(b, covered[b.key]) for b in situation.snapshot.all(Budget) if b.key in covered)
+
+
+def _open_budget(budget: Budget, nodes: set[str]) -> Change:
+    opened = structs.replace(budget, status=BudgetStatus(1, budget.metadata.generation))
+    message = f"let {budget.ref} allow one disruption"
+    return Change(Remedy.LOOSEN_BUDGET, message, lambda draft: draft.edit(budget, lambda _: opened), nodes)
+
+
+def _delete_budget(budget: Budget, nodes: set[str]) -> Change:
+    message = f"delete {budget.ref}, which overlaps another"
+    return Change(Remedy.LOOSEN_BUDGET, message, lambda draft: draft.ended.add(budget.uid), nodes)
+
+
+def _settings(pinned: dict[Reason, list[Pod]], situation: Situation) -> Iterator[Change]:
+    ages = {max((situation.snapshot.now - p.started).total_seconds(), 0) for p in pinned[Reason.TOO_YOUNG]}
+    yield from by_degrees(
+        _setting("min_age", timedelta(minutes=minutes), f"lower --min-age to {minutes}m")
+        for minutes in sorted({age_seconds // 60 for age_seconds in map(int, ages)}, reverse=True)
+    )
+    graces = {
+        pod.spec.termination_grace_period_seconds + int(notice(pod, situation).total_seconds())
+        for pod in pinned[Reason.SLOW_TO_STOP]
+    }
+    yield from by_degrees(
+        _setting("max_grace", timedelta(seconds=seconds), f"raise --max-grace to {seconds}s")
+        for seconds in sorted(each for each in graces if each <= timedelta(days=3650).total_seconds())
+    )
+    if pinned[Reason.ONLY_REPLICA]:
+        yield _setting("protect_only_replicas", False, "turn off --protect-only-replicas")
+    if pinned[Reason.COOLING_DOWN]:
+        yield Change(Remedy.CHANGE_SETTING, "wait for --cool-down to pass, or set it to 0", _end_cool_down)
+    unlimited = dict.fromkeys(("namespace_selector", "pod_selector", "node_selector"), Selector())
+    for name, value in (*unlimited.items(), ("namespaces", ())):
+        if getattr(situation.settings, name) != value:
+            yield _setting(name, value, f"drop --{flag(name)}")
+
+
+def _end_cool_down(draft: Draft) -> None:
+    draft.brakes = replace(draft.brakes, resting={})
+
+
+def _setting(name: str, value: Any, message: str) -> Change:
+    return Change(Remedy.CHANGE_SETTING, message, lambda draft: draft.configure(**{name: value}))
+
+
+def _priority(value: int) -> Change:
+    def apply(draft: Draft) -> None:
+        draft.priority = value
+
+    return Change(Remedy.RAISE_PRIORITY, f"raise the gang's priority to {value}", apply)

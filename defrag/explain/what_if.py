@@ -1,0 +1,77 @@
+"""Plans for a gang that nobody has submitted."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from defrag.capacity.topology import find_levels
+from defrag.cluster.nodes import Node, Toleration
+from defrag.cluster.objects import Ref
+from defrag.cluster.pods import Container, PodSpec, Resources, Template
+from defrag.cluster.quantities import Quantity
+from defrag.errors import InputError
+from defrag.explain.trial import in_scope
+from defrag.policy.decide import decide
+from defrag.policy.decision import Decision
+from defrag.policy.situation import Situation
+from defrag.policy.waiting import Waiting
+from defrag.workloads.adapter import MAX_GANG, Confinement, Gang
+
+_NAMESPACE = "what-if"
+_MOST_GPUS = 1024
+
+
+@dataclass(frozen=True)
+class Size:
+    pods: int
+    gpus: int
+    """Of each pod."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Size":
+        if not (match := re.fullmatch(r"([0-9]{1,18})[xX]([0-9]{1,18})", text)):
+            raise InputError(f"--what-if: {text!r}: expected PODSxGPUS, such as 4x8 for four 8-GPU pods")
+        size = cls(int(match[1]), int(match[2]))
+        if not (0 < size.pods <= MAX_GANG and 0 < size.gpus <= _MOST_GPUS):
+            raise InputError(f"--what-if: {text!r}: expected 1 to {MAX_GANG} pods of 1 to {_MOST_GPUS} GPUs")
+        return size
+
+
+def plan_imagined(
+    situation: Situation, size: Size, within: Sequence[str] = (), priority: int | None = None
+) -> Decision:
+    """On the cluster as it is: no room is set aside for the gangs that really wait."""
+    device, name = _commonest_device(situation, size), f"{size.pods}x{size.gpus}"
+    taints = {taint.key for node in situation.snapshot.all(Node) for taint in node.spec.taints}
+    spec = PodSpec(
+        containers=(Container("main", Resources(limits={device: Quantity(size.gpus * 1000)})),),
+        tolerations=tuple(
+            Toleration(key, "Exists") for key in sorted(filter(situation.settings.is_gpu, taints))
+        ),
+        priority=priority,
+    )
+    pods = tuple(Template(spec=spec).pod(_NAMESPACE, f"pod-{index}") for index in range(size.pods))
+    ref = Ref(kind="Gang", namespace=_NAMESPACE, name=name)
+    gang = Gang(ref, size.pods, pods, confinements=tuple(_confinements(situation, within)))
+    waiting = Waiting(gang.key, gang, pods, device, situation.priority(gang, pods))
+    return next(decide(in_scope(situation, _NAMESPACE), [waiting]))
+
+
+def _commonest_device(situation: Situation, size: Size) -> str:
+    """Of those that some node has enough of for one pod, if there are any."""
+    totals, largest = Counter[str](), Counter[str]()
+    for name, node in situation.actual.nodes.items():
+        for resource, amount in node.allocatable.items():
+            totals[resource] += amount * (name not in situation.fit.left_out)
+            largest[resource] = max(largest[resource], amount)
+    if not (devices := [each for each in sorted(totals) if situation.settings.is_gpu(each)]):
+        raise InputError("--what-if: no node has any of the --gpu-resources")
+    return max(devices, key=lambda each: (totals[each] > 0, largest[each] >= size.gpus, totals[each]))
+
+
+def _confinements(situation: Situation, labels: Sequence[str]) -> Iterator[Confinement]:
+    for level in find_levels(situation.snapshot, labels) if labels else ():
+        if not level.domain_of:
+            raise InputError(f"--within: no node has the label {level.name}")
+        yield Confinement({node: domain.path for node, domain in level.domain_of.items()})
