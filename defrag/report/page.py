@@ -33,6 +33,7 @@ def page(snapshot: Snapshot, counted: Survey, decisions: Sequence[Decision]) -> 
         survey=counted,
         cluster=Area(counted.stocks),
         resources=sorted({stock.resource for stock in counted.stocks}),
+        longest_name=max((len(stock.node) for stock in counted.stocks), default=0),
         level=map_level(counted),
         areas=areas(counted),
         closed=list(summary([(each.node, each.closed) for each in counted.stocks if each.closed], "node")),
