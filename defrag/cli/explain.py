@@ -58,7 +58,7 @@ def _view(explanation: Explanation) -> Iterator[RenderableType]:
         yield from _wait(wait)
         yield from [""] * bool(pods)
     elif not pods:
-        gone = any(f"{m.move.pod.namespace}/{m.move.pod.name}" == explanation.name for m in migrations)
+        gone = any(explanation.name in (each.victim, each.replacement) for each in migrations)
         yield text(explanation.name, "bold") + text(" no longer exists." if gone else " has no pods.")
     # Of a large workload, first those that a plan would move, then those that stay.
     for standing in sorted(pods, key=lambda each: (not each.planned, not each.stays))[:_MOST_ROWS]:

@@ -79,7 +79,7 @@ def _migration(migration: Migration) -> dict[str, Any]:
         "gang": named(plan.spec.gang),
         "startedAt": plan.status.started_at.isoformat(),
         "finishedAt": plan.status.finished_at and plan.status.finished_at.isoformat(),
-        "pod": f"{move.pod.namespace}/{move.pod.name}",
+        "pod": migration.victim,
         "outcome": migration.outcome,
         "from": move.source,
         "to": move.destination,

@@ -54,6 +54,8 @@ def advise(start: Trial, seconds: float) -> Advice:
 class _Search:
     def __init__(self, start: Trial, seconds: float) -> None:
         self._start, self._deadline = start, time.monotonic() + seconds
+        self._refuted: dict[tuple[Change, ...], bool] = {}
+        """The sets that did not work, and whether that was proven."""
         self.chosen: list[Change] = []
         self.best: Trial | None = None
         """The trial of `chosen`, once that has worked."""
@@ -91,13 +93,14 @@ class _Search:
             for first in reversed(range(0, len(self.chosen), run)):
                 self._keeps(self.chosen[:first] + self.chosen[first + run :])
             run = min(run, len(self.chosen)) // 2
-        while len(before := self.chosen) > 1:
-            trials = [
-                self._try([each for each in self.chosen if each is not change]) for change in before[::-1]
-            ]
-            if len(self.chosen) == len(before):
-                return all(each.decision.verdict is not Verdict.UNDECIDED for each in trials)
-        return self._start.decision.verdict is not Verdict.UNDECIDED
+        before = None
+        while before != self.chosen:
+            for change in reversed(before := self.chosen):
+                self._keeps(self._without(change))
+        return all(self._refuted[tuple(self._without(change))] for change in self.chosen)
+
+    def _without(self, change: Change) -> list[Change]:
+        return [each for each in self.chosen if each is not change]
 
     def _soften(self, index: int) -> None:
         """Each amount that works is smaller than the last that did, so the smallest is what is kept."""
@@ -105,13 +108,15 @@ class _Search:
         bisect_left(self.chosen[index].milder, True, key=lambda each: self._keeps([*before, each, *after]))
 
     def _keeps(self, changes: list[Change]) -> bool:
-        return changes == self.chosen or self._try(changes).opens
+        return changes == self.chosen or (tuple(changes) not in self._refuted and self._try(changes).opens)
 
     def _try(self, changes: list[Change]) -> Trial:
         trial = attempt_with(self._start, changes, self._seconds_left()) if changes else self._start
-        self.conclusive &= trial.decision.verdict is not Verdict.UNDECIDED
         if trial.opens:
             self.chosen, self.best = changes, trial
+        else:
+            proven = self._refuted[tuple(changes)] = trial.decision.verdict is not Verdict.UNDECIDED
+            self.conclusive &= proven
         return trial
 
     def _seconds_left(self) -> float:

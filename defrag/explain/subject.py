@@ -54,6 +54,10 @@ class Migration:
         return "due"
 
     @property
+    def victim(self) -> str:
+        return key(self.move.pod.namespace, self.move.pod.name)
+
+    @property
     def replacement(self) -> str | None:
         name = self.plan.progress(self.move).replacement
         return key(self.move.pod.namespace, name) if name else None

@@ -4,6 +4,7 @@ import pytest
 
 from defrag.explain.document import document
 from defrag.explain.subject import explain
+from tests import kueue_objects as kueue
 from tests import objects
 from tests.objects import fragmented, node, pod, running
 from tests.offline import SIMPLE, ago, changed, plan_all, situation, waiting_job
@@ -188,3 +189,33 @@ def test_no_remedy_is_told_apart_from_no_time():
 
     assert (hopeless["suggestions"], hopeless["cutShort"]) == ([], False)
     assert (hurried["suggestions"], hurried["cutShort"]) == ([], True)
+
+
+def queued(message):
+    job = kueue.job("train", 8)
+    pinned = [*running("a", "n1", 4, annotations=NEVER), pod("bare", 4, "n2")]
+    return [
+        kueue.node("n1"),
+        kueue.node("n2"),
+        *pinned,
+        *kueue.queues(),
+        job,
+        kueue.workload(job, kueue.refused(message)),
+    ]
+
+
+def test_a_queued_gang_without_pods_is_advised_too():
+    waiting = wait(queued(kueue.NO_FIT))
+
+    assert [each["changes"][0]["code"] for each in waiting["suggestions"]] == [
+        "RemoveMark",
+        "EndWork",
+        "AddNodes",
+    ]
+
+
+def test_more_quota_cannot_be_confirmed():
+    waiting = wait(queued(kueue.NO_QUOTA))
+
+    assert (waiting["cause"], waiting["suggestions"]) == ("quota", [])
+    assert "cannot confirm" in waiting["outlook"]
