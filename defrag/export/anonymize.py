@@ -122,7 +122,7 @@ class _Renamer:
         if name == "annotations":
             return {key: self._annotation(key, old[key]) for key in old if vocabulary.is_read(key)}
         if name in ("requests", "flavors") or isinstance(next(iter(old.values())), Quantity):
-            rename = strings.resource
+            rename: Callable[[str], str] = strings.resource
         else:
             rename = strings.role if isinstance(parent, kubeflow.TrainingSpec) else strings.name
         return {rename(key): self._field(parent, name, value) for key, value in old.items()}
