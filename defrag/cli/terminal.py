@@ -13,12 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from defrag.cli.options import Format
+from defrag.text import printable as printable
 
 WIDTH = 100
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def text(content: object, style: str = "") -> Text:

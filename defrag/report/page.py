@@ -16,6 +16,7 @@ from defrag.report.cluster_map import Area, areas, map_level
 from defrag.report.migrations import account, recent
 from defrag.report.plan import drawings
 from defrag.report.slots import slot_tables
+from defrag.text import printable
 
 
 def page(snapshot: Snapshot, counted: Survey, decisions: Sequence[Decision]) -> str:
@@ -52,5 +53,4 @@ def _legible(value: object) -> str:
         return f"{value:,}"
     if isinstance(value, datetime):
         return f"{value.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-    # A direction mark in a name would reverse the figures beside it.
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    return printable(str(value))
