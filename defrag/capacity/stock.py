@@ -71,7 +71,8 @@ def may_hold_devices(pod: Pod) -> bool:
         for name in (*container.resources.limits, *container.resources.requests):
             if "/" in name:
                 return True
-    return bool(pod.spec.resource_claims) or "gpu-fraction" in pod.metadata.annotations
+    annotations = pod.metadata.annotations
+    return bool(pod.spec.resource_claims) or "gpu-fraction" in annotations or "gpu-memory" in annotations
 
 
 def take_stock(snapshot: Snapshot, settings: Settings) -> tuple[Sequence[Stock], Sequence[Pledge]]:

@@ -78,6 +78,15 @@ class Survey:
         """Of the level with the most domains: the one to draw a map by."""
         return max(reversed(list(self.pools.values())), key=len)
 
+    @property
+    def outside(self) -> Mapping[str, Sequence[Stock]]:
+        """By resource, the nodes that are in none of the finest level's domains."""
+        placed, outside = {stock.node for pool in self.finest for stock in pool.stocks}, defaultdict(list)
+        for stock in self.stocks:
+            if stock.node not in placed:
+                outside[stock.resource].append(stock)
+        return outside
+
     def require_levels(self) -> None:
         """A level that was asked for and has no domain is most likely a typing mistake."""
         for level, pools in self.pools.items():

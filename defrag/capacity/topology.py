@@ -11,6 +11,8 @@ from defrag.workloads.kueue.objects import Topology
 
 CLUSTER = "cluster"
 """The level whose one domain has every node."""
+NO_DOMAIN = "(in no domain)"
+"""Where a map puts the nodes that lack its level's label."""
 
 _WELL_KNOWN = (
     ("topology.kubernetes.io/zone",),
@@ -65,14 +67,15 @@ def _by_label(snapshot: Snapshot, label: str) -> _Values:
 
 
 def _wider(name: str, hierarchies: Sequence[Sequence[str]], asked: Sequence[str]) -> Sequence[str]:
-    """The levels above it in its hierarchy. Those asked for are one too, widest first."""
-    if hierarchy := next((each for each in hierarchies if name in each), None):
-        return hierarchy[: hierarchy.index(name)]
-    if name == CLUSTER:
-        return ()
+    """The levels above it in the hierarchy that has the most. Those asked for are one too, widest first."""
+    known = [each[: each.index(name)] for each in hierarchies if name in each]
     order = [each for each in dict.fromkeys(asked) if each != CLUSTER]
+    if any(known) or name not in order:
+        return max(known, key=len, default=())
     if all(_rank(each) is not None for each in order):
         order.sort(key=lambda each: _rank(each) or 0)
+    elif known:
+        return ()
     return order[: order.index(name)]
 
 

@@ -9,6 +9,7 @@ from rich.text import Text
 from defrag.capacity.document import document
 from defrag.capacity.stock import Pledge, Stock, View
 from defrag.capacity.survey import KINDS, Pool, Survey, survey
+from defrag.capacity.topology import NO_DOMAIN
 from defrag.cli.options import Files, Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import WIDTH, indented, printable, progress, show, table, text
 from defrag.policy.diagnosis import summary
@@ -52,12 +53,20 @@ def _table(pools: Sequence[Pool], counted: Survey) -> Text:
     rows = [header, *(row for pool in pools for row in _rows(pool, counted.views))]
     if len(counted.views) == 1:
         rows = [[*row[:2], *row[3:]] for row in rows]
-    words = len(rows[0]) - len(counted.sizes) - 3
+    return _laid_out(rows, len(rows[0]) - len(counted.sizes))
+
+
+def _laid_out(rows: Sequence[Sequence[str]], first_size: int) -> Text:
+    """Sizes that do not fit beside each other go into a second table."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for column in (1, 0):
         excess = sum(widths) + 2 * len(widths) - WIDTH
         widths[column] = max(widths[column] - max(excess, 0), min(widths[column], 12))
-    first, *rest = (line for row in rows for line in _lines(row, widths, words))
+    if sum(widths) + 2 * len(widths) > WIDTH and len(widths) > first_size + 1:
+        middle = (first_size + len(widths) + 1) // 2
+        halves = [row[:middle] for row in rows], [[*row[:first_size], *row[middle:]] for row in rows]
+        return Text("\n\n").join(_laid_out(half, first_size) for half in halves)
+    first, *rest = (line for row in rows for line in _lines(row, widths, words=first_size - 3))
     return Text.assemble((first, "dim"), "\n", "\n".join(rest))
 
 
@@ -98,16 +107,18 @@ def _map(counted: Survey) -> Iterator[RenderableType]:
     stocks = counted.stocks
     in_full = len(stocks) <= _MOST_DRAWN_IN_FULL and max(each.total for each in stocks) <= _LONGEST_BAR
     draw, gap = (_bar, " ") if in_full else (_digit, "")
-    for resource, alike in groupby(counted.finest, key=lambda pool: pool.resource):
-        pools = list(alike)
+    pools, outside = counted.finest, counted.outside
+    for resource in sorted({pool.resource for pool in pools}.union(outside)):
         yield text(f"Nodes with {resource}, by {pools[0].domain.level}", "bold")
-        width = min(max(len(printable(pool.domain.path)) for pool in pools), _LONGEST_NAME)
-        for pool in pools:
-            name = printable(pool.domain.path)
+        rows = [(printable(pool.domain.path), pool.stocks) for pool in pools if pool.resource == resource]
+        if resource in outside:
+            rows.append((NO_DOMAIN, outside[resource]))
+        width = min(max(len(name) for name, _ in rows), _LONGEST_NAME)
+        for name, members in rows:
             if len(name) > width:
                 yield indented(text(name))
                 name = ""
-            for line in _wrapped(map(draw, pool.stocks), gap, WIDTH - width - 4):
+            for line in _wrapped(map(draw, members), gap, WIDTH - width - 4):
                 yield Text(f"  {name:{width}}  ") + _coloured(line)
                 name = ""
     legend = "# in use   . free" if in_full else "One mark a node:   # full   1-9 GPUs free   . all free"

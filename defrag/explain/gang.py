@@ -47,12 +47,15 @@ class Wait:
 
     @property
     def outlook(self) -> str:
+        if self.decision.moves and self.put_off:
+            return "This plan is all it takes, but `defrag run` leaves the gang alone while it is skipped."
         if self.decision.moves:
             return "This plan is all it takes, and `defrag run` carries it out."
         if self.cause is Cause.NONE:
             return "Nothing has to change: it is up to its scheduler."
         if self.advice.suggestions:
-            return "Any one of these would unblock it. Each was confirmed by planning with it."
+            when = ", once it is not skipped" if self.put_off else ""
+            return f"Any one of these would unblock it{when}. Each was confirmed by planning with it."
         if self.cause is Cause.QUOTA:
             return "It needs more quota, or its turn. Its queue decides that, so planning cannot confirm it."
         if self.advice.cut_short:

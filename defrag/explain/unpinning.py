@@ -121,10 +121,16 @@ def _settings(pinned: dict[Reason, list[Pod]], situation: Situation) -> Iterator
         yield _setting("protect_only_replicas", False, "turn off --protect-only-replicas")
     if pinned[Reason.COOLING_DOWN]:
         yield Change(Remedy.CHANGE_SETTING, "wait for --cool-down to pass, or set it to 0", _end_cool_down)
-    unlimited = dict.fromkeys(("namespace_selector", "pod_selector", "node_selector"), Selector())
-    for name, value in (*unlimited.items(), ("namespaces", ())):
-        if getattr(situation.settings, name) != value:
-            yield _setting(name, value, f"drop --{flag(name)}")
+    for name in ("pod_selector", "node_selector"):
+        if getattr(situation.settings, name) != Selector():
+            yield _setting(name, Selector(), f"drop --{flag(name)}")
+    # As one, because `in_scope` turns the selector into a list.
+    if situation.settings.namespaces or situation.settings.namespace_selector != Selector():
+        yield Change(
+            Remedy.CHANGE_SETTING,
+            "set neither --namespaces nor --namespace-selector",
+            lambda draft: draft.configure(namespaces=(), namespace_selector=Selector()),
+        )
 
 
 def _end_cool_down(draft: Draft) -> None:

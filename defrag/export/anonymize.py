@@ -89,7 +89,7 @@ class _Renamer:
             case Requirement(key, operator, values):
                 return Requirement(strings.key(key), operator, tuple(strings.value(key, v) for v in values))
             case Taint() | Toleration():
-                return replace(old, key=strings.key(old.key), value=strings.value(old.key, old.value))
+                return replace(old, key=strings.taint(old.key), value=strings.value(old.key, old.value))
             case kueue.Individual(prefix, suffix, roots):
                 return kueue.Individual(roots=tuple(strings.name(prefix + root + suffix) for root in roots))
             case hypernodes.Pattern():

@@ -18,6 +18,10 @@ class Strings:
     def key(self, key: str) -> str:
         return key if vocabulary.is_read(key) else self.name(key)
 
+    def taint(self, key: str) -> str:
+        """An imagined gang tolerates the taints that are named after a GPU resource."""
+        return key if _DEFAULTS.is_gpu(key) else self.key(key)
+
     def value(self, key: str, value: str) -> str:
         if key in vocabulary.NAMING_A_LABEL:
             return self.key(value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from defrag.capacity.stock import Stock, View
 from defrag.capacity.survey import Survey
-from defrag.capacity.topology import CLUSTER
+from defrag.capacity.topology import CLUSTER, NO_DOMAIN
 
 _MOST_DRAWN_APART = 64
 
@@ -68,14 +68,9 @@ def map_level(counted: Survey) -> str:
 
 def areas(counted: Survey) -> list[Area]:
     """The nodes that lack the level's label make an area of their own."""
-    placed = {stock.node for pool in counted.finest for stock in pool.stocks}
-    outside = defaultdict(list)
-    for stock in counted.stocks:
-        if stock.node not in placed:
-            outside[stock.resource].append(stock)
     found = [
         *(Area(pool.stocks, pool.domain.path, pool.resource) for pool in counted.finest),
-        *(Area(stocks, "(in no domain)", resource) for resource, stocks in outside.items()),
+        *(Area(stocks, NO_DOMAIN, resource) for resource, stocks in counted.outside.items()),
     ]
     return sorted(found, key=lambda area: -area.stranded)
 

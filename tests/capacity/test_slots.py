@@ -151,3 +151,16 @@ def test_quota_without_nodes_is_listed_and_not_counted():
 
     assert slots(items, 8, view="kueue") == {"b1/r1": 1}
     assert [(each["gpus"], each["nodes"]) for each in counted(items)["promises"]] == [(16, {})]
+
+
+@pytest.mark.parametrize("share", ["gpu-fraction", "gpu-memory"])
+def test_a_node_whose_pod_has_a_share_by_annotation_makes_no_slot(share):
+    assert slots([kueue.node("n1"), pod("p", 0, "n1", annotations={share: "1"})], 8) == {"r1": 0}
+
+
+@pytest.mark.parametrize(("more", "level"), [(kueue.queues(), RACK), ([], f"{BLOCK},{RACK}")])
+def test_a_topology_of_racks_alone_does_not_merge_the_blocks(more, level):
+    flat = objects.resource(kueue.V1BETA2, "Topology", "a", spec={"levels": [{"nodeLabel": RACK}]})
+    nodes = [kueue.node("n1", block="b1"), kueue.node("n2", block="b2")]
+
+    assert slots([*nodes, flat, *more], 16, level) == {"b1/r1": 0, "b2/r1": 0}

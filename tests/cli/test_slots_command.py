@@ -38,3 +38,18 @@ def test_long_and_odd_names_stay_text_within_100_columns(defrag, save, nodes):
     assert "\x1b" not in out
     assert max(map(len, out.splitlines())) <= 100
     assert out.partition("Nodes with")[2].count(".") >= nodes
+
+
+def test_the_map_has_the_nodes_that_lack_the_label(defrag, save):
+    path = save([kueue.node("a"), objects.node("loose"), objects.pod("p", 3, "loose")])
+
+    assert "(in no domain)  ###....." in defrag("slots", "-f", path, "--level", RACK).out
+
+
+def test_sizes_that_do_not_fit_go_into_a_second_table(defrag, save):
+    sizes = [2**power for power in range(16)]
+
+    out = defrag("slots", "-f", save([objects.node("a")]), "--size", ",".join(map(str, sizes))).out
+
+    headers = [line.split()[5:] for line in out.splitlines() if "DOMAIN" in line]
+    assert headers == [[f"x{size}" for size in half] for half in (sizes[:8], sizes[8:])]

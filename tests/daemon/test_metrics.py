@@ -137,6 +137,8 @@ def test_a_gang_waits_until_its_plan_has_succeeded():
     assert causes(monitor) == {"capacity", "fragmentation"}
     monitor.activity.stand_by()
     assert causes(monitor) == set()
+    assert monitor.registry.get_sample_value("defrag_planned_evictions") == 0
+    assert monitor.registry.get_sample_value("defrag_decisions", {"verdict": "planned"}) is None
 
 
 @needs_promtool

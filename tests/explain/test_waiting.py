@@ -178,6 +178,14 @@ def test_a_gang_that_is_too_young_or_out_of_scope_gets_its_real_cause():
     assert [each["code"] for each in waiting["putOff"]] == ["OutOfScope", "PendingBriefly"]
     assert (waiting["verdict"], waiting["cause"]) == ("skipped", "fragmentation")
     assert (waiting["plan"]["evictions"], waiting["suggestions"]) == (2, [])
+    assert "leaves the gang alone" in waiting["outlook"]
+
+
+def test_advice_for_a_gang_out_of_scope_names_the_flag_that_was_given():
+    waiting = wait(halves(*running("a", "n1", 4, namespace="other")), namespace_selector="a=b")
+
+    assert advice(waiting)[0] == ["set neither --namespaces nor --namespace-selector"]
+    assert "once it is not skipped" in waiting["outlook"]
 
 
 def test_a_running_member_names_its_waiting_gang():

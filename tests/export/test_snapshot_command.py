@@ -134,3 +134,12 @@ def test_a_time_that_is_none_is_refused(defrag, save):
     result = defrag("plan", "-f", save(json.dumps(listing)))
 
     assert (result.status, "takenAt" in result.err) == (2, True)
+
+
+def test_an_imagined_gang_still_tolerates_the_gpu_taint(defrag, save):
+    dump = save([objects.node("n1", taints=[{"key": objects.GPU, "value": "acme", "effect": "NoSchedule"}])])
+
+    printed = defrag("snapshot", "--anonymize", "-f", dump).out
+
+    [plan] = defrag("plan", "-f", save(printed, "saved"), "--what-if", "1x8", "-o", "json").json["plans"]
+    assert (plan["verdict"], "acme" in printed) == ("fits", False)

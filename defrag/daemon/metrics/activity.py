@@ -104,4 +104,6 @@ class Activity:
     def stand_by(self) -> None:
         """What it saw as the leader must not outweigh what the next leader sees."""
         self._waiting.clear()
+        self._gangs.clear()
+        self._planned.set(0)
         self._paused.set(0)
