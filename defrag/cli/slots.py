@@ -40,10 +40,9 @@ def view(counted: Survey) -> Iterator[RenderableType]:
             yield from (_table(list(alike), counted), "")
     if counted.pledges:
         yield text("Promised by Kueue to pods that are not bound yet", "bold")
-        yield from (
-            indented(table(("WORKLOAD", "STATE", "GPUS", "WHERE"), map(_pledge, counted.pledges))),
-            "",
-        )
+        promises = table(("WORKLOAD", "STATE", "GPUS", "WHERE"), map(_pledge, counted.pledges))
+        promises.columns[0].no_wrap = False  # Or a long name would push the other columns off the page.
+        yield from (indented(promises), "")
     yield from _map(counted)
 
 

@@ -53,3 +53,12 @@ def test_sizes_that_do_not_fit_go_into_a_second_table(defrag, save):
 
     headers = [line.split()[5:] for line in out.splitlines() if "DOMAIN" in line]
     assert headers == [[f"x{size}" for size in half] for half in (sizes[:8], sizes[8:])]
+
+
+def test_a_long_workload_name_leaves_room_for_its_promise(defrag, save):
+    workload = kueue.workload(kueue.job("z" * 120, 8), kueue.admitted({"n1": 1}))
+
+    out = defrag("slots", "-f", save([kueue.node("n1"), *kueue.queues(), workload])).out
+
+    assert "admitted  8     n1" in out
+    assert out.count("z") == 120
