@@ -41,7 +41,6 @@ def view(counted: Survey) -> Iterator[RenderableType]:
     if counted.pledges:
         yield text("Promised by Kueue to pods that are not bound yet", "bold")
         promises = table(("WORKLOAD", "STATE", "GPUS", "WHERE"), map(_pledge, counted.pledges))
-        promises.columns[0].no_wrap = False  # Or a long name would push the other columns off the page.
         yield from (indented(promises), "")
     yield from _map(counted)
 

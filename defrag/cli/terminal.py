@@ -24,11 +24,13 @@ def text(content: object, style: str = "") -> Text:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
+    cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
+    # The first column names the row's subject, which people copy. It folds only rather than hide the others.
+    copyable = all(len(row[0]) <= WIDTH // 2 for row in cells)
     for index, header in enumerate(headers):
-        # The first column names the row's subject, which people copy.
-        grid.add_column(header, overflow="fold", no_wrap=index == 0)
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+        grid.add_column(header, overflow="fold", no_wrap=copyable and index == 0)
+    for row in cells:
+        grid.add_row(*row)
     return grid
 
 

@@ -29,7 +29,9 @@ def decide(
     for position, waiting in enumerate(queue):
         started = time.monotonic()
         decision = decider.decide(waiting, clock, behind=len(queue) - position - 1)
-        yield replace(decision, seconds=time.monotonic() - started)
+        yield replace(
+            decision, reasons=tuple(dict.fromkeys(decision.reasons)), seconds=time.monotonic() - started
+        )
 
 
 class _Decider:

@@ -181,3 +181,9 @@ def test_nothing_is_proven_where_pods_share_a_volume_under_an_attach_limit():
     entry = plan([*storage, *fragmented(SIMPLE, volumes=volumes), *waiting_job(4)])
 
     assert (entry["evictions"], entry["optimal"]) == (2, False)
+
+
+def test_a_reason_is_given_once():
+    entry = plan([objects.node("n1", ready=False), *waiting_job(1)])
+
+    assert codes(entry) == ["NoMatchingNode", "NodeNotReady"]
