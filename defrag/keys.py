@@ -8,6 +8,7 @@ COST = f"{GROUP}/cost"
 OPT_IN = f"{GROUP}/opt-in"
 NOTICE = f"{GROUP}/notice"
 READY_TO_MOVE = f"{GROUP}/ready-to-move"
+ELASTIC = f"{GROUP}/elastic"
 GANG = f"{GROUP}/gang"
 GANG_SIZE = f"{GROUP}/gang-size"
 
@@ -16,6 +17,8 @@ ACTIVE = f"{GROUP}/active"
 EVICT_AFTER = f"{GROUP}/evict-after"
 NOTICE_FROM = f"{GROUP}/notice-from"
 RESERVATION = f"{GROUP}/reservation"
+SUSPENDED_BY = f"{GROUP}/suspended-by"
+SHRUNK = f"{GROUP}/shrunk"
 # Cluster Autoscaler leaves taints with this prefix out of the templates that it copies from live nodes.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved"
 

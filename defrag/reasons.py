@@ -55,6 +55,8 @@ class Reason(StrEnum):
     RESOURCE_QUOTA = "ResourceQuota"
     QUEUE_PLACED = "QueuePlaced"
     UNSTEERABLE = "Unsteerable"
+    AT_MINIMUM = "AtMinimum"
+    FAIR_SHARE = "FairShare"
 
     # Why a gang is not planned for.
     PENDING_BRIEFLY = "PendingBriefly"

@@ -101,3 +101,6 @@ level: []
 
 # Count slots of so many GPUs.
 size: [1, 2, 4, 8, 16, 32, 64]
+
+# Suspend a half-started gang so that another can start.
+break-deadlocks: false

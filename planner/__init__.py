@@ -21,9 +21,11 @@ from planner.problem import (
 )
 from planner.replay import InvalidPlan
 from planner.search import solve
+from planner.shrinking import Cap, ShrinkingPlan, Slack, shrink
 
 __all__ = [
     "Apart",
+    "Cap",
     "InvalidPlan",
     "Limit",
     "Move",
@@ -36,10 +38,13 @@ __all__ = [
     "Role",
     "Rule",
     "Shape",
+    "ShrinkingPlan",
+    "Slack",
     "Spread",
     "Tally",
     "Together",
     "Vector",
     "Verdict",
+    "shrink",
     "solve",
 ]

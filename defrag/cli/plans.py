@@ -10,6 +10,7 @@ from defrag.cli.terminal import indented, plural, table, text
 from defrag.migration.record import MigrationPlan
 from defrag.policy.decision import Decision, NodeChange, Verdict
 from defrag.policy.document import named
+from defrag.policy.problem import Move
 
 _COLOURS = {Verdict.PLANNED: "green", Verdict.IMPOSSIBLE: "red", Verdict.UNDECIDED: "yellow"}
 _LONGEST_BAR = 16
@@ -33,35 +34,26 @@ def _decision(decision: Decision) -> Iterator[RenderableType]:
     yield indented(
         text(decision.verdict, f"bold {_COLOURS.get(decision.verdict, '')}") + text(_summary(decision))
     )
-    if decision.moves:
-        moves = (
-            (
-                m.wave,
-                m.victim.pod.key,
-                m.victim.pod.requests.get(waiting.device, 0),
-                m.victim.pod.node,
-                m.destination,
-            )
-            for m in decision.moves
-        )
-        yield from ("", indented(table(("WAVE", "MOVE", "GPUS", "FROM", "TO"), moves)), "")
+    if stops := [_move_row(move, waiting.device) for move in decision.stops]:
+        yield from ("", indented(table(("WAVE", "MOVE", "GPUS", "FROM", "TO"), stops)), "")
         nodes = (_node_row(decision, change) for change in decision.changes)
         yield indented(table(("NODE", "GPUS BEFORE", "GPUS AFTER", "GANG PODS"), nodes))
         yield indented(text("# in use   G the gang   . free", "dim"))
     if decision.reasons:
         rows = ((text(each.reason, "cyan"), each.detail) for each in decision.reasons)
-        yield from [""] * bool(decision.moves)
+        yield from [""] * bool(stops)
         yield indented(table(("", ""), rows))
 
 
 def _summary(decision: Decision) -> str:
     if decision.verdict is Verdict.FITS:
         return f": there is room on {', '.join(change.node for change in decision.changes)}"
-    if not decision.moves:
-        return ""
-    proof = "proven minimal" if decision.optimal else f"not proven minimal (at least {decision.lower_bound})"
-    waves = plural(max(move.wave for move in decision.moves), "wave")
-    return f": {plural(len(decision.moves), 'eviction')} in {waves}, {proof}"
+    return f": {decision.price}" if decision.stops else ""
+
+
+def _move_row(move: Move, device: str) -> tuple[int, str, int, str, str]:
+    pod = move.victim.pod
+    return move.wave, pod.key, pod.requests.get(device, 0), pod.node, move.fate
 
 
 def _node_row(decision: Decision, change: NodeChange) -> tuple[str, Text, Text, str]:

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from defrag.cli.options import Format
+from defrag.text import plural as plural
 from defrag.text import printable as printable
 
 WIDTH = 100
@@ -36,10 +37,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def indented(content: RenderableType) -> Padding:
     return Padding(content, (0, 0, 0, 2), expand=False)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def show(output: Format, document: object, view: Iterable[RenderableType]) -> None:

@@ -97,10 +97,15 @@ class Api:
         """Fails with a conflict if the object has changed since it was read."""
         return self._write("PUT", path(resource.KIND, resource.namespace, resource.name), resource)
 
-    def patch(self, resource: Resource, patch: dict[str, Any] | list[Any]) -> None:
+    def patch(
+        self, resource: Resource, patch: dict[str, Any] | list[Any], *, query: Mapping[str, str] | None = None
+    ) -> None:
         """A list is a JSON patch, and a mapping a merge patch."""
         media = f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"
-        self.send("PATCH", path(resource.KIND, resource.namespace, resource.name), patch, media=media)
+        url = path(
+            resource.KIND, resource.namespace, resource.name, version=resource.api_version.split("/")[-1]
+        )
+        self.send("PATCH", url, patch, query=query, media=media)
 
     def send(
         self,

@@ -56,7 +56,13 @@ def read_cluster(api: Api, kinds: Iterable[type[Resource]]) -> Snapshot:
     return Snapshot.of((item for listing in listings for item in listing.items), datetime.now(UTC))
 
 
-def list_kinds(api: Api, kinds: Iterable[type[R]]) -> list[Listing[R]]:
+def labelled(api: Api, kinds: Iterable[type[R]], label: str) -> list[R]:
+    return [item for listing in list_kinds(api, kinds, {"labelSelector": label}) for item in listing.items]
+
+
+def list_kinds(
+    api: Api, kinds: Iterable[type[R]], query: Mapping[str, str] | None = None
+) -> list[Listing[R]]:
     """A kind that the cluster does not serve is left out. One that it will not show us is an error."""
     retrying(api.require_ready)  # Or a missing PodGroup kind would make a gang look like lone pods.
     served = {g.name: {v.version for v in g.versions} for g in decode(api.read("/apis"), _Groups).groups}
@@ -67,7 +73,7 @@ def list_kinds(api: Api, kinds: Iterable[type[R]]) -> list[Listing[R]]:
             if api_kind.optional and version not in served.get(api_kind.group, ()):
                 continue
             try:
-                listings.append(list_all(api, kind, version=version))
+                listings.append(list_all(api, kind, query, version))
                 break
             except ApiError as error:
                 if not (api_kind.optional and error.status == HTTPStatus.NOT_FOUND):

@@ -10,8 +10,9 @@ from datetime import UTC, datetime
 
 import structlog
 
+from defrag import keys
 from defrag.cluster.api import Api
-from defrag.cluster.live import read_cluster
+from defrag.cluster.live import labelled, read_cluster
 from defrag.cluster.objects import key
 from defrag.daemon import pause
 from defrag.daemon.glance import something_waits
@@ -19,9 +20,10 @@ from defrag.daemon.lease import Leadership
 from defrag.errors import ClusterError
 from defrag.migration import history
 from defrag.migration.events import announce
-from defrag.migration.performer import fence_is_installed
+from defrag.migration.performer import fence_is_installed, perform
 from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
 from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, sweep
+from defrag.migration.repayment import LENDERS, repayments
 from defrag.migration.runner import carry_out, record
 from defrag.policy.brakes import Brakes
 from defrag.policy.decide import decide
@@ -106,6 +108,13 @@ class Cycle:
             while self._carry_out_next(situation, attempts, clock, leader) and +attempts:
                 situation = self._look(earlier)
         self.paused = bool(self._pause_if_failing())
+        if not self.only and labelled(self.api, LENDERS, keys.SHRUNK):
+            self._repay(leader)
+
+    def _repay(self, leader: Leadership) -> None:
+        for amendment in repayments(Situation(read_cluster(self.api, KINDS), self.settings)):
+            if refusal := perform(self.api, [amendment], leader.check):
+                log.error("workers_not_given_back", workload=str(amendment.target.ref), detail=refusal.detail)
 
     def _timeshare(self, queue: Sequence[Waiting]) -> Timeshare:
         # Drawn afresh each cycle, so that a hard gang at the back gets its full time sooner or later.
@@ -198,6 +207,6 @@ class Cycle:
             "gang_decided",
             gang=str(decision.waiting.gang.ref),
             verdict=decision.verdict,
-            moves=[f"{m.victim.pod.key} {m.victim.pod.node}>{m.destination}" for m in decision.moves],
+            moves=[f"{m.victim.pod.key} {m.victim.pod.node}>{m.fate}" for m in decision.stops],
             reasons=[f"{each.reason}: {each.detail}" for each in decision.reasons],
         )

@@ -32,6 +32,7 @@ _SETTING_KEYS = """
     nvidia.com/gpu.replicas nvidia.com/gpu.sharing-strategy volcano.sh/preemptable volcano.sh/task-index
     yunikorn.apache.org/allow-preemption yunikorn.apache.org/placeholder
     internal.yunikorn.apache.org/placeholder
+    kueue.x-k8s.io/elastic-job kueue.x-k8s.io/job-min-parallelism
 """
 _ROLES = re.compile("head|worker|launcher")
 _MEANINGFUL = {

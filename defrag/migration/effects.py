@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from defrag.cluster.nodes import Node, Taint, Toleration
+from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod
 
 
@@ -42,8 +44,23 @@ class Evict:
 
 
 @dataclass(frozen=True)
+class Amend:
+    """Changes a job or a Workload, if it is still as it was seen."""
+
+    target: Resource
+    patch: dict[str, Any] | list[Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dismiss(Evict):
+    """Has a framework stop the pod, and others with it. It needs all the care of an eviction."""
+
+    change: Amend
+
+
+@dataclass(frozen=True)
 class Reread:
     """The next observation must be read afresh, not taken from the watches."""
 
 
-Effect = MarkNode | MarkPod | Tolerate | Bind | Evict | Reread
+Effect = MarkNode | MarkPod | Tolerate | Bind | Evict | Amend | Reread

@@ -8,7 +8,7 @@ import structlog
 
 from defrag.cluster.api import Api, ApiError
 from defrag.cluster.objects import Kind, Metadata, Ref, Resource, Struct
-from defrag.migration.record import MigrationPlan
+from defrag.migration.record import MigrationPlan, Move
 
 log = structlog.get_logger()
 
@@ -60,9 +60,20 @@ def news(before: MigrationPlan | None, after: MigrationPlan) -> Iterator[tuple[R
         yield gang, "MakingRoom", f"Moving {len(spec.moves)} pod(s) to make room on {', '.join(after.slot)}"
     for move in spec.moves:
         if before and after.progress(move).evicted and not before.progress(move).evicted:
-            message = f"Evicted {move.pod} from {move.source} to make room for {spec.gang}"
-            for subject in dict.fromkeys((move.pod, move.owner, move.workload)):
-                yield subject, "MovedForGang", f"{message}; its new home is {move.destination}"
+            reason, verb, outlook = _fate(move)
+            message = f"{verb} {move.pod} from {move.source} to make room for {spec.gang}; {outlook}"
+            yield from (
+                (each, reason, message) for each in dict.fromkeys((move.pod, move.owner, move.workload))
+            )
     if gang and after.finished and not (before and before.finished):
         outcome = "RoomMade" if after.succeeded else "RoomNotMade"
         yield gang, outcome, f"{status.reason} after {status.evictions} eviction(s): {status.message}"
+
+
+def _fate(move: Move) -> tuple[str, str, str]:
+    if move.group:
+        return "ShrunkForGang", "Removed", "its job gets a worker back when room and quota return"
+    if not move.destination:
+        return "SuspendedForGang", "Removed", "its gang is suspended to break a deadlock, and then resumed"
+    verb = "Restarting its whole gang, removed" if move.through else "Evicted"
+    return "MovedForGang", verb, f"its new home is {move.destination}"

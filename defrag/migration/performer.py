@@ -8,7 +8,7 @@ import structlog
 from defrag.cluster.api import Api, ApiError, path
 from defrag.cluster.objects import Kind, Resource
 from defrag.cluster.pods import Pod
-from defrag.migration.effects import Bind, Effect, Evict, MarkNode, MarkPod, Reread, Tolerate
+from defrag.migration.effects import Amend, Bind, Dismiss, Effect, Evict, MarkNode, MarkPod, Reread, Tolerate
 from defrag.reasons import Reason, Refusal
 
 log = structlog.get_logger()
@@ -86,6 +86,13 @@ def _perform(api: Api, effect: Effect) -> None:
                 _binding(pod.name, pod.uid, node),
             )
             log.info("pod_bound", pod=pod.key, node=node)
+        case Amend(target, patch):
+            api.patch(target, patch)
+            log.info("workload_given_back", workload=str(target.ref))
+        case Dismiss(dry_run=dry_run, change=change):
+            api.patch(change.target, change.patch, query=_DRY_RUN if dry_run else None)
+            if not dry_run:
+                log.info("workload_stopped", workload=str(change.target.ref))
         case Evict(pod, dry_run):
             eviction = {
                 "apiVersion": "policy/v1",

@@ -7,12 +7,15 @@ from enum import Enum, auto
 
 from defrag.cluster.pods import Pod
 from defrag.migration.record import MigrationPlan, Move, Phase, victim_of
+from defrag.migration.rejudge import rejudge
 from defrag.migration.tracking import expected_pod, lingering_victims
+from defrag.policy import problem
 from defrag.policy.problem import Answer, Question
 from defrag.policy.protection import refuse_unfenced
 from defrag.policy.situation import Situation
 from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting, refuse_held
+from defrag.policy.yielding.waves import run_wave
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.occupancy import Occupancy
 
@@ -50,15 +53,17 @@ def recheck(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Find
     if refusal := refuse_held(waiting, situation) or refuse_unfenced(waiting, situation):
         return refusal
     start = with_replacements(plan, situation.settled)
+    for pod in lingering_victims(plan, situation.snapshot):
+        if pod.live:
+            start.remove(pod)  # Its framework has yet to stop it.
     if place_gang(plan, waiting, situation, start).placements:
         return Finding.ROOM_ALREADY
     victims = _judge_again(plan, waiting, situation)
     if not isinstance(victims, dict):
         return victims
-    fewer = Question(situation, start, waiting, list(victims.values()), len(victims) - 1)
-    if fewer.answer(_SECONDS).placements:
-        return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
     replay = _Replay(plan, waiting, situation, victims)
+    if _fewer_would_do(replay, start):
+        return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
     if refusal := replay.on(start):
         return refusal
     if refusal := replay.on(_without_our_victims(plan, with_replacements(plan, situation.actual))):
@@ -82,16 +87,17 @@ def leaves_room(
 def _judge_again(
     plan: MigrationPlan, waiting: Waiting, situation: Situation
 ) -> dict[str, Victim] | NotYet | Refusal:
-    judge, victims, closed = Judge(situation), {}, None
-    for move in plan.spec.moves:
-        if plan.progress(move).stopped or not (pod := victim_of(move, situation.snapshot)):
-            continue
-        verdict = judge.for_gang(pod, waiting.priority)
-        if isinstance(verdict, Victim):
+    left = [(m, victim_of(m, situation.snapshot)) for m in plan.spec.moves if not plan.progress(m).stopped]
+    if early := next((move.pod for move, pod in left if move.through and not (pod and pod.live)), None):
+        return Refusal(Reason.NOT_NEEDED, f"{early} has stopped of its own accord")
+    due = [(move, pod) for move, pod in left if pod]
+    verdicts, victims, closed = rejudge(due, waiting, Judge(situation)), {}, None
+    for move, pod in due:
+        if isinstance(verdict := verdicts.get(pod.uid), Victim):
             victims[pod.uid] = verdict
-        elif _will_pass(verdict, move, plan):
+        elif verdict and _will_pass(verdict, move, plan):
             closed = NotYet(verdict.about(f"pod {pod.key}"))
-        else:
+        elif verdict:
             return verdict.about(f"pod {pod.key}")
     return closed or victims
 
@@ -140,21 +146,30 @@ class _Replay:
         return None
 
     def _wave(self, moves: Sequence[Move], occupancy: Occupancy) -> Refusal | None:
-        plan, leaving = self.plan, []
+        plan, victims = self.plan, self.victims
         for move in moves:
-            if victim := self.victims.get(move.pod.uid):
-                # A replacement need not keep clear of the pod that it replaces.
-                occupancy.remove(victim.pod)
-                if refusal := self.situation.fit.refusal(victim.replacement, move.destination, occupancy):
-                    return replace(
-                        refusal, detail=f"{victim.pod.key} on {move.destination}: {refusal.detail}"
-                    )
-                occupancy.add(victim.replacement, move.destination)
-                occupancy.add(victim.pod, move.source)
-                leaving.append(victim.pod)
-            elif move.wave > plan.status.wave and not plan.progress(move).housed:
+            gone = move.pod.uid not in victims
+            if gone and move.wave > plan.status.wave and not plan.progress(move).housed:
                 # It went of its own accord, before its turn.
                 occupancy.add(expected_pod(plan, move, occupancy.snapshot), move.destination)
-        for pod in leaving:
-            occupancy.remove(pod)
-        return None
+        left = [
+            problem.Move(victims[m.pod.uid], m.destination, m.wave) for m in moves if m.pod.uid in victims
+        ]
+        return run_wave(left, occupancy, self.situation.fit)
+
+
+def _fewer_would_do(replay: _Replay, start: Occupancy) -> bool:
+    """Fewer of its evictions, or one worker less."""
+    victims = replay.victims.values()
+    evicted = [victim for victim in victims if not victim.through]
+    fewer = Question(replay.situation, start, replay.waiting, evicted, len(victims) - 1)
+    if fewer.answer(_SECONDS).placements:
+        return True
+    for spared in (victim for victim in victims if victim.workers):
+        others = {each.pod.uid: each for each in victims if each is not spared}
+        along = (
+            pod for each in others.values() if each.workers for pod in each.workers.leaving_with(each.pod)
+        )
+        if spared.pod not in along and not replace(replay, victims=others).on(start):
+            return True
+    return False

@@ -14,6 +14,7 @@ from defrag import keys
 from defrag.cluster.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
+from defrag.policy import problem
 from defrag.policy.decision import Decision
 from defrag.policy.situation import Situation
 from defrag.policy.stays import notice
@@ -52,6 +53,10 @@ class Move(Struct):
     queue_chooses_node: bool = False
     lost_gpu_minutes: int | None = None
     """The victim's GPUs times its run time, if its work is lost with it. Older records do not say."""
+    through: Ref | None = None
+    """The object that is changed to stop it, if it is not evicted. Without a destination it is in wave 0."""
+    group: str = ""
+    """The elastic group that gives it up. Without one, `through` is suspended."""
 
 
 class Placement(Struct):
@@ -162,7 +167,7 @@ class MigrationPlan(Resource, kw_only=True):
     def nodes(self) -> list[str]:
         """Every node that the plan empties or fills."""
         moved = (node for move in self.spec.moves for node in (move.source, move.destination))
-        return list(dict.fromkeys((*self.slot, *moved)))
+        return list(dict.fromkeys(filter(None, (*self.slot, *moved))))
 
     def progress(self, move: Move) -> Progress:
         return self.status.progress[move.pod.uid]
@@ -215,20 +220,8 @@ def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Set
 
 def new_plan(decision: Decision, situation: Situation, suffix: str) -> MigrationPlan:
     gang, snapshot = decision.waiting.gang.ref, situation.snapshot
-    moves = tuple(
-        Move(
-            *(move.victim.pod.ref, move.victim.owner.ref, move.victim.pod.node, move.destination, move.wave),
-            requests=dict(move.victim.replacement.requests),
-            grace_seconds=move.victim.pod.spec.termination_grace_period_seconds,
-            workload=snapshot.lineage(move.victim.pod)[-1].ref,
-            notice_seconds=math.ceil(notice(move.victim.pod, situation).total_seconds()),
-            replacement_labels=dict(move.victim.successor.labels),
-            was_ready=move.victim.pod.ready,
-            queue_chooses_node=move.victim.terms.queue_chooses_node,
-            lost_gpu_minutes=move.victim.lost_gpu_minutes,
-        )
-        for move in decision.moves
-    )
+    moves = tuple(_recorded(move, situation) for move in decision.stops)
+    first_wave = min(move.wave for move in moves)
     placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
     untainted = tuple(
         sorted({move.destination for move in decision.moves if move.victim.terms.needs_untainted_home})
@@ -247,8 +240,9 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
     status = Status(
         Phase.RESERVING,
         evictions=0,
-        deadline=wave_deadline(moves, 1, snapshot.now + _TIME_TO_RESERVE, situation.settings),
+        deadline=wave_deadline(moves, first_wave, snapshot.now + _TIME_TO_RESERVE, situation.settings),
         started_at=snapshot.now,
+        wave=first_wave,
         untainted=untainted,
         progress={move.pod.uid: Progress(Siblings.of(snapshot.pods_of(move.owner.uid))) for move in moves},
     )
@@ -257,3 +251,20 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
     metadata = Metadata(name=f"{stem or 'gang'}-{suffix}", labels={keys.ACTIVE: "true"})
     plan = MigrationPlan(metadata=metadata, spec=spec, status=status)
     return plan.with_status(fence=dict.fromkeys(plan.nodes, ()))
+
+
+def _recorded(move: problem.Move, situation: Situation) -> Move:
+    victim, pod = move.victim, move.victim.pod
+    return Move(
+        *(pod.ref, victim.owner.ref, pod.node, move.destination, move.wave),
+        requests=dict(victim.replacement.requests),
+        grace_seconds=pod.spec.termination_grace_period_seconds,
+        workload=situation.snapshot.lineage(pod)[-1].ref,
+        notice_seconds=math.ceil(notice(pod, situation).total_seconds()),
+        replacement_labels=dict(victim.successor.labels),
+        was_ready=pod.ready,
+        queue_chooses_node=victim.terms.queue_chooses_node,
+        lost_gpu_minutes=victim.lost_gpu_minutes,
+        through=victim.through.ref if victim.through else None,
+        group=victim.workers.name if victim.workers else "",
+    )

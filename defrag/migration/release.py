@@ -9,17 +9,19 @@ from http import HTTPStatus
 import structlog
 from msgspec.structs import replace
 
+from defrag import keys
 from defrag.cluster.api import Api, ApiError, path
-from defrag.cluster.live import list_all
+from defrag.cluster.live import labelled, list_all
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.errors import ClusterError
-from defrag.migration import holds, notices
+from defrag.migration import holds, levers, notices
 from defrag.migration.events import announce
 from defrag.migration.performer import perform
 from defrag.migration.record import MigrationPlan
 from defrag.reasons import Refusal
+from defrag.workloads.switches import SWITCHES
 
 log = structlog.get_logger()
 
@@ -75,15 +77,40 @@ def _with_true_count(api: Api, plan: MigrationPlan) -> MigrationPlan:
 
 
 def sweep(api: Api) -> list[str]:
-    """Frees the nodes that no live plan holds, and returns their names."""
+    """Frees the nodes and resumes the gangs that no live plan holds. Returns the names of those nodes."""
+    try:
+        return _free_nodes(api)
+    finally:
+        _resume_gangs(api)
+
+
+def _resume_gangs(api: Api) -> None:
+    for attempt in range(_ATTEMPTS):
+        # As with nodes, each label seen here has its plan listed afterwards.
+        if not (suspended := labelled(api, SWITCHES, keys.SUSPENDED_BY)):
+            return
+        live = _live_plans(api)
+        if not (left := [each for each in suspended if each.metadata.labels[keys.SUSPENDED_BY] not in live]):
+            return
+        time.sleep(0.1 * attempt)
+        # One by one, so that a webhook's objection to one does not keep the rest suspended.
+        if refusals := list(filter(None, [perform(api, [levers.resume(each)]) for each in left])):
+            raise ClusterError(f"cannot resume a gang: {refusals[0].detail}")
+    raise ClusterError(f"{left[0].ref} is still suspended after {_ATTEMPTS} attempts")
+
+
+def _live_plans(api: Api) -> list[str]:
+    return [plan.name for plan in plans_if_installed(api) if holds.held_nodes(plan)]
+
+
+def _free_nodes(api: Api) -> list[str]:
     freed: dict[str, None] = {}
     for attempt in range(_ATTEMPTS):
         # Nodes first: a plan is recorded before it marks any, so each mark seen here has its plan listed.
         nodes = list_all(api, Node).items
         if not any(holds.sweep(nodes, ())):
             return list(freed)
-        live = [plan.name for plan in plans_if_installed(api) if holds.held_nodes(plan)]
-        if not (marks := list(holds.sweep(nodes, live))):
+        if not (marks := list(holds.sweep(nodes, _live_plans(api)))):
             return list(freed)
         time.sleep(0.1 * attempt)
         if refusal := perform(api, marks):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from defrag.cluster.nodes import Node
 from defrag.cluster.snapshot import Snapshot
-from defrag.migration import holds, notices, steering
+from defrag.migration import holds, levers, notices, steering
 from defrag.migration.admission import admit
 from defrag.migration.deadlines import extended, timed_out
 from defrag.migration.effects import Effect, Evict, Reread
@@ -84,6 +84,7 @@ class _Step:
             why = timed_out(self.plan, self.snapshot)
             return self.plan.with_status(message="").releasing(why), [Reread()]
         plan, effects = steering.steer(self.plan, self._passes(), self.situation)
+        effects += levers.resume_restarts(plan, self.snapshot)
         return plan, [*self.evictions, *self.notices, *effects, *holds.mark(plan, self.snapshot)]
 
     def _stop_holding(self) -> MigrationPlan:
@@ -105,7 +106,7 @@ class _Step:
         unfinished = (
             move.destination for move in self.plan.spec.moves if not self.plan.progress(move).housed
         )
-        for node in (*self.plan.slot, *unfinished):
+        for node in (*self.plan.slot, *filter(None, unfinished)):
             if refusal := self._refuse_node(node):
                 return refusal
         if self.plan.status.phase is Phase.ADMITTING:
@@ -183,8 +184,10 @@ class _Step:
         self._update(progress=progress, not_before=self.now + SETTLE, message="")
         if len(left) > 1 and not status.evictions:
             # A webhook that would refuse the last eviction should do so before the first is wasted.
-            self.evictions += (Evict(pod, dry_run=True) for _, pod in left if pod)
-        self.evictions += (Evict(pod) for _, pod in due)
+            self.evictions += levers.stop(
+                plan, [(m, pod) for m, pod in left if pod], self.snapshot, dry_run=True
+            )
+        self.evictions += levers.stop(plan, due, self.snapshot)
 
     def _admit(self, waiting: Waiting) -> Refusal | None:
         if isinstance(outcome := admit(self.plan, waiting, self.situation), Refusal):

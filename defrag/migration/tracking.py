@@ -6,6 +6,7 @@ from defrag.cluster.objects import Metadata
 from defrag.cluster.pods import Container, Pod, PodSpec, Resources
 from defrag.cluster.quantities import Quantity
 from defrag.cluster.snapshot import Snapshot
+from defrag.migration.levers import is_pulled
 from defrag.migration.record import MigrationPlan, Move, Progress, victim_of
 from defrag.workloads.adapter import Controller
 
@@ -17,7 +18,7 @@ def track(plan: MigrationPlan, snapshot: Snapshot) -> MigrationPlan:
             claimed = {
                 (m.pod.namespace, progress[m.pod.uid].replacement) for m in plan.spec.moves if m is not move
             }
-            progress[move.pod.uid] = _advance(move, progress[move.pod.uid], snapshot, claimed)
+            progress[move.pod.uid] = _advance(plan, move, snapshot, claimed)
     return plan.with_status(progress=progress, evictions=sum(p.evicted for p in progress.values()))
 
 
@@ -41,9 +42,15 @@ def expected_pod(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod:
     )
 
 
-def _advance(move: Move, progress: Progress, snapshot: Snapshot, claimed: set[tuple[str, str]]) -> Progress:
-    victim = victim_of(move, snapshot)
-    if victim and victim.live:
+def _advance(plan: MigrationPlan, move: Move, snapshot: Snapshot, claimed: set[tuple[str, str]]) -> Progress:
+    victim, progress = victim_of(move, snapshot), plan.progress(move)
+    if move.through:
+        # One that goes before its job is changed would be made again: the replay stops the plan for that.
+        if not (progress.stopped or is_pulled(plan, move, snapshot)):
+            return progress
+        if not move.destination:
+            return replace(progress, stopped=True, housed=True, done=not victim)
+    elif victim and victim.live:
         return progress
     siblings = snapshot.pods_of(move.owner.uid)
     candidates = [
@@ -62,6 +69,9 @@ def _advance(move: Move, progress: Progress, snapshot: Snapshot, claimed: set[tu
         owner = snapshot.find(move.owner)
         wanted = owner.wanted_pods() if isinstance(owner, Controller) and not owner.deleting else 0
         housed = ready = sum(pod.live and bool(pod.node) for pod in siblings) >= wanted
+        if move.through:
+            # It wants no pod while it is suspended, and its queue may take a while to let it go on.
+            housed = ready = not (owner and snapshot.find(move.through))
     name = new.name if new else progress.replacement
     return replace(
         progress, stopped=True, replacement=name, housed=housed, done=housed and ready and not victim

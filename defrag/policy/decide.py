@@ -16,6 +16,7 @@ from defrag.policy.situation import Situation, keep_promises
 from defrag.policy.timeshare import Timeshare
 from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting, refuse_brief, refuse_held
+from defrag.policy.yielding.options import Options
 from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken
 
@@ -43,6 +44,7 @@ class _Decider:
         self._charged: dict[str, list[Pod]] = {}
         self._judged: tuple[int, list[Victim], dict[str, Refusal]] | None = None
         self._moved: set[str] = set()
+        self._suspended: set[str] = set()
         self._earlier = 0
 
     def decide(self, waiting: Waiting, clock: Timeshare, behind: int) -> Decision:
@@ -53,7 +55,7 @@ class _Decider:
             keep_promises(waiting.gang, self._occupancy)
         if not (doubt := diagnosis.doubt(decision, self._situation)):
             return decision
-        verdict = Verdict.PLANNED if decision.moves else Verdict.UNDECIDED
+        verdict = Verdict.PLANNED if decision.moves or decision.dismissed else Verdict.UNDECIDED
         return replace(
             decision, verdict=verdict, reasons=(*decision.reasons, doubt), lower_bound=0, optimal=False
         )
@@ -73,44 +75,64 @@ class _Decider:
             or situation.brakes.backed_off.get(waiting.identity)
         ):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
-        if hopeless := diagnosis.refuse_hopeless(waiting, situation, self._occupancy):
-            return Decision(waiting, Verdict.IMPOSSIBLE, (*hopeless, *self._background()))
+        options = Options(waiting, self._judge, self._moved)
+        hopeless = diagnosis.refuse_hopeless(waiting, situation, self._occupancy)
+        if hopeless and not options.free_gpus:
+            return Decision(
+                waiting, Verdict.IMPOSSIBLE, (*hopeless, *options.refusals(), *self._background())
+            )
         if not (seconds := clock.share(waiting.key, behind)):
             spent = Refusal(Reason.TIME_LIMIT, "the gangs ahead of it used up --cycle-time-limit")
             return Decision(waiting, Verdict.UNDECIDED, (spent,))
-        question = Question(situation, self._occupancy, waiting)
+        answer, staying = self._search(waiting, options, clock, seconds)
+        if answer.placements:
+            return self._with_plan(waiting, answer)
+        if Verdict(answer.plan.verdict) is Verdict.UNDECIDED:
+            detail = f"no plan was found, and none ruled out, in {spoken(timedelta(seconds=seconds))}"
+            reason = Refusal(Reason.TIME_LIMIT, detail)
+            return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
+        detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
+        obstacles = diagnosis.obstacles(waiting, situation, self._occupancy, staying)
+        causes = hopeless or (Refusal(Reason.NO_PLAN, detail), *obstacles)
+        return Decision(waiting, Verdict.IMPOSSIBLE, (*causes, *options.refusals(), *self._background()))
+
+    def _search(
+        self, waiting: Waiting, options: Options, clock: Timeshare, seconds: float
+    ) -> tuple[Answer, Mapping[str, Refusal]]:
+        """The best answer, and why the other pods stay."""
+        question = Question(self._situation, self._occupancy, waiting)
         clock.charge(answer := question.answer(seconds))
-        staying: Mapping[str, Refusal] = {}
-        if not answer.placements and answer.seconds < seconds:
-            # Judging is part of reading the snapshot: it is done once, and no gang's time pays for it.
-            victims, staying = self._victims(waiting.priority)
-            question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
-            clock.charge(answer := question.answer(seconds - answer.seconds))
-        elif not answer.placements:
+        if answer.placements:
+            return answer, {}
+        if (seconds := seconds - answer.seconds) <= 0:
             # That it does not fit as things are says nothing of plans.
-            answer = replace(answer, plan=planner.Plan(planner.Verdict.UNDECIDED))
-        if not answer.placements:
-            return self._without_plan(waiting, answer, staying, seconds)
-        if answer.moves and (
-            refusal := refuse_unprotected(waiting, answer, situation) or self._braked(answer)
+            return replace(answer, plan=planner.Plan(planner.Verdict.UNDECIDED)), {}
+        # Judging is part of reading the snapshot: it is done once, and no gang's time pays for it.
+        victims, staying = self._victims(waiting.priority)
+        question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
+        clock.charge(answer := question.answer(seconds))
+        clock.charge(answer := options.improve(answer, question, seconds - answer.seconds))
+        return answer, staying
+
+    def _with_plan(self, waiting: Waiting, answer: Answer) -> Decision:
+        if answer.disruptions and (
+            refusal := refuse_unprotected(waiting, answer, self._situation) or self._braked(answer)
         ):
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
-        reasons = (*self._remarks(answer), *diagnosis.blind_spots(situation))
-        changes = self._apply(waiting, answer)
-        plan, verdict = answer.plan, Verdict(answer.plan.verdict)
         return Decision(
             waiting,
-            verdict,
-            reasons,
+            Verdict.PLANNED if answer.disruptions else Verdict.FITS,
+            (*self._remarks(answer), *diagnosis.blind_spots(self._situation)),
             answer.moves,
             answer.placements,
-            plan.lower_bound,
-            plan.optimal,
-            changes,
+            answer.plan.lower_bound,
+            answer.optimal,
+            self._apply(waiting, answer),
+            dismissed=answer.dismissed,
         )
 
     def _braked(self, answer: Answer) -> Refusal | None:
-        brakes, needed = self._situation.brakes, len(answer.moves)
+        brakes, needed = self._situation.brakes, answer.disruptions
         if brakes.evictions_left is not None and needed > brakes.evictions_left:
             detail = (
                 f"it takes {needed} evictions, and the hourly budget has {max(brakes.evictions_left, 0)} left"
@@ -119,6 +141,8 @@ class _Decider:
         return brakes.halt
 
     def _refuse_outspent(self, waiting: Waiting) -> Refusal | None:
+        if any(pod.uid in self._suspended for pod in waiting.running):
+            return Refusal(Reason.EARLIER_GANGS, "an earlier plan suspends it")
         for allowance in waiting.gang.allowances:
             if (earlier := self._charged.get(allowance.name)) and not allowance.covers(
                 [*earlier, *waiting.pods]
@@ -154,18 +178,6 @@ class _Decider:
                 return Refusal(Reason.EVICTION_LIMIT, f"earlier plans use up the {limit.name}")
         return replace(victim, terms=replace(terms, limits=limits))
 
-    def _without_plan(
-        self, waiting: Waiting, answer: Answer, staying: Mapping[str, Refusal], seconds: float
-    ) -> Decision:
-        if Verdict(answer.plan.verdict) is Verdict.UNDECIDED:
-            detail = f"no plan was found, and none ruled out, in {spoken(timedelta(seconds=seconds))}"
-            reason = Refusal(Reason.TIME_LIMIT, detail)
-            return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
-        detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
-        obstacles = diagnosis.obstacles(waiting, self._situation, self._occupancy, staying)
-        reasons = (Refusal(Reason.NO_PLAN, detail), *obstacles, *self._background())
-        return Decision(waiting, Verdict.IMPOSSIBLE, reasons)
-
     def _remarks(self, answer: Answer) -> Iterator[Refusal]:
         for move in answer.moves:
             if move.victim.successor.only_replica:
@@ -191,15 +203,18 @@ class _Decider:
             self._charged.setdefault(allowance.name, []).extend(waiting.pods)
         occupancy, device = self._occupancy, waiting.device
         touched = {node for move in answer.moves for node in (move.victim.pod.node, move.destination)}
+        touched.update(victim.pod.node for victim in answer.dismissed)
         gang = Counter[str]()
         for pod, node in answer.placements:
             gang[node] += pod.requests.get(device, 0)
         before = {node: occupancy.free(node, device) for node in sorted(touched.union(gang))}
+        self._suspended.update(victim.pod.uid for victim in answer.dismissed if not victim.workers)
+        for victim in (*answer.dismissed, *(move.victim for move in answer.moves)):
+            self._moved.add(victim.pod.uid)
+            occupancy.remove(victim.pod)
+            self._spent.update(limit.name for limit in victim.terms.limits if not limit.per_wave)
         for move in answer.moves:
-            self._moved.add(move.victim.pod.uid)
-            occupancy.remove(move.victim.pod)
             occupancy.add(move.victim.replacement, move.destination)
-            self._spent.update(limit.name for limit in move.victim.terms.limits if not limit.per_wave)
         for pod, node in answer.placements:
             occupancy.add(pod, node)
         totals = {node: occupancy.nodes[node].allocatable.get(device, 0) for node in before}

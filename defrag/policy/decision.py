@@ -5,8 +5,10 @@ from enum import StrEnum
 
 from defrag.cluster.pods import Pod
 from defrag.policy.problem import Move
+from defrag.policy.victims import Victim
 from defrag.policy.waiting import Waiting
 from defrag.reasons import Refusal
+from defrag.text import plural
 
 
 class Verdict(StrEnum):
@@ -41,3 +43,32 @@ class Decision:
     changes: tuple[NodeChange, ...] = ()
     seconds: float = field(default=0.0, compare=False)
     """How long it took to decide."""
+    dismissed: tuple[Victim, ...] = ()
+    """Elastic workers that are given up, or the members of gangs that are suspended to break a deadlock."""
+
+    @property
+    def shrinks(self) -> list[Victim]:
+        return [victim for victim in self.dismissed if victim.workers]
+
+    @property
+    def suspensions(self) -> list[Victim]:
+        return [victim for victim in self.dismissed if not victim.workers]
+
+    @property
+    def stops(self) -> list[Move]:
+        """Every pod that is stopped. The dismissed go in wave 0, and to no node."""
+        return [*(Move(victim, "", 0) for victim in self.dismissed), *self.moves]
+
+    @property
+    def price(self) -> str:
+        """What the plan takes, in words."""
+        parts = [f"{plural(len(self.shrinks), 'worker')} given up"] if self.shrinks else []
+        if losers := {victim.through.uid for victim in self.suspensions if victim.through}:
+            parts.append(f"{plural(len(losers), 'gang')} suspended to break a deadlock")
+        if self.moves:
+            waves = plural(max(move.wave for move in self.moves), "wave")
+            parts.append(f"{plural(len(self.moves), 'eviction')} in {waves}")
+        if parts and not losers:
+            at_least = "" if self.dismissed else f" (at least {self.lower_bound})"
+            parts.append("proven minimal" if self.optimal else f"not proven minimal{at_least}")
+        return ", ".join(parts)

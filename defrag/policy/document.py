@@ -5,6 +5,7 @@ from typing import Any
 
 from defrag.cluster.objects import Ref
 from defrag.policy.decision import Decision
+from defrag.policy.victims import Victim
 
 
 def document(decisions: Iterable[Decision]) -> dict[str, Any]:
@@ -16,6 +17,10 @@ def named(ref: Ref) -> dict[str, str]:
 
 
 def entry(decision: Decision) -> dict[str, Any]:
+    whole = {
+        "restarts": [_stopped(move.victim) for move in decision.moves if move.victim.through],
+        "suspensions": [_stopped(victim) for victim in decision.suspensions],
+    }
     return {
         "gang": named(decision.waiting.gang.ref),
         "pods": [pod.key for pod in decision.waiting.pods],
@@ -32,7 +37,13 @@ def entry(decision: Decision) -> dict[str, Any]:
             }
             for move in decision.moves
         ],
-        "shrinks": [],
+        "shrinks": [_stopped(victim) for victim in decision.shrinks],
         "placements": [{"pod": pod.key, "node": node} for pod, node in decision.placements],
         "reasons": [{"code": each.reason, "message": each.detail} for each in decision.reasons],
+        **{key: pods for key, pods in whole.items() if pods},
     }
+
+
+def _stopped(victim: Victim) -> dict[str, Any]:
+    owner = victim.through or victim.owner
+    return {"pod": victim.pod.key, "node": victim.pod.node, "owner": named(owner.ref)}

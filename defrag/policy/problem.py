@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import planner
 from defrag.cluster.pods import Pod
@@ -14,12 +14,21 @@ from defrag.scheduling.neighbours import Constraint, Stance
 from defrag.scheduling.occupancy import Occupancy
 from planner.deadline import Deadline, OutOfTime
 
+_Solver = Callable[[planner.Problem, float], planner.Plan]
+
 
 @dataclass(frozen=True)
 class Move:
     victim: Victim
     destination: str
     wave: int
+
+    @property
+    def fate(self) -> str:
+        """Where the pod goes, as people are told."""
+        if not self.destination:
+            return "(given up)" if self.victim.workers else "(suspended)"
+        return f"{self.destination} (restart)" if self.victim.through else self.destination
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,18 @@ class Answer:
     searched_victims: bool
     set_up_seconds: float
     seconds: float
+    dismissed: tuple[Victim, ...] = ()
+    """They stop before the first wave, and get no home."""
+    proven: bool = True
+    """False if fewer pods might be dismissed."""
+
+    @property
+    def disruptions(self) -> int:
+        return len(self.moves) + len(self.dismissed)
+
+    @property
+    def optimal(self) -> bool:
+        return bool(self.placements) and self.proven and len(self.moves) == self.plan.lower_bound
 
 
 @dataclass(frozen=True)
@@ -42,9 +63,19 @@ class Question:
     victims: Sequence[Victim] = ()
     max_evictions: int = 0
     only_on: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By UID: narrower choices of nodes for the gang's pods."""
+    """By UID: narrower choices of nodes for the gang's pods, or for replacements."""
 
-    def answer(self, seconds: float) -> Answer:
+    def without(self, stopped: Sequence[Victim]) -> "Question":
+        """With these pods gone, and counted against the most evictions."""
+        occupancy, uids = self.occupancy.copy(), {victim.pod.uid for victim in stopped}
+        for victim in stopped:
+            occupancy.remove(victim.pod)
+        victims = [victim for victim in self.victims if victim.pod.uid not in uids]
+        return replace(
+            self, occupancy=occupancy, victims=victims, max_evictions=self.max_evictions - len(uids)
+        )
+
+    def answer(self, seconds: float, solve: _Solver | None = None) -> Answer:
         """The time limit includes putting the question."""
         started = time.monotonic()
         builder = _Builder(self, Deadline(seconds))
@@ -54,7 +85,7 @@ class Question:
             spent = time.monotonic() - started
             return Answer(planner.Plan(planner.Verdict.UNDECIDED), (), (), False, True, spent, spent)
         set_up = time.monotonic() - started
-        plan = planner.solve(problem, seconds - set_up)
+        plan = (solve or planner.solve)(problem, seconds - set_up)
         moved = {move.pod for move in plan.moves}
         victims = {key: victim for victim in self.victims if moved and (key := victim.pod.key) in moved}
         moves = tuple(Move(victims[move.pod], move.destination, move.wave) for move in plan.moves)
@@ -139,7 +170,7 @@ class _Builder:
 
     def _victim_needs(self, victim: Victim) -> tuple[frozenset[str], list[planner.Rule]]:
         new = victim.terms.replacement
-        nodes, rules = self._fit.allowed_nodes(new), []
+        nodes, rules = self._allowed_nodes(new), []
         for constraint in self._fit.neighbours.constraints(new):
             own_kind = constraint.stance is Stance.NEAR and constraint.crowd.includes(
                 new, self._occupancy.snapshot
@@ -159,9 +190,7 @@ class _Builder:
     def _gang_needs(
         self, pod: Pod, groups: dict[object, _Group]
     ) -> tuple[frozenset[str], list[planner.Rule]]:
-        nodes, rules = self._fit.allowed_nodes(pod), []
-        if (only := self._question.only_on.get(pod.uid)) is not None:
-            nodes = nodes.intersection(only)
+        nodes, rules = self._allowed_nodes(pod), []
         for constraint in self._fit.neighbours.constraints(pod):
             if constraint.stance is Stance.NEAR and not self._occupancy.present(constraint.crowd):
                 # Its affinity can only be to others of its gang.
@@ -174,6 +203,10 @@ class _Builder:
                     continue
             rules.append(self._rule(constraint))
         return nodes, rules
+
+    def _allowed_nodes(self, pod: Pod) -> frozenset[str]:
+        nodes, only = self._fit.allowed_nodes(pod), self._question.only_on.get(pod.uid)
+        return nodes if only is None else nodes.intersection(only)
 
     def _confinements(self) -> Iterator[tuple[object, _Group]]:
         waiting = self._question.waiting

@@ -1,6 +1,6 @@
 """Could we hold this plan's room until the right pods have it?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from defrag.cluster.pods import Pod
 from defrag.policy.problem import Answer
@@ -35,17 +35,21 @@ def refuse_unfenced(waiting: Waiting, situation: Situation) -> Refusal | None:
 
 
 def refuse_unprotected(waiting: Waiting, answer: Answer, situation: Situation) -> Refusal | None:
-    return refuse_unfenced(waiting, situation) or _refuse_stray(waiting, answer, situation)
+    may_stray = answer.confined and not (waiting.running or waiting.gang.queued)
+    unbound = [(pod, node) for pod, node in answer.placements if may_stray and not may_bind(pod)]
+    return refuse_unfenced(waiting, situation) or refuse_stray(unbound, answer, situation)
 
 
-def _refuse_stray(waiting: Waiting, answer: Answer, situation: Situation) -> Refusal | None:
+def refuse_stray(homes: Sequence[tuple[Pod, str]], answer: Answer, situation: Situation) -> Refusal | None:
     """With pod affinity the first member to land chooses the domain, and no taint keeps it off free room."""
-    if not answer.confined or waiting.running or waiting.gang.queued:
-        return None
-    fit, occupancy = situation.fit, situation.settled
+    fit, occupancy = situation.fit, situation.settled.copy() if homes else situation.settled
+    for move in answer.moves if homes else ():
+        if move.victim.through:
+            occupancy.remove(move.victim.pod)
     reserved = {node for _, node in answer.placements} | {move.destination for move in answer.moves}
-    for pod, home in answer.placements:
-        for constraint in () if may_bind(pod) else fit.neighbours.constraints(pod):
+    reserved.update(move.victim.pod.node for move in answer.moves)
+    for pod, home in homes:
+        for constraint in fit.neighbours.constraints(pod):
             domain_of = constraint.domains.of
             for node in sorted(fit.allowed_nodes(pod) - reserved) if constraint.stance is Stance.NEAR else ():
                 if domain_of.get(node) != domain_of.get(home) and not fit.refusal(pod, node, occupancy):

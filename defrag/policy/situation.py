@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 
+from defrag import keys
 from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
@@ -15,7 +16,8 @@ from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
 from defrag.workloads.adapter import Gang
-from defrag.workloads.registry import find_gangs
+from defrag.workloads.elastic import Workers
+from defrag.workloads.registry import find_gangs, find_workers
 
 _STUCK_AFTER = timedelta(minutes=5)
 
@@ -84,6 +86,25 @@ class Situation:
     def gang_of(self) -> Mapping[str, Gang]:
         """By pod UID."""
         return {pod.uid: gang for gang in self.gangs for pod in gang.members}
+
+    @cached_property
+    def elastic(self) -> Sequence[Workers]:
+        """The groups of workers of which some are marked to be given up."""
+        nearest = self.snapshot.nearest
+        groups = find_workers(self.snapshot)
+        return [each for each in groups if any(nearest(pod, keys.ELASTIC) == "true" for pod in each.pods)]
+
+    @cached_property
+    def restartable(self) -> Sequence[Gang]:
+        """The gangs that are marked to be moved whole. `allow` on a pod does not hide the mark on its job."""
+
+        def is_marked(gang: Gang) -> bool:
+            marks = {self.snapshot.nearest(pod, keys.MOVE) for pod in gang.members if pod.live}
+            if "allow" in marks and (job := self.snapshot.find(gang.ref)):
+                marks = marks - {"allow"} | {job.metadata.annotations.get(keys.MOVE)}
+            return marks == {"restart"}
+
+        return [gang for gang in self.gangs if gang.size > 1 and is_marked(gang)]
 
     @cached_property
     def shares_limited_volumes(self) -> bool:

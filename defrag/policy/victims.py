@@ -1,5 +1,6 @@
 """Who may move, on what terms, and at what harm."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.cluster.objects import Ref
+from defrag.cluster.objects import Ref, Resource
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.policy import stays
@@ -19,6 +20,7 @@ from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
 from defrag.workloads.adapter import Controller, Requeue, Successor, is_winding_down
+from defrag.workloads.elastic import Workers
 from defrag.workloads.registry import KINDS
 from planner import Limit
 
@@ -45,6 +47,10 @@ class Victim:
     terms: Terms
     cost: int
     lost_gpu_minutes: int
+    through: Resource | None = None
+    """The object that is changed to stop it, if it is not evicted."""
+    workers: Workers | None = None
+    """The elastic group that gives it up."""
 
     @property
     def replacement(self) -> Pod:
@@ -57,7 +63,7 @@ class Victim:
 
 class Judge:
     def __init__(self, situation: Situation) -> None:
-        self._situation, self._snapshot = situation, situation.snapshot
+        self.situation, self._snapshot = situation, situation.snapshot
         self._verdicts: dict[str, Victim | Refusal] = {}
         self._owners: dict[tuple[str, Ref], Controller | Refusal] = {}
         self._last_of_owner: dict[str, tuple[object, Terms | Refusal]] = {}
@@ -79,7 +85,7 @@ class Judge:
         if not pod.live:
             return Refusal(Reason.PODS_TERMINATING, "it is stuck terminating")
         for check in stays.CHECKS:
-            if refusal := check(pod, self._situation):
+            if refusal := check(pod, self.situation):
                 return refusal
         assert pod.controller is not None
         if (key := (pod.namespace, pod.controller)) not in self._owners:
@@ -88,32 +94,41 @@ class Judge:
             return owner
         if isinstance(successor := owner.successor(pod, self._snapshot), Refusal):
             return successor
-        if successor.only_replica and self._situation.settings.protect_only_replicas:
+        if successor.only_replica and self.situation.settings.protect_only_replicas:
             return Refusal(Reason.ONLY_REPLICA, f"it is the only replica of {owner.ref}")
         traits = self._traits(pod, successor)
         if (last := self._last_of_owner.get(owner.uid)) is None or last[0] != traits:
             last = self._last_of_owner[owner.uid] = (traits, self._terms(pod, owner, successor))
         if isinstance(terms := last[1], Refusal):
             return terms
-        lost = 0
-        if successor.loses_work:
-            minutes = max(self._snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
-            lost = minutes * max(self._situation.gpus(pod), 1)
+        lost = lost_gpu_minutes(pod, self.situation) if successor.loses_work else 0
         return Victim(pod, owner, successor, terms, int(self._snapshot.nearest(pod, keys.COST) or 0), lost)
 
     def _traits(self, pod: Pod, successor: Successor) -> object:
         """All that `_terms` reads of a pod."""
         volumes = tuple([each for each in pod.spec.volumes if each.binds_to_a_node])
-        spec, gang = replace(pod.spec, node_name="", volumes=volumes), self._situation.gang_of.get(pod.uid)
+        spec, gang = replace(pod.spec, node_name="", volumes=volumes), self.situation.gang_of.get(pod.uid)
         return spec, pod.labels, pod.metadata.annotations.keys(), pod.requests, gang, successor
 
     def _terms(self, pod: Pod, owner: Controller, successor: Successor) -> Terms | Refusal:
         replacement = predict(pod, successor.template.metadata, successor.template.spec)
-        gang = self._situation.gang_of.get(pod.uid)
+        gang = self.situation.gang_of.get(pod.uid)
         if isinstance(requeue := gang.requeue if gang else None, Refusal):
             return requeue
         if requeue:
-            replacement = _released(replacement, pod, requeue)
+            replacement = released(replacement, pod, requeue)
+        if isinstance(terms := self.homing(pod, replacement, requeue), Refusal):
+            return terms
+        # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
+        limits = [Limit("pods that a queue places", 1)] * terms.queue_chooses_node
+        for limit in self._limits(pod, owner, successor, replacement):
+            if isinstance(limit, Refusal):
+                return limit
+            limits.append(limit)
+        return dataclasses.replace(terms, limits=tuple(limits))
+
+    def homing(self, pod: Pod, replacement: Pod, requeue: Requeue | None) -> Terms | Refusal:
+        """Can the replacement be sent to a node of our choice, and how? Without any limits."""
         queued = bool(requeue and requeue.chooses_node)
         outranks = self._snapshot.priority(replacement) > self._lowest_priority
         untainted = queued or (outranks and replacement.spec.preemption_policy != "Never")
@@ -124,16 +139,10 @@ class Judge:
             return refusal
         if queued and ignores_our_taint(replacement):
             return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
-        # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
-        limits = [Limit("pods that a queue places", 1)] * queued
-        for limit in self._limits(pod, owner, successor, replacement):
-            if isinstance(limit, Refusal):
-                return limit
-            limits.append(limit)
         priority = self._snapshot.priority(pod)
-        if gang:
-            priority = max(priority, self._situation.priority(gang, [pod]))
-        return Terms(replacement, tuple(limits), untainted, queued, priority)
+        if gang := self.situation.gang_of.get(pod.uid):
+            priority = max(priority, self.situation.priority(gang, [pod]))
+        return Terms(replacement, (), untainted, queued, priority)
 
     def _owner(self, pod: Pod) -> Controller | Refusal:
         owner, ref = self._snapshot.owner(pod), pod.controller
@@ -151,10 +160,10 @@ class Judge:
             return Refusal(Reason.NODE_SELECTOR, f"its owner's template names node {replacement.node}")
         if gates := replacement.spec.scheduling_gates:
             return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} would hold its replacement")
-        return self._situation.fit.refuse_unmodelled(replacement)
+        return self.situation.fit.refuse_unmodelled(replacement)
 
     def _refuse_unsteerable(self, pod: Pod, replacement: Pod, untainted: bool) -> Refusal | None:
-        fenced = self._situation.fenced and scheduler_of(replacement).retries_refused_binding
+        fenced = self.situation.fenced and scheduler_of(replacement).retries_refused_binding
         if ignores_our_taint(pod) or ignores_our_taint(replacement):
             if not fenced:
                 return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and no fence holds it back")
@@ -170,14 +179,14 @@ class Judge:
         yield from quota_limits(self._snapshot, pod, new)
         if successor.retries is not None:
             yield Limit(f"retries of {owner.ref}", successor.retries, per_wave=False)
-        if cap := self._situation.settings.max_per_owner:
+        if cap := self.situation.settings.max_per_owner:
             yield Limit(f"pods of {owner.ref}", cap)
-        if (gang := self._situation.gang_of.get(pod.uid)) and gang.size > 1:
+        if (gang := self.situation.gang_of.get(pod.uid)) and gang.size > 1:
             yield Limit(f"members of {gang.ref}", gang.spare)
         # Last, because a closed budget is the one refusal that a running migration waits out.
-        yield from self._budget_terms(pod)
+        yield from self.budget_terms(pod)
 
-    def _budget_terms(self, pod: Pod) -> Iterator[Limit | Refusal]:
+    def budget_terms(self, pod: Pod) -> Iterator[Limit | Refusal]:
         index = self._budgets_by_label.get(pod.namespace, {})
         near = (budget for label in (None, *pod.labels.items()) for budget in index.get(label, ()))
         budgets = [each for each in near if each.spec.selector and each.spec.selector.matches(pod.labels)]
@@ -205,10 +214,16 @@ class Judge:
 
     @cached_property
     def _lowest_priority(self) -> int:
-        return min(map(self._snapshot.priority, self._situation.actual.pods()))
+        return min(map(self._snapshot.priority, self.situation.actual.pods()))
 
 
-def _released(replacement: Pod, victim: Pod, requeue: Requeue) -> Pod:
+def lost_gpu_minutes(pod: Pod, situation: Situation) -> int:
+    """If it has no checkpoint."""
+    minutes = max(situation.snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
+    return minutes * max(situation.gpus(pod), 1)
+
+
+def released(replacement: Pod, victim: Pod, requeue: Requeue) -> Pod:
     gates = replacement.spec.scheduling_gates
     return replacement.with_spec(
         node_selector=dict(requeue.node_selector),

@@ -115,6 +115,10 @@ class Settings:
     )
     size: tuple[int, ...] = _setting(sizes, "1,2,4,8,16,32,64", "Count slots of so many GPUs.", of="slots")
 
+    break_deadlocks: bool = _setting(
+        switch, "false", "Suspend a half-started gang so that another can start."
+    )
+
     def is_in_window(self, now: datetime) -> bool:
         return not self.windows or any(each.is_open(now.astimezone(self.time_zone)) for each in self.windows)
 

@@ -10,6 +10,7 @@ from defrag.cluster.pods import Pod, Template
 from defrag.cluster.quantities import Amounts
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Refusal
+from defrag.workloads.elastic import Workers
 
 MAX_GANG = 10_000
 
@@ -91,6 +92,8 @@ class Gang:
     promises: tuple[Promise, ...] = ()
     requeue: Requeue | Refusal | None = None
     """What its queue would do with the replacement of a member."""
+    moves_only: bool = False
+    """No job is shrunk or suspended for it."""
 
     @property
     def key(self) -> str:
@@ -126,6 +129,10 @@ class Controller(Resource):
     def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
         raise NotImplementedError
 
+    def template_of(self, pod: Pod) -> Template | None:
+        """What it makes the pod from again, after a suspension."""
+        return None
+
 
 def is_winding_down(owner: Resource, snapshot: Snapshot) -> bool:
     idle = isinstance(owner, Controller) and owner.wanted_pods() < 1
@@ -139,6 +146,8 @@ class Adapter:
     gangs: Callable[[Snapshot], Iterable[Gang]] = lambda snapshot: ()
     refuse_move: Callable[[Snapshot, Pod], Refusal | None] = lambda snapshot, pod: None
     """Its objection to evicting a pod, whoever owns it. Asked about every pod, so it should be quick."""
+    workers: Callable[[Snapshot], Iterable[Workers]] = lambda snapshot: ()
+    """The groups that could be shrunk, whether or not their owners allow it."""
 
 
 def grouped(

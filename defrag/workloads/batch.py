@@ -102,6 +102,9 @@ class Job(Controller):
         labels = {INDEX: pod.labels[INDEX]} if INDEX in pod.labels else {}
         return Successor(self.spec.template, labels, retries, loses_work=True)
 
+    def template_of(self, pod: Pod) -> Template | None:
+        return self.spec.template
+
     def _retries_left(self, snapshot: Snapshot) -> int:
         default = 6 if self.spec.backoff_limit_per_index is None else 2**31 - 1
         limit = default if self.spec.backoff_limit is None else self.spec.backoff_limit

@@ -6,11 +6,12 @@ from typing import ClassVar
 from msgspec import field
 
 from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Template
+from defrag.cluster.pods import Pod, Present, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
 from defrag.workloads.batch import Job
+from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.jobs import hold_of, jobs_by_owner
 from defrag.workloads.jobset import JobSet
 
@@ -38,6 +39,8 @@ class RunPolicy(Struct):
 class ElasticPolicy(Struct):
     min_replicas: int | None = None
     max_replicas: int | None = None
+    metrics: tuple[Present, ...] = ()
+    """With any, the operator keeps a HorizontalPodAutoscaler for the workers."""
 
 
 class TrainingSpec(Struct):
@@ -98,6 +101,9 @@ class TrainingJob(Controller):
             return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} could exceed its backoff limit")
         return Successor(role.template, {_TYPE: _role(pod), _INDEX: index}, loses_work=True)
 
+    def template_of(self, pod: Pod) -> Template | None:
+        return role.template if (role := self.spec.roles.get(_role(pod))) else None
+
 
 def _kind(name: str, *versions: str) -> Kind:
     return Kind("kubeflow.org", name, f"{name.lower()}s", (*versions, "v1"), optional=True)
@@ -139,12 +145,12 @@ class TrainJob(Resource):
     KIND = Kind("trainer.kubeflow.org", "TrainJob", "trainjobs", ("v1alpha1",), optional=True)
 
 
-_TRAINING_JOBS: tuple[type[TrainingJob], ...] = (PyTorchJob, TFJob, XGBoostJob, PaddleJob, JAXJob, MPIJob)
+TRAINING_JOBS: tuple[type[TrainingJob], ...] = (PyTorchJob, TFJob, XGBoostJob, PaddleJob, JAXJob, MPIJob)
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     launchers = jobs_by_owner(snapshot, MPIJob.KIND)
-    for kind in _TRAINING_JOBS:
+    for kind in TRAINING_JOBS:
         for job in snapshot.all(kind):
             yield _gang(job, launchers.get(job.uid, ()), snapshot)
     for train in snapshot.all(TrainJob):
@@ -177,6 +183,23 @@ def _gang(job: TrainingJob, launchers: Sequence[Job], snapshot: Snapshot) -> Gan
     )
 
 
+def workers(snapshot: Snapshot) -> Iterator[Workers]:
+    for job in snapshot.all(PyTorchJob):
+        spec = job.spec
+        name = next((each for each in spec.pytorch if each.lower() == "worker"), None)
+        if not (name and (policy := spec.elastic_policy)):
+            continue
+        role = spec.pytorch[name]
+        pods = [pod for pod in snapshot.pods_of(job.uid) if pod.live and _role(pod) == "worker"]
+        dials = {f"/spec/pytorchReplicaSpecs/{name}/replicas": role.replicas}
+        if policy.metrics and policy.max_replicas:
+            dials["/spec/elasticPolicy/maxReplicas"] = policy.max_replicas
+        gang = (spec.run_policy.scheduling_policy.min_available or 0) - (spec.replicas - role.replicas)
+        minimum = max(role.replicas - spec.optional_workers, gang)
+        order = last_index_first(pods, {pod.uid: pod.labels.get(_INDEX, "") for pod in pods})
+        yield Workers(job, "worker", role.template, pods, minimum, dials, order)
+
+
 def _role(pod: Pod) -> str:
     return pod.labels.get(_TYPE) or pod.labels.get(_ROLE, "")
 
@@ -193,4 +216,4 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(kinds=(*_TRAINING_JOBS, TrainJob), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(kinds=(*TRAINING_JOBS, TrainJob), gangs=gangs, refuse_move=refuse_move, workers=workers)

@@ -8,6 +8,7 @@ from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+from defrag.workloads.elastic import Workers
 from defrag.workloads.jobs import hold_of
 
 _GROUP = "ray.io/group"
@@ -36,10 +37,15 @@ class WorkerGroup(Struct):
         return pod.labels.get(_NODE_TYPE) == "worker" and pod.labels.get(_GROUP) == self.group_name
 
 
+class HeadGroup(Struct):
+    template: Template = Template()
+
+
 class RayClusterSpec(Struct):
     worker_group_specs: tuple[WorkerGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
     suspend: bool = False
+    head_group_spec: HeadGroup = HeadGroup()
 
 
 class RayCluster(Controller):
@@ -61,6 +67,11 @@ class RayCluster(Controller):
         ):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no worker in its place")
         return Successor(group.template, {_NODE_TYPE: "worker", _GROUP: group.group_name}, loses_work=True)
+
+    def template_of(self, pod: Pod) -> Template | None:
+        if pod.labels.get(_NODE_TYPE) == "head":
+            return self.spec.head_group_spec.template
+        return next((each.template for each in self.spec.worker_group_specs if each.has(pod)), None)
 
 
 class RayJob(Resource):
@@ -109,6 +120,25 @@ def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
     )
 
 
+def workers(snapshot: Snapshot) -> Iterator[Workers]:
+    for cluster in snapshot.all(RayCluster):
+        for position, group in enumerate(cluster.spec.worker_group_specs):
+            pods = [pod for pod in snapshot.pods_of(cluster.uid) if pod.live and group.has(pod)]
+            at = f"/spec/workerGroupSpecs/{position}"
+            dials = {f"{at}/replicas": group.replicas}
+            if cluster.spec.enable_in_tree_autoscaling:
+                dials[f"{at}/maxReplicas"] = group.max_replicas
+            # Until KubeRay has deleted the workers that are named there, it is still changing size.
+            settled = not any(pod.name in group.scale_strategy.workers_to_delete for pod in pods)
+            if group.num_of_hosts == 1 and not group.suspend:
+                yield Workers(
+                    *(cluster, group.group_name, group.template, pods if settled else ()),
+                    minimum=group.min_replicas,
+                    dials=dials,
+                    named_in=(f"{at}/scaleStrategy", "workersToDelete"),
+                )
+
+
 def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
     if pod.labels.get(_NODE_TYPE) == "head":
         return Refusal(Reason.RAY_HEAD, "its Ray cluster's state would go with it")
@@ -118,4 +148,6 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(kinds=(RayCluster, RayJob, RayService), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    kinds=(RayCluster, RayJob, RayService), gangs=gangs, refuse_move=refuse_move, workers=workers
+)

@@ -25,6 +25,7 @@ from defrag.workloads import (
     yunikorn,
 )
 from defrag.workloads.adapter import Adapter, Gang
+from defrag.workloads.elastic import Workers
 
 # The first to describe a gang names it: jobs come before the groups that they make, outer ones first.
 _JOBS = (apps, kubeflow, jobset, leaderworkerset, ray, batch, volcano)
@@ -52,6 +53,10 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
         if refusal := adapter.refuse_move(snapshot, pod):
             return refusal
     return None
+
+
+def find_workers(snapshot: Snapshot) -> Iterator[Workers]:
+    return (workers for adapter in ADAPTERS for workers in adapter.workers(snapshot))
 
 
 def _merged(parts: Sequence[Gang]) -> Gang:

@@ -10,6 +10,7 @@ from defrag.cluster.selectors import Selector
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, Successor, grouped
+from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology
 from defrag.workloads.volcano_queues import Ledger, Queue, refuse_closed
 
@@ -18,6 +19,7 @@ _TASK = "volcano.sh/task-spec"
 _INDEX = "volcano.sh/task-index"
 _IMPLICIT = "podgroup-"
 """Starts the name of a group that Volcano made for pods that had none. It outlives them."""
+_LEADING_TASKS = ("master", "mpimaster", "chief", "head", "launcher", "driver", "ps")
 _MOST_PODS = 150_000  # That Kubernetes supports in one cluster.
 
 
@@ -63,12 +65,14 @@ class Task(Struct):
     replicas: int = 0
     template: Template = Template()
     policies: tuple[Present, ...] = ()
+    min_available: int | None = None
 
 
 class JobSpec(Struct):
     tasks: tuple[Task, ...] = ()
     policies: tuple[Present, ...] = ()
     queue: str = "default"
+    min_available: int = 0
 
 
 class JobStatus(Struct):
@@ -121,10 +125,26 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             yield Gang(ref, len(strays), strays, hold=Refusal(Reason.BAD_GANG, f"{ref} is absent"))
 
 
-def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+def workers(snapshot: Snapshot) -> Iterator[Workers]:
+    for job in snapshot.all(Job):
+        spec, live = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
+        spare = sum(not pod.pending for pod in live) - (spec.min_available or len(live))
+        for position, task in enumerate(spec.tasks):
+            pods = [pod for pod in live if _role(pod) == task.name]
+            order = last_index_first(pods, {pod.uid: pod.name.rpartition("-")[2] for pod in pods})
+            if task.name.lower() not in _LEADING_TASKS:
+                dials = {f"/spec/tasks/{position}/replicas": task.replicas}
+                minimum = task.min_available or 0
+                yield Workers(job, task.name, task.template, pods, minimum, dials, order, shared_spare=spare)
+
+
+def queue_of(pod: Pod, snapshot: Snapshot) -> str:
     name = pod.metadata.annotations.get(_GROUP)
-    group = snapshot.get(PodGroup, name, pod.namespace) if name else None
-    return refuse_closed(snapshot, group.spec.queue) if group else None
+    return group.spec.queue if name and (group := snapshot.get(PodGroup, name, pod.namespace)) else ""
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    return refuse_closed(snapshot, queue) if (queue := queue_of(pod, snapshot)) else None
 
 
 def _describe(
@@ -253,4 +273,6 @@ def _is_implicit(name: str) -> bool:
     return name.startswith(_IMPLICIT)
 
 
-ADAPTER = Adapter(kinds=(Job, PodGroup, Queue, HyperNode), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    kinds=(Job, PodGroup, Queue, HyperNode), gangs=gangs, refuse_move=refuse_move, workers=workers
+)

@@ -14,6 +14,8 @@ from defrag.workloads.adapter import Allowance
 class QueueSpec(Struct):
     capability: dict[str, Quantity] = {}
     parent: str = ""
+    weight: int = 1
+    deserved: dict[str, Quantity] = {}
 
 
 class QueueStatus(Struct):

@@ -6,6 +6,7 @@ resources:
   - fence.yaml
   - guard.yaml
   - rbac.yaml
+  - workloads.yaml
 # The name gets a hash of the contents, so that a change of settings restarts the daemon.
 configMapGenerator:
   - name: defrag-config

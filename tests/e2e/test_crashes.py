@@ -18,11 +18,13 @@ SCENARIOS = {"simple": scenarios.simple, "chain": scenarios.chain}
 ANY_STEP = r"/(migrationplans|nodes|pods)\b"
 
 
-def kill_after(cluster, number, pattern):
+def kill_after(cluster, number, pattern, *flags):
     """Returns the write after which it died, or None if it completed with fewer."""
     with proxied(cluster) as proxy:
         writes = proxy.after_write(number, lambda: cluster.processes[-1].signal(signal.SIGKILL), pattern)
-        run = cluster.start_defrag("run", "--once", "--lease-duration", "3s", kubeconfig=proxy.kubeconfig)
+        run = cluster.start_defrag(
+            "run", "--once", "--lease-duration", "3s", *flags, kubeconfig=proxy.kubeconfig
+        )
         status = run.wait()
     assert status == (-signal.SIGKILL if len(writes) >= number else 0), run.stderr
     return writes[number - 1] if status else None

@@ -10,7 +10,8 @@ from defrag.cluster.objects import Condition
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.workloads.apps import ReplicaSet, StatefulSet
-from defrag.workloads.batch import Job
+from defrag.workloads.batch import INDEX, Job
+from defrag.workloads.ray import RayCluster
 from tests.migration.world import annotated, edited, gpus
 
 
@@ -25,14 +26,23 @@ class Controllers:
         }
         self.start_seconds = (0.5, 90)
         self._serial = count()
+        self._indexed = {pod.controller.uid for pod in world.all(Pod) if INDEX in pod.labels}
         self._pack = random.choice((min, max))
         world.react = self.react
 
     def react(self):
         world = self.world
-        for owner in (*world.all(ReplicaSet), *world.all(StatefulSet), *world.all(Job)):
+        for owner in (
+            *world.all(ReplicaSet),
+            *world.all(StatefulSet),
+            *world.all(Job),
+            *world.all(RayCluster),
+        ):
             if self._missing(owner):
                 self._soon(self._replace, owner, *((10, 12) if isinstance(owner, Job) else (0, 0.3)))
+        for owner in (*world.all(Job), *world.all(RayCluster)):
+            if self._unwanted(owner):
+                self._soon(self._dismiss, owner, 0, 5)
         for budget in world.all(Budget):
             if budget.status.disruptions_allowed != self._allowed(budget):
                 self._soon(self._recount, budget, 0, 3)
@@ -50,9 +60,15 @@ class Controllers:
 
     def make_pod(self, owner, name=None):
         serial = next(self._serial)
-        pod = owner.spec.template.pod(owner.namespace, name or f"{owner.name}-x{serial}")
+        group = owner.spec.worker_group_specs[0] if isinstance(owner, RayCluster) else None
+        labels = {"ray.io/node-type": "worker", "ray.io/group": group.group_name} if group else {}
+        pod = (group or owner.spec).template.pod(owner.namespace, name or f"{owner.name}-x{serial}", labels)
         if isinstance(owner, StatefulSet):
             pod = edited(pod, metadata={"labels": pod.labels | {"statefulset.kubernetes.io/pod-name": name}})
+        if isinstance(owner, Job) and name:
+            pod = edited(
+                pod, metadata={"name": f"{name}-x{serial}", "labels": pod.labels | {INDEX: name[-1]}}
+            )
         metadata = {
             "uid": f"made-{serial}",
             "creation_timestamp": self.world.now.replace(microsecond=0),
@@ -76,7 +92,22 @@ class Controllers:
         # An owner backs off from pods that keep failing; here it does so for good.
         if sum(pod.status.phase == "Failed" for pod in pods) > 3:
             return []
+        if owner.uid in self._indexed:
+            held = {pod.labels[INDEX] for pod in pods if pod.live or pod.status.phase == "Succeeded"}
+            missing = (index for index in range(owner.spec.completions) if str(index) not in held)
+            return [f"{owner.name}-{index}" for index in missing if owner.wanted_pods()]
         return [None] * (owner.wanted_pods() - sum(pod.live for pod in pods))
+
+    def _unwanted(self, owner):
+        pods = [pod for pod in self.world.snapshot().pods_of(owner.uid) if pod.live]
+        if isinstance(owner, Job):
+            return pods if owner.spec.suspend else []
+        [group] = owner.spec.worker_group_specs
+        return [pod for pod in pods if pod.name in group.scale_strategy.workers_to_delete]
+
+    def _dismiss(self, owner):
+        for pod in self._unwanted(owner):
+            self.world.delete(pod) if pod.node else self.world.remove(pod)
 
     def _replace(self, owner):
         for name in self._missing(owner):

@@ -1,13 +1,15 @@
 """One daemon process. It drives `step` as the runner does, and yields wherever a fault could strike."""
 
+from defrag import keys
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
-from defrag.migration import holds, notices
+from defrag.migration import holds, levers, notices
 from defrag.migration.effects import Evict, Reread
 from defrag.migration.record import Phase, resumed
 from defrag.migration.step import Observation
 from defrag.reasons import Reason, Refusal
+from defrag.workloads.batch import Job
 
 _TICK_SECONDS = 0.5
 _LONGEST_JUMP_SECONDS = 60
@@ -90,5 +92,6 @@ class Process:
 
 def sweep(world, plan):
     """What `defrag release` does, and the daemon after a plan that someone else ended."""
-    for effect in (*holds.sweep(world.all(Node), ()), *notices.withdraw(plan, world.snapshot())):
+    woken = (levers.resume(job) for job in world.all(Job) if keys.SUSPENDED_BY in job.metadata.labels)
+    for effect in (*holds.sweep(world.all(Node), ()), *notices.withdraw(plan, world.snapshot()), *woken):
         world.perform(effect)

@@ -1,17 +1,20 @@
 """What must hold whatever happens. It judges by the true state of the world, not by what `step` was shown."""
 
 from defrag import keys
+from defrag.cluster.codec import to_plain
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
-from defrag.migration.effects import Evict
+from defrag.migration.effects import Dismiss, Evict
 from defrag.reasons import Reason
+from defrag.workloads.batch import Job
+from tests.migration.world import patched
 
 GANG = {"app": "train"}
 
 
 def gang_pods(world):
-    return [pod for pod in world.all(Pod) if pod.labels == GANG and pod.live]
+    return [pod for pod in world.all(Pod) if GANG.items() <= pod.labels.items() and pod.live]
 
 
 class Referee:
@@ -25,7 +28,8 @@ class Referee:
     def check_step(self, plan, effects):
         """At the instant of the observation."""
         world = self._world
-        evictions = [effect.pod for effect in effects if isinstance(effect, Evict) and not effect.dry_run]
+        stops = (effect for effect in effects if isinstance(effect, Evict) and not effect.dry_run)
+        evictions = [pod for effect in stops for pod in self._stopped_by(effect)]
         for pod in evictions:
             self._check_eviction(plan, pod)
         for budget in world.all(Budget):
@@ -36,6 +40,16 @@ class Referee:
         if plan.status.reason == Reason.GANG_STARTED and not world.plan.status.reason:
             assert self._gang_has_nodes(), "success is claimed for a gang that has no nodes"
 
+    def _stopped_by(self, effect):
+        if not isinstance(effect, Dismiss):
+            return [effect.pod]
+        before, pods = effect.change.target, self._world.snapshot().pods_of(effect.change.target.uid)
+        if isinstance(before, Job):
+            return [pod for pod in pods if pod.live and pod.node]
+        [group] = patched(to_plain(before), effect.change.patch)["spec"]["workerGroupSpecs"]
+        assert group["replicas"] >= group["minReplicas"], "it is shrunk below its minimum"
+        return [pod for pod in pods if pod.name in group["scaleStrategy"]["workersToDelete"]]
+
     def _check_eviction(self, plan, seen):
         world, pod = self._world, self._world.current(seen)
         assert seen.uid in self._moves, f"{seen.key} is not in the plan"
@@ -44,15 +58,18 @@ class Referee:
         assert plan.progress(move).requested, f"the eviction of {pod.key} is not in the record"
         assert marks.get(keys.MOVE) != "never", f"{pod.key} has opted out"
         assert any(each.pending for each in gang_pods(world)), "the gang does not wait"
-        home = world.get(Node, move.destination)
-        assert home and home.status.holds("Ready") and not home.spec.unschedulable, f"{pod.key} has no home"
-        assert keys.RESERVATION in home.metadata.annotations, f"{home.name} is not reserved"
+        if move.destination:
+            home = world.get(Node, move.destination)
+            assert home and home.status.holds("Ready") and not home.spec.unschedulable, (
+                f"{pod.key} has no home"
+            )
+            assert keys.RESERVATION in home.metadata.annotations, f"{home.name} is not reserved"
         if keys.NOTICE in marks and marks.get(keys.READY_TO_MOVE) != "true":
             over = marks.get(keys.EVICT_AFTER, "never") <= f"{world.now:%Y-%m-%dT%H:%M:%SZ}"
             assert over, f"{pod.key} has not had its notice"
 
     def _gang_has_nodes(self):
-        bound = [pod for pod in self._world.all(Pod) if pod.labels == GANG and pod.node]
+        bound = [pod for pod in self._world.all(Pod) if GANG.items() <= pod.labels.items() and pod.node]
         return sum(pod.status.phase != "Failed" for pod in bound) >= len(self._plan.spec.placements)
 
     def check_released(self):
@@ -65,6 +82,7 @@ class Referee:
         self.check_released()
         for pod in self._world.all(Pod):
             assert not (pod.live and keys.EVICT_AFTER in pod.metadata.annotations), f"{pod.key} has notice"
+        assert not any(job.spec.suspend for job in self._world.all(Job)), "a job is still suspended"
         if plan := self._world.plan:
             assert not plan.status.fence and keys.ACTIVE not in plan.metadata.labels, "the fence is still up"
             assert plan.status.reason and plan.status.message, "the plan gives no reason"

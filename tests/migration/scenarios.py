@@ -6,10 +6,11 @@ from defrag import keys
 from defrag.migration.holds import AUTOSCALER_MARKS
 from defrag.migration.record import new_plan
 from defrag.policy.decide import decide
-from defrag.policy.waiting import find_waiting
+from defrag.policy.waiting import select
 from tests import objects, offline
 from tests.objects import TOLERATE_ALL, fragmented
 from tests.offline import SIMPLE, waiting_job
+from tests.yielding.jobs import indexed, ray
 
 
 def _chain(**options):
@@ -35,6 +36,18 @@ SCENARIOS = {
     "job": _pair_of(objects.job("batch", 2, 2)),
     "notice": [*_chain(annotations={keys.NOTICE: "2m"}), *waiting_job(8)],
 }
+_PAIR = [objects.node("n1"), objects.node("n2")]
+YIELDING = {
+    "shrink": [*_PAIR, *ray(["n1"] * 4, minimum=1), objects.pod("fixed", 6, "n2"), *waiting_job(6)],
+    "restart": [*_PAIR, *indexed("old", ["n1", "n2"], 4), *waiting_job(8)],
+    "late restart": [
+        *(*_PAIR, *indexed("old", ["n1", "n2"], 4, annotations={keys.NOTICE: "1m"})),
+        *(*objects.running("a", "n1", 2), *objects.running("b", "n2", 2)),
+        *(objects.node("n3", 2), objects.node("n4", 2), *waiting_job(8)),
+    ],
+    "deadlock": [*_PAIR, *indexed("train", ["n1", None], 8, {}), *indexed("old", ["n2", None], 8, {})],
+}
+"""In these, a framework stops the pods."""
 
 
 def _with_marks_of_others(item):
@@ -49,6 +62,8 @@ def _with_marks_of_others(item):
 @cache
 def planned(name):
     """The situation, and its plan."""
-    situation = offline.situation(map(_with_marks_of_others, SCENARIOS[name]))
-    [decision] = decide(situation, find_waiting(situation))
+    situation = offline.situation(
+        map(_with_marks_of_others, (SCENARIOS | YIELDING)[name]), break_deadlocks=True
+    )
+    [decision] = decide(situation, select(situation, "ml/train"))
     return situation, new_plan(decision, situation, "plan")

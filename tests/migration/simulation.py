@@ -14,7 +14,7 @@ from tests.migration.controllers import Controllers
 from tests.migration.faults import HARMFUL, HARMLESS
 from tests.migration.process import Process, sweep
 from tests.migration.referee import Referee, gang_pods
-from tests.migration.scenarios import SCENARIOS, planned
+from tests.migration.scenarios import SCENARIOS, YIELDING, planned
 from tests.migration.world import World
 
 _LONGEST_PLAN = timedelta(minutes=30)
@@ -82,10 +82,10 @@ def requests_without_faults(scenario):
 
 
 @patch("planner.solve", cache(planner.solve))  # It is pure, and the same few questions keep coming.
-def run_seed(seed, step=step):
+def run_seed(seed, step=step, scenarios=SCENARIOS):
     """Returns how the plan ended. A third of the seeds meet only harmless faults."""
     random = Random(seed)
-    scenario = random.choice(list(SCENARIOS))
+    scenario = random.choice(list(scenarios))
     faults = random.choices(HARMLESS, k=random.randint(0 if seed % 3 else 1, 4))
     faults += random.choices(HARMFUL, k=random.randint(1, 3)) if seed % 3 else []
     schedule = [(random.randrange(requests_without_faults(scenario)), fault) for fault in faults]
@@ -93,7 +93,8 @@ def run_seed(seed, step=step):
         plan = Simulation(scenario, seed, step).run(schedule)
     except Exception as error:
         named = sorted((number, fault.__name__) for number, fault in schedule)
-        error.add_note(f"scripts/faults --first {seed} --count 1: {scenario}, with {named}")
+        flag = " --yielding" * (scenario in YIELDING)
+        error.add_note(f"scripts/faults{flag} --first {seed} --count 1: {scenario}, with {named}")
         raise
     return f"{plan.status.phase}: {plan.status.reason}" if plan else "Deleted"
 
@@ -102,10 +103,11 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/faults", description="Runs plans through random faults.")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000, help="how many schedules")
+    parser.add_argument("--yielding", action="store_true", help="plans that shrink or suspend jobs")
     options, tally = parser.parse_args(), Counter()
     for seed in range(options.first, options.first + options.count):
         try:
-            tally[run_seed(seed)] += 1
+            tally[run_seed(seed, scenarios=YIELDING if options.yielding else SCENARIOS)] += 1
         except AssertionError as error:
             print(error, *error.__notes__, sep="\n  ", flush=True)
             tally["VIOLATION"] += 1

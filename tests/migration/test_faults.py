@@ -9,6 +9,7 @@ from defrag.migration.effects import Evict, MarkNode
 from defrag.migration.record import Phase, victim_of
 from defrag.migration.step import step
 from tests.migration.faults import killed
+from tests.migration.scenarios import YIELDING
 from tests.migration.simulation import Simulation, requests_without_faults, run_seed
 
 SEEDS = 300
@@ -20,7 +21,13 @@ def test_no_schedule_of_faults_does_harm(first):
         run_seed(seed)
 
 
-@pytest.mark.parametrize("scenario", ["tolerant", "notice"])
+@pytest.mark.parametrize("first", [0, 50])
+def test_nor_does_any_harm_a_job_that_is_shrunk_or_suspended(first):
+    for seed in range(first, first + 50):
+        run_seed(seed, scenarios=YIELDING)
+
+
+@pytest.mark.parametrize("scenario", ["tolerant", "notice", "shrink", "restart", "deadlock"])
 def test_a_kill_before_any_request_is_survived(scenario):
     for request in range(requests_without_faults(scenario)):
         assert Simulation(scenario).run([(request, killed)]).succeeded

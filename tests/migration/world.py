@@ -4,16 +4,18 @@ import heapq
 from bisect import bisect_right
 from collections import defaultdict
 from datetime import timedelta
+from functools import reduce
 from itertools import count
 
 from msgspec.structs import replace
 
 from defrag import keys
+from defrag.cluster.codec import convert, to_plain
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.cluster.snapshot import Snapshot
-from defrag.migration.effects import Bind, Evict, MarkNode, MarkPod, Tolerate
+from defrag.migration.effects import Amend, Bind, Dismiss, Evict, MarkNode, MarkPod, Tolerate
 from defrag.migration.record import MigrationPlan
 from tests.objects import GPU
 
@@ -27,6 +29,19 @@ def annotated(resource, changes):
     """As a merge patch does it: None removes one."""
     merged = resource.metadata.annotations | changes
     return edited(resource, metadata={"annotations": {k: v for k, v in merged.items() if v is not None}})
+
+
+def patched(plain, patch):
+    """By a merge patch, or by a JSON patch that only adds."""
+    if isinstance(patch, list):
+        for operation in patch:
+            *parents, last = operation["path"].split("/")[1:]
+            reduce(lambda at, key: at[int(key) if key.isdigit() else key], parents, plain)[last] = operation[
+                "value"
+            ]
+        return plain
+    merged = plain | {k: patched(plain.get(k, {}), v) if isinstance(v, dict) else v for k, v in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}
 
 
 def gpus(pod):
@@ -123,6 +138,10 @@ class World:
             if accepted := self._is_unchanged(effect.node):
                 self.put(edited(annotated(effect.node, effect.annotations), spec={"taints": effect.taints}))
             return accepted
+        if isinstance(effect, Dismiss):
+            return self._amend(effect.change, effect.dry_run)
+        if isinstance(effect, Amend):
+            return self._amend(effect)
         if not (pod := self.current(effect.pod)):
             return False
         match effect:
@@ -162,10 +181,18 @@ class World:
             if budget:
                 allowed = budget.status.disruptions_allowed - 1
                 self.put(edited(budget, status={"disruptions_allowed": allowed}))
-            grace = timedelta(seconds=pod.spec.termination_grace_period_seconds)
-            self.put(edited(pod, metadata={"deletion_timestamp": self.now + grace}))
-            self.evicted.append(pod)
+            self.delete(pod)
         return True
+
+    def _amend(self, change, dry_run=False):
+        if (accepted := self._is_unchanged(change.target)) and not dry_run:
+            self.put(convert(patched(to_plain(change.target), change.patch), type(change.target)))
+        return accepted
+
+    def delete(self, pod):
+        grace = timedelta(seconds=pod.spec.termination_grace_period_seconds)
+        self.put(edited(pod, metadata={"deletion_timestamp": self.now + grace}))
+        self.evicted.append(pod)
 
     def _is_unchanged(self, resource):
         stored = self.current(resource)

@@ -10,8 +10,9 @@ from defrag.cluster.objects import LONG_AGO, Ref
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Gang, Requeue, grouped
+from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, grouped
 from defrag.workloads.kueue.demand import Demands
+from defrag.workloads.kueue.elastic import workers
 from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Flavor, LocalQueue, Topology, Workload
 from defrag.workloads.kueue.promises import Promises
 from defrag.workloads.kueue.queues import Queues
@@ -106,6 +107,13 @@ def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot
     return gang
 
 
+def readmission(workload: Workload, snapshot: Snapshot) -> tuple[Requeue, Sequence[Confinement]] | Refusal:
+    """What Kueue will do with a running Workload that is deactivated and then activated again."""
+    if refusal := Queues(snapshot).refuse_requeue(workload):
+        return refusal
+    return _requeue(workload, snapshot), list(Demands(snapshot).confinements_of_running(workload))
+
+
 def _requeue(workload: Workload, snapshot: Snapshot) -> Requeue:
     """A lone pod's Workload ends with it, and its replacement is admitted afresh."""
     selector: dict[str, str] = {}
@@ -131,4 +139,4 @@ def _declared_size(members: Sequence[Pod]) -> int:
     return int(declared) if declared.isdecimal() and len(declared) < 10 else len(members)
 
 
-ADAPTER = Adapter(kinds=(Workload, LocalQueue, ClusterQueue, Flavor, Topology), gangs=gangs)
+ADAPTER = Adapter(kinds=(Workload, LocalQueue, ClusterQueue, Flavor, Topology), gangs=gangs, workers=workers)

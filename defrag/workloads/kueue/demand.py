@@ -1,6 +1,6 @@
 """The pods of a Workload that Kueue has not admitted, and the topology that they need."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from defrag.cluster.nodes import Node
@@ -63,6 +63,17 @@ class Demands:
         whole = tuple(allowance for allowance, paying in charged.values() if len(paying) == len(pods))
         return Demand(tuple(admitted), tuple(confinements), allowances=whole)
 
+    def confinements_of_running(self, workload: Workload) -> Iterator[Confinement]:
+        """For the pods that it has now. Slices are taken to need one domain together, which is stricter."""
+        names = {name for each in workload.assignments for name in each.flavors.values()}
+        flavors = list(filter(None, (self._snapshot.get(Flavor, name) for name in sorted(names))))
+        for group in _groups([(each, [Pod()]) for each in workload.spec.pod_sets]):
+            requests = [each.topology_request for each, _ in group]
+            levels = {requests[0].required, *(s.topology for each in requests for s in each.slices())}
+            for level in sorted(levels):
+                domain_of = self._confine([], flavors, level).domain_of
+                yield Confinement(domain_of, _in_pod_sets({each.name for each, _ in group}))
+
     def _confinements(
         self, group: Sequence[tuple[PodSet, list[Pod]]], flavors: list[Flavor]
     ) -> Iterator[Confinement]:
@@ -106,6 +117,10 @@ def _pods(workload: Workload, pod_set: PodSet, name: str, gated: Sequence[Pod]) 
     stem = name if alone else f"{name}-{pod_set.name}"
     names = [*real, *(f"{stem}-{index}" for index in range(len(real), capped(count)))][:count]
     return [ungated(pod_set.template.pod(workload.namespace, each)) for each in names]
+
+
+def _in_pod_sets(names: Collection[str]) -> Callable[[Pod], bool]:
+    return lambda pod: (name := pod.labels.get(f"{GROUP}/podset")) is None or name in names
 
 
 def ungated(pod: Pod) -> Pod:

@@ -182,12 +182,17 @@ class ResourceGroup(Struct):
     flavors: tuple[FlavorQuotas, ...] = ()
 
 
+class FairSharing(Struct):
+    weight: Quantity | None = None
+
+
 class ClusterQueueSpec(Struct):
     resource_groups: tuple[ResourceGroup, ...] = ()
     cohort: str = ""
     cohort_name: str = ""
     queueing_strategy: str = "BestEffortFIFO"
     stop_policy: str = "None"
+    fair_sharing: FairSharing = FairSharing()
 
 
 class ClusterQueueStatus(Struct):

@@ -1,0 +1,97 @@
+"""Workers that a job has lent. The debt is written on the job itself, in the write that shrinks it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from defrag import keys
+from defrag.cluster.codec import encode
+from defrag.cluster.objects import Resource, Struct
+from defrag.cluster.pods import Pod
+from defrag.workloads.elastic import Workers
+
+Patch = list[dict[str, Any]]
+
+
+class Loan(Struct):
+    """Each of its numbers is known by the last part of its path, since a list of groups may be reordered."""
+
+    plan: str
+    was: dict[str, int]
+    now: dict[str, int]
+
+
+def loans_of(owner: Resource) -> Mapping[str, Loan]:
+    """By the name of the group."""
+    try:
+        return msgspec.json.decode(owner.metadata.annotations.get(keys.SHRUNK, ""), type=dict[str, Loan])
+    except msgspec.DecodeError:
+        return {}
+
+
+def untouched(workers: Workers) -> Mapping[str, int]:
+    """By path, what each number was before us, of those that nobody has changed since."""
+    loan = loans_of(workers.owner).get(workers.name, Loan("", {}, {}))
+    ours = (path for path, value in workers.dials.items() if loan.now.get(_name(path)) == value)
+    return {path: loan.was[_name(path)] for path in ours if _name(path) in loan.was}
+
+
+def borrow(workers: Workers, pods: Collection[Pod], plan: str) -> Patch:
+    leaving = sorted({each.name for pod in pods for each in workers.leaving_with(pod)})
+    size = workers.size - len(leaving)
+    patch = _resized(
+        workers, dict.fromkeys(workers.dials, size), {**workers.dials, **untouched(workers)}, plan
+    )
+    if workers.named_in:
+        path, key = workers.named_in
+        patch.append(_set(path, {key: leaving}))
+    return patch
+
+
+def repay(workers: Workers, count: int) -> Patch:
+    """Once the size is whole again, or its owner has set another, only the ceilings are left to put back."""
+    was, size_path = untouched(workers), next(iter(workers.dials))
+    in_part = was.keys() == workers.dials.keys() and workers.size + count < was[size_path]
+    if was.keys() != workers.dials.keys():
+        was = {path: value for path, value in was.items() if path != size_path}
+    dials = dict.fromkeys(was, workers.size + count) if in_part else was
+    return _resized(workers, dials, was, loans_of(workers.owner)[workers.name].plan)
+
+
+def owed(workers: Workers) -> int:
+    was = untouched(workers)
+    return was[next(iter(workers.dials))] - workers.size if was.keys() == workers.dials.keys() else 0
+
+
+def forget(owner: Resource, groups: Collection[str]) -> Patch:
+    """Drops the loans of all but these groups."""
+    return list(_noted(owner, {name: loan for name, loan in loans_of(owner).items() if name in groups}))
+
+
+def _resized(workers: Workers, dials: Mapping[str, int], was: Mapping[str, int], plan: str) -> Patch:
+    loans = {name: loan for name, loan in loans_of(workers.owner).items() if name != workers.name}
+    if dials != was:
+        before, after = ({_name(path): value for path, value in each.items()} for each in (was, dials))
+        loans[workers.name] = Loan(plan, before, after)
+    return [*_noted(workers.owner, loans), *(_set(path, value) for path, value in dials.items())]
+
+
+def _noted(owner: Resource, loans: Mapping[str, Loan]) -> Iterator[dict[str, Any]]:
+    """Applies only to the object as it was seen. The label lets a cycle find it without listing every job."""
+    metadata = owner.metadata
+    yield _set("/metadata/resourceVersion", metadata.resource_version)
+    for path, present, ours in (
+        ("/metadata/labels", metadata.labels, "true"),
+        ("/metadata/annotations", metadata.annotations, encode(loans).decode()),
+    ):
+        others = {key: value for key, value in present.items() if key != keys.SHRUNK}
+        yield _set(path, others | {keys.SHRUNK: ours} if loans else others)
+
+
+def _set(path: str, value: object) -> dict[str, Any]:
+    return {"op": "add", "path": path, "value": value}
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]

@@ -1,0 +1,162 @@
+"""Running gangs that may be moved whole, and the search among them.
+
+To the planner, such a gang's room is free and its members wait along with the blocked gang. All of them stop
+in one wave, after the moves that open their homes and before those that need their room.
+"""
+
+import heapq
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import planner
+from defrag import keys
+from defrag.cluster.pods import Pod
+from defrag.policy.problem import Answer, Move, Question
+from defrag.policy.protection import refuse_stray
+from defrag.policy.situation import Situation
+from defrag.policy.victims import Judge, Victim, released
+from defrag.policy.waiting import Waiting
+from defrag.policy.yielding.stopping import judge_suspension, refuse_over_budget
+from defrag.policy.yielding.waves import in_waves
+from defrag.reasons import Reason, Refusal
+from defrag.workloads import kueue
+from defrag.workloads.adapter import Confinement, Gang
+from defrag.workloads.kueue.objects import Workload
+from planner.deadline import Deadline
+
+_MOST_COMBINATIONS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Restart:
+    members: Sequence[Victim]
+    confinements: Sequence[Confinement]
+    """They cover the members' present pods."""
+
+
+def judge_restart(gang: Gang, priority: int, judge: Judge) -> Restart | Refusal:
+    if gang not in judge.situation.restartable:
+        return Refusal(Reason.GANG_MEMBER, f"it is not marked {keys.MOVE}=restart")
+    if gang.hold or gang.still_needed > 0 or any(not (pod.live and pod.node) for pod in gang.members):
+        return Refusal(Reason.GANG_MEMBER, "not all of its pods are running")
+    if isinstance(members := judge_suspension(gang, priority, judge), Refusal):
+        return members
+    confinements, requeue = gang.confinements, None
+    if isinstance(workload := members[0].through, Workload):
+        if isinstance(again := kueue.readmission(workload, judge.situation.snapshot), Refusal):
+            return again
+        requeue, confinements = again[0], (*confinements, *again[1])
+    for position, member in enumerate(members):
+        new = released(member.terms.replacement, member.pod, requeue) if requeue else member.terms.replacement
+        if isinstance(terms := judge.homing(member.pod, new, requeue), Refusal):
+            return terms.about(f"pod {member.pod.key}")
+        members[position] = replace(member, terms=replace(terms, limits=member.terms.limits))
+    return Restart(members, confinements)
+
+
+class Restarts:
+    """Those that could be made for one waiting gang."""
+
+    def __init__(self, waiting: Waiting, judge: Judge, gone: Collection[str] = ()) -> None:
+        self.possible: list[Restart] = []
+        self.refusals: dict[str, Refusal] = {}
+        for gang in () if waiting.gang.moves_only else judge.situation.restartable:
+            if gang.key != waiting.gang.key:
+                if isinstance(verdict := judge_restart(gang, waiting.priority, judge), Refusal):
+                    self.refusals[str(gang.ref)] = verdict
+                elif not any(pod.uid in gone for pod in gang.members):
+                    self.possible.append(verdict)
+        self.possible.sort(key=lambda each: (len(each.members), sum(member.cost for member in each.members)))
+
+    def improve(self, best: Answer, question: Question, deadline: Deadline) -> Answer:
+        """`best` has no restart. Only a plan with fewer evictions replaces it."""
+        most = len(best.moves) - 1 if best.placements else question.max_evictions
+        if not self.possible or len(self.possible[0].members) > most:
+            return best
+        bound, guess = best.plan.lower_bound, self._guess(replace(question, max_evictions=most), deadline)
+        choices = list(islice(self._smallest_first(), _MOST_COMBINATIONS + 1))
+        if len(choices) > _MOST_COMBINATIONS:
+            bound = min(bound, _size(choices.pop()))
+        for choice in dict.fromkeys(filter(None, (guess, *choices))):
+            if _size(choice) > most:
+                continue
+            if not deadline.seconds_left:
+                bound = min(bound, _size(choice))
+                continue
+            least, answer = _with(choice, replace(question, max_evictions=most), deadline)
+            bound = min(bound, least)
+            if answer:
+                best, most = answer, len(answer.moves) - 1
+        verdict = planner.Verdict.IMPOSSIBLE if bound > question.max_evictions else planner.Verdict.UNDECIDED
+        plan = planner.Plan(planner.Verdict.PLANNED if best.placements else verdict, lower_bound=bound)
+        return replace(best, plan=plan)
+
+    def _guess(self, question: Question, deadline: Deadline) -> tuple[Restart, ...]:
+        """The gangs that a plan would touch if their members could move one by one."""
+        movable = {victim.pod.uid: victim for victim in question.victims}
+        members = {member.pod.uid: member for each in self.possible for member in each.members}
+        answer = replace(question, victims=list((members | movable).values())).answer(
+            deadline.seconds_left / 3
+        )
+        moved = {move.victim for move in answer.moves}
+        return tuple(each for each in self.possible if moved.intersection(each.members))
+
+    def _smallest_first(self) -> Iterator[tuple[Restart, ...]]:
+        """Every combination. Each leads to two: with the next gang as well, and in place of its last."""
+        heap: list[tuple[int, tuple[int, ...]]] = [(len(self.possible[0].members), (0,))]
+        while heap:
+            _, chosen = heapq.heappop(heap)
+            yield tuple(self.possible[index] for index in chosen)
+            if (following := chosen[-1] + 1) < len(self.possible):
+                for indexes in ((*chosen, following), (*chosen[:-1], following)):
+                    heapq.heappush(heap, (_size([self.possible[index] for index in indexes]), indexes))
+
+
+def _size(restarts: Sequence[Restart]) -> int:
+    return sum(len(each.members) for each in restarts)
+
+
+def _with(restarts: Sequence[Restart], question: Question, deadline: Deadline) -> tuple[int, Answer | None]:
+    """The fewest evictions that a plan with these restarts could have, and such a plan."""
+    members = [member for each in restarts for member in each.members]
+    if refuse_over_budget(members):
+        return question.max_evictions + 1, None
+    question, waiting = question.without(members), question.waiting
+    reborn = {member: member.replacement for member in members}
+    own = {pod.uid: pod for pod in (*waiting.gang.members, *waiting.pods)}
+    confinements = [_only(each, own) for each in waiting.gang.confinements]
+    for restart in restarts:
+        present = {reborn[member].uid: member.pod for member in restart.members}
+        confinements += (_only(each, present) for each in restart.confinements)
+    gang = replace(waiting.gang, confinements=tuple(confinements))
+    together = replace(waiting, gang=gang, pods=(*waiting.pods, *reborn.values()))
+    answer = replace(question, waiting=together).answer(deadline.seconds_left / 2)
+    least = len(members) + answer.plan.lower_bound
+    if not answer.placements:
+        return least, None
+    homes = {pod.uid: node for pod, node in answer.placements}
+    returning = [Move(member, homes[reborn[member].uid], 0) for member in members]
+    placements = tuple((pod, homes[pod.uid]) for pod in waiting.pods)
+    if not (moves := in_waves(answer.moves, returning, question)):
+        return least, None
+    answer = replace(answer, moves=moves, placements=placements)
+    return least, None if _could_go_astray(returning, answer, question.situation) else answer
+
+
+def _only(confinement: Confinement, pods: Mapping[str, Pod]) -> Confinement:
+    """For those of these UIDs whose pod it covers."""
+    return Confinement(
+        confinement.domain_of, lambda pod: pod.uid in pods and confinement.covers(pods[pod.uid])
+    )
+
+
+def _could_go_astray(returning: Sequence[Move], answer: Answer, situation: Situation) -> bool:
+    """A queue cannot be told where on an untainted node the slot ends, nor a scheduler which rack to open."""
+    slot = {node for _, node in answer.placements}
+    if any(move.victim.terms.queue_chooses_node and move.destination in slot for move in returning):
+        return True
+    free_to_choose = (m for m in returning if not m.victim.terms.queue_chooses_node)
+    return bool(
+        refuse_stray([(m.victim.replacement, m.destination) for m in free_to_choose], answer, situation)
+    )

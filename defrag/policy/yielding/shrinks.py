@@ -1,0 +1,140 @@
+"""Which elastic workers may be given up for a gang, from whose queue first, and the search among them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import planner
+from defrag import keys
+from defrag.cluster.pods import Pod
+from defrag.policy.problem import Answer, Question
+from defrag.policy.victims import Judge, Victim
+from defrag.policy.waiting import Waiting
+from defrag.policy.yielding.stopping import judge_stop
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.elastic import Workers
+from defrag.workloads.kueue.elastic import is_elastic
+from defrag.workloads.shares import Share, Shares
+from defrag.workloads.switches import workload_of
+from planner.deadline import Deadline
+
+
+class Offer:
+    """The workers that could be given up for one gang. Its mappings are by a pod's NS/NAME."""
+
+    def __init__(self, waiting: Waiting, judge: Judge, gone: Collection[str] = ()) -> None:
+        """`gone` has the UIDs of the pods that earlier plans stop."""
+        self.victims: dict[str, Victim] = {}
+        self.refusals: dict[str, Refusal] = {}
+        self._waiting, self._judge, self._gone = waiting, judge, gone
+        self._takes_along: dict[str, frozenset[str]] = {}
+        self._overuse: dict[str, float] = {}
+        self._caps: list[planner.Cap] = []
+        groups = judge.situation.elastic
+        # One job's spare worker is no better than another's.
+        is_spare = waiting.alone and any(waiting.pods[0] in each.pods and each.spare >= 0 for each in groups)
+        if groups and not (waiting.gang.moves_only or is_spare):
+            self._gather([each for each in groups if each.owner.uid not in waiting.gang.ids])
+
+    def slack(self, least_overuse: float = float("-inf")) -> planner.Slack:
+        along = {pod: each for pod, each in self._takes_along.items() if self._overuse[pod] >= least_overuse}
+        return planner.Slack(along, self._caps)
+
+    def search(self, question: Question, deadline: Deadline) -> Answer:
+        """In the queue that is furthest above its share, then in that and the next, and so on."""
+        tiers = sorted(set(self._overuse.values()), reverse=True)
+        movable = {victim.pod.key: victim for victim in question.victims}
+        workers = {
+            pod: replace(
+                _also_limited(movable.get(pod), each), cost=each.cost + tiers.index(self._overuse[pod])
+            )
+            for pod, each in self.victims.items()
+        }
+        homeless = {each.terms.replacement.uid: () for pod, each in workers.items() if pod not in movable}
+        question = replace(question, victims=list((movable | workers).values()), only_on=homeless)
+        for tier in tiers:
+            answer = self._search(question, self.slack(tier), deadline)
+            if answer.plan.verdict is not planner.Verdict.IMPOSSIBLE:
+                break
+        return answer
+
+    def _search(self, question: Question, slack: planner.Slack, deadline: Deadline) -> Answer:
+        found = planner.ShrinkingPlan(planner.Plan(planner.Verdict.UNDECIDED))
+
+        def solve(problem: planner.Problem, seconds: float) -> planner.Plan:
+            nonlocal found
+            found = planner.shrink(problem, slack, seconds)
+            return found.plan
+
+        answer = question.answer(deadline.seconds_left, solve)
+        dismissed = tuple(self.victims[pod] for pod in sorted(found.given_up))
+        return replace(answer, dismissed=dismissed, proven=found.proven)
+
+    def _gather(self, groups: Sequence[Workers]) -> None:
+        waiting, situation = self._waiting, self._judge.situation
+        shares = Shares(situation.snapshot, waiting.device)
+        ours = shares.of(waiting.pods[0], waiting.gang.ids)
+        lenders, owners = defaultdict[Share, list[Pod]](list), defaultdict[str, list[Workers]](list)
+        for workers in groups:
+            gang = situation.gang_of.get(workers.pods[0].uid)
+            theirs = shares.of(workers.pods[0], gang.ids if gang else ())
+            refusal = self._refuse_group(workers)
+            if ours and ours.excess + waiting.gpus > 0 and not (theirs and theirs.queue == ours.queue):
+                if theirs and theirs.excess > 0:
+                    lenders[theirs] += workers.pods
+                else:
+                    detail = (
+                        f"its queue is not above its share, and the gang would put {ours.queue} above its own"
+                    )
+                    refusal = refusal or Refusal(Reason.FAIR_SHARE, detail)
+            self._add(workers, theirs.overuse if theirs else 0, refusal)
+            self._cap(workers.pods, workers.spare)
+            owners[workers.owner.uid].append(workers)
+        for siblings in owners.values():
+            if (spare := siblings[0].shared_spare) is not None:
+                self._cap([pod for each in siblings for pod in each.pods], spare)
+        for share, pods in lenders.items():
+            self._cap(pods, int(share.excess), lambda pod: pod.requests.get(waiting.device, 0))
+
+    def _refuse_group(self, workers: Workers) -> Refusal | None:
+        situation, owner = self._judge.situation, workers.owner
+        if min(workers.spare, workers.spare if workers.shared_spare is None else workers.shared_spare) < 1:
+            return Refusal(Reason.AT_MINIMUM, f"{owner.ref} is at its minimum, or is changing size")
+        gang = situation.gang_of.get(workers.pods[0].uid)
+        if gang and workload_of(gang, situation.snapshot) and not is_elastic(owner):
+            return Refusal(Reason.QUEUE_PLACED, f"Kueue would stop all of {owner.ref} if it changed size")
+        return gang.hold if gang else None
+
+    def _add(self, workers: Workers, overuse: float, refusal: Refusal | None) -> None:
+        running = [pod for pod in workers.pods if pod.node and pod.uid not in self._gone]
+        verdicts = {pod.key: refusal or self._verdict(pod, workers) for pod in running}
+        for pod in running:
+            along = frozenset(each.key for each in workers.leaving_with(pod) if each.key in verdicts)
+            if isinstance(verdict := verdicts[pod.key], Refusal):
+                self.refusals[pod.key] = verdict
+            elif along and not any(isinstance(verdicts[each], Refusal) for each in along):
+                self.victims[pod.key] = replace(verdict, workers=workers)
+                self._takes_along[pod.key], self._overuse[pod.key] = along, overuse
+
+    def _verdict(self, pod: Pod, workers: Workers) -> Victim | Refusal:
+        if self._judge.situation.snapshot.nearest(pod, keys.ELASTIC) != "true":
+            return Refusal(Reason.NOT_OPTED_IN, f"it is not marked {keys.ELASTIC}=true")
+        verdict = judge_stop(pod, workers.owner, self._waiting.priority, self._judge)
+        if isinstance(verdict, Refusal) or workers.order is None:
+            return verdict
+        # Such a job does without a worker that moves only while it has one to spare.
+        spare = planner.Limit(
+            f"spare {workers.name} pods of {workers.owner.ref}", workers.spare, per_wave=False
+        )
+        return replace(verdict, terms=replace(verdict.terms, limits=(*verdict.terms.limits, spare)))
+
+    def _cap(self, pods: Sequence[Pod], most: int, weigh: Callable[[Pod], int] = lambda pod: 1) -> None:
+        spent = sum(weigh(pod) for pod in pods if pod.uid in self._gone)
+        self._caps.append(planner.Cap({pod.key: weigh(pod) for pod in pods}, max(most - spent, 0)))
+
+
+def _also_limited(moving: Victim | None, stopping: Victim) -> Victim:
+    """A worker that is given up never comes back to its disruption budget."""
+    if moving is None:
+        return stopping
+    return replace(moving, terms=replace(moving.terms, limits=(*moving.terms.limits, *stopping.terms.limits)))

@@ -1,0 +1,69 @@
+"""Who may be stopped through its framework. Most reasons for a pod to stay hold just as for an eviction."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from defrag import keys
+from defrag.cluster.objects import Resource
+from defrag.cluster.pods import Pod, Template
+from defrag.policy import stays
+from defrag.policy.replacement import predict
+from defrag.policy.victims import Judge, Terms, Victim, lost_gpu_minutes
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Controller, Gang, Successor, is_winding_down
+from defrag.workloads.switches import switch_of
+
+# What tells a gang's members apart, and so finds each one's replacement.
+_IDENTITY = (
+    *("batch.kubernetes.io/job-completion-index", "ray.io/node-type", "ray.io/group"),
+    *("training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index"),
+)
+
+
+def judge_stop(
+    pod: Pod, through: Resource, priority: int, judge: Judge, excused: Sequence[Reason] = ()
+) -> Victim | Refusal:
+    """For a gang of that priority. No disruption budget can refuse what a framework does, so we do."""
+    situation = judge.situation
+    snapshot, gang = situation.snapshot, situation.gang_of.get(pod.uid)
+    for check in stays.CHECKS:
+        if (refusal := check(pod, situation)) and refusal.reason not in (Reason.GANG_MEMBER, *excused):
+            return refusal
+    owner = snapshot.owner(pod)
+    if not isinstance(owner, Controller) or is_winding_down(owner, snapshot):
+        return Refusal(Reason.NOT_REPLACED, "its owner is absent, or winding down")
+    if closed := situation.fit.left_out.get(pod.node):
+        return closed.about(f"node {pod.node}")
+    own = max(snapshot.priority(pod), situation.priority(gang, [pod])) if gang else snapshot.priority(pod)
+    if own > priority:
+        return Refusal(Reason.HIGHER_PRIORITY, f"its priority {own} is above the gang's")
+    limits = []
+    for limit in judge.budget_terms(pod):
+        if isinstance(limit, Refusal):
+            return limit
+        limits.append(replace(limit, name=f"{limit.name}, all told", per_wave=False))
+    labels = {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
+    template = owner.template_of(pod) or Template(pod.metadata, pod.with_spec(node_name="").spec)
+    terms = Terms(predict(pod, template.metadata, template.spec), tuple(limits), False, False, own)
+    cost, lost = int(snapshot.nearest(pod, keys.COST) or 0), lost_gpu_minutes(pod, situation)
+    return Victim(pod, owner, Successor(template, labels, loses_work=True), terms, cost, lost, through)
+
+
+def judge_suspension(gang: Gang, priority: int, judge: Judge) -> list[Victim] | Refusal:
+    """Its members that have a node, if all may stop at once."""
+    if isinstance(switch := switch_of(gang, judge.situation.snapshot), Refusal):
+        return switch
+    victims = []
+    for pod in (pod for pod in gang.members if pod.live and pod.node):
+        if isinstance(verdict := judge_stop(pod, switch, priority, judge, [Reason.RAY_HEAD]), Refusal):
+            return verdict.about(f"pod {pod.key}")
+        victims.append(verdict)
+    return refuse_over_budget(victims) or victims
+
+
+def refuse_over_budget(victims: Sequence[Victim]) -> Refusal | None:
+    for limit, count in Counter(limit for victim in victims for limit in victim.terms.limits).items():
+        if count > limit.evictions:
+            return Refusal(Reason.BUDGET_EXHAUSTED, f"{limit.name}: {count} pods are more than may stop")
+    return None

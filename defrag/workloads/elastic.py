@@ -1,0 +1,54 @@
+"""Groups of workers that their framework can make smaller, and larger again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from defrag.cluster.objects import Resource
+from defrag.cluster.pods import Pod, Template
+
+
+@dataclass(frozen=True, eq=False)
+class Workers:
+    owner: Resource
+    name: str
+    template: Template
+    pods: Sequence[Pod]
+    """Those that are live, pending ones too."""
+    minimum: int
+    dials: Mapping[str, int]
+    """By JSON pointer, the numbers in the owner that go down with its size. The first is the size itself;
+    any other is a ceiling, which keeps an autoscaler from undoing our work."""
+    order: Sequence[Sequence[Pod]] | None = None
+    """Which go as the size falls: the first batch, then the next. None if we may choose."""
+    named_in: tuple[str, str] | None = None
+    """If we may choose: the JSON pointer of an object, and its key that lists the names of those to go."""
+    shared_spare: int | None = None
+    """How many running workers the owner can spare from all of its groups together."""
+
+    @property
+    def size(self) -> int:
+        return next(iter(self.dials.values()))
+
+    @property
+    def spare(self) -> int:
+        """How many of those that run may go. None while its size is changing."""
+        return sum(not pod.pending for pod in self.pods) - self.minimum if len(self.pods) == self.size else 0
+
+    def leaving_with(self, pod: Pod) -> Sequence[Pod]:
+        """All that stop if it does, itself included; none if it cannot be made to."""
+        if self.order is None:
+            return [pod, *(each for each in self.pods if each.pending)]
+        leaving: list[Pod] = []
+        for batch in self.order:
+            leaving += batch
+            if pod in batch:
+                return leaving
+        return ()
+
+
+def last_index_first(pods: Sequence[Pod], index_of: Mapping[str, str]) -> Sequence[Sequence[Pod]]:
+    """For a framework that numbers its pods from 0, and drops the highest. Pod 0 leads, and never goes."""
+    by_index = {index_of[pod.uid]: pod for pod in pods}
+    if by_index.keys() != set(map(str, range(len(pods)))):
+        return ()
+    return [[by_index[str(index)]] for index in range(len(pods) - 1, 0, -1)]

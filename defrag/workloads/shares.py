@@ -1,0 +1,87 @@
+"""How much of its quota or fair share a queue uses, under Kueue or Volcano."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
+from defrag.cluster.quantities import amount
+from defrag.cluster.snapshot import Snapshot
+from defrag.workloads import volcano
+from defrag.workloads.kueue.objects import ClusterQueue, Workload
+from defrag.workloads.kueue.queues import Queues
+from defrag.workloads.volcano_queues import Queue
+
+
+@dataclass(frozen=True)
+class Share:
+    """In devices of one resource."""
+
+    queue: str
+    used: int
+    deserved: float
+    limit: int | None
+    """The most that it may use, if we know."""
+    overuse: float
+    """By its scheduler's own measure. The highest gives up workers first."""
+
+    @property
+    def excess(self) -> float:
+        return self.used - self.deserved
+
+
+class Shares:
+    def __init__(self, snapshot: Snapshot, device: str) -> None:
+        self._snapshot, self._device = snapshot, device
+
+    def of(self, pod: Pod, ids: Collection[str]) -> Share | None:
+        """`ids` are those of the pod's gang. None if no queue that we can read has it."""
+        if workload := next((self._workloads[uid] for uid in sorted(ids) if uid in self._workloads), None):
+            queue = Queues(self._snapshot).cluster_queue(workload)
+            return self._in_kueue(queue) if queue else None
+        queue_of_pod = self._snapshot.get(Queue, volcano.queue_of(pod, self._snapshot))
+        return self._in_volcano(queue_of_pod) if queue_of_pod else None
+
+    def _in_kueue(self, queue: ClusterQueue) -> Share:
+        """Kueue's fair sharing ranks queues by what they borrow, over their weight."""
+        device = self._device
+        flavors = (flavor for group in queue.spec.resource_groups for flavor in group.flavors)
+        quotas = [each for flavor in flavors for each in flavor.resources if each.name == device]
+        reserved = (each for flavor in queue.status.flavors_reservation for each in flavor.resources)
+        used = amount(device, sum(each.total or 0 for each in reserved if each.name == device))
+        nominal = amount(device, sum(each.nominal_quota or 0 for each in quotas))
+        limit = nominal + amount(device, sum(each.borrowing_limit or 0 for each in quotas))
+        unlimited = queue.cohort and any(each.borrowing_limit is None for each in quotas)
+        weight = 1000 if (given := queue.spec.fair_sharing.weight) is None else max(given, 1)
+        overuse = (used - nominal) * 1000 / weight
+        return Share(f"ClusterQueue {queue.name}", used, nominal, None if unlimited else limit, overuse)
+
+    def _in_volcano(self, queue: Queue) -> Share:
+        """Volcano ranks queues by what they use over what they deserve."""
+        device, spec, used = self._device, queue.spec, self._used_in_volcano[queue.name]
+        limit = amount(device, spec.capability[device]) if device in spec.capability else None
+        deserved = amount(device, spec.deserved[device]) if device in spec.deserved else self._weighted(queue)
+        deserved = deserved if limit is None else min(deserved, limit)
+        return Share(f"Queue {queue.name}", used, deserved, limit, used / max(deserved, 1) - 1)
+
+    def _weighted(self, queue: Queue) -> float:
+        """Its part of the cluster, among the queues that want any."""
+        rivals = (each for each in self._snapshot.all(Queue) if each.name in self._used_in_volcano)
+        weights = {each.name: each.spec.weight for each in (*rivals, queue)}
+        total = sum(node.allocatable.get(self._device, 0) for node in self._snapshot.all(Node))
+        return total * queue.spec.weight / max(sum(weights.values()), 1)
+
+    @cached_property
+    def _used_in_volcano(self) -> Counter[str]:
+        """A queue whose pods all wait is there with zero."""
+        used = Counter[str]()
+        for pod in self._snapshot.all(Pod):
+            if pod.live and self._device in pod.requests and (name := volcano.queue_of(pod, self._snapshot)):
+                used[name] += pod.requests[self._device] * bool(pod.node)
+        return used
+
+    @cached_property
+    def _workloads(self) -> Mapping[str, Workload]:
+        return {each.uid: each for each in self._snapshot.all(Workload)}
