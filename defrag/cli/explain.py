@@ -20,11 +20,15 @@ from defrag.reasons import Reason
 from defrag.settings.values import positive_duration
 
 _MOST_ROWS = 12
+_OFFERS = {
+    "shrink": " Its job is marked elastic, so it may be given up while the job is above its minimum.",
+    "restart": " Its gang is marked restart, so it may be moved along with all the others.",
+}
 _OUTCOMES = {
-    "evicted": "was evicted from",
-    "due": "is about to be evicted from",
-    "spared": "was in the end not evicted from",
-    "unconfirmed": "may have been evicted from",
+    "evicted": "was {} from",
+    "due": "is about to be {} from",
+    "spared": "was in the end not {} from",
+    "unconfirmed": "may have been {} from",
 }
 
 
@@ -85,7 +89,7 @@ def _wait(wait: Wait) -> Iterator[RenderableType]:
         more = f" and {len(wait.ahead) - 3} more" if len(wait.ahead) > 3 else ""
         yield text(f"Room goes first to {', '.join(str(each.gang.ref) for each in wait.ahead[:3])}{more}.")
     yield from ("", *plans.view([wait.decision]))
-    if wait.closest and not wait.decision.moves:
+    if wait.closest and not wait.decision.stops:
         yield from ("", text("Closest nodes", "bold"))
         for candidate in wait.closest:
             yield from _candidate(candidate)
@@ -112,12 +116,13 @@ def _candidate(candidate: Candidate) -> Iterator[RenderableType]:
 
 
 def _suggestion(number: int, suggestion: Suggestion) -> Iterator[tuple[str, object]]:
-    changes, moves = suggestion.changes, suggestion.decision.moves
+    changes, decision = suggestion.changes, suggestion.decision
     for index, change in enumerate(changes[:_MOST_ROWS]):
         yield ("", f"and {change.message}") if index else (f"{number}.", change.message)
     if len(changes) > _MOST_ROWS:
         yield "", f"and {len(changes) - _MOST_ROWS} more, which -o json lists"
-    result = f"then {plural(len(moves), 'eviction')} would make room" if moves else "then it fits"
+    price = f"a plan ({decision.price})" if decision.dismissed else plural(len(decision.moves), "eviction")
+    result = f"then {price} would make room" if decision.stops else "then it fits"
     yield "", text(result + ("" if suggestion.minimal else "; less might do"), "dim")
 
 
@@ -135,21 +140,24 @@ def _prospect(standing: Standing) -> str:
         return why + (f" Its scheduler says: {said}" if said else "")
     if standing.state is not State.RUNNING:
         return "There is nothing to move."
-    if standing.stays:
-        return f"It stays ({standing.stays.reason}): {standing.stays.detail}."
     if standing.planned:
         gang, move = standing.planned
+        if move.victim.through:
+            return f"The current plan for {gang} stops it through {move.victim.through.ref}: {move.fate}."
         return f"It may move, and the current plan for {gang} moves it to {move.destination}."
-    return "It may move for a gang of its priority or above: nothing protects it. No plan needs it now."
+    offer = _OFFERS.get(standing.yields, "")
+    if standing.stays:
+        return f"It stays ({standing.stays.reason}): {standing.stays.detail}.{offer}"
+    return (
+        f"It may move for a gang of its priority or above: nothing protects it.{offer} No plan needs it now."
+    )
 
 
 def _migration(migration: Migration) -> str:
     plan, move = migration.plan, migration.move
     when = f"{plan.status.started_at:%Y-%m-%d %H:%M %Z}"
-    story = (
-        f"{when}: {move.pod} {_OUTCOMES[migration.outcome]} {move.source} "
-        f"to make room for {plan.spec.gang}, with {move.destination} as its new home."
-    )
+    how = _OUTCOMES[migration.outcome].format("removed" if move.through else "evicted")
+    story = f"{when}: {move.pod} {how} {move.source} to make room for {plan.spec.gang}, {move.outlook}."
     replaced = f" It was replaced by {migration.replacement}." if migration.replacement else ""
     ending = f": {plan.status.message}" if plan.status.message else ""
     return f"{story}{replaced} Plan {plan.name} is {plan.status.phase}{ending}."

@@ -47,9 +47,9 @@ class Wait:
 
     @property
     def outlook(self) -> str:
-        if self.decision.moves and self.put_off:
+        if self.decision.stops and self.put_off:
             return "This plan is all it takes, but `defrag run` leaves the gang alone while it is skipped."
-        if self.decision.moves:
+        if self.decision.stops:
             return "This plan is all it takes, and `defrag run` carries it out."
         if self.cause is Cause.NONE:
             return "Nothing has to change: it is up to its scheduler."

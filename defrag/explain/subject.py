@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from defrag import keys
 from defrag.cluster.objects import Ref, key
 from defrag.cluster.pods import Pod
 from defrag.errors import InputError
@@ -32,6 +33,8 @@ class Standing:
     """Only a running pod is judged."""
     planned: tuple[Ref, problem.Move] | None
     """The gang for which `defrag plan` would move it."""
+    yields: str = ""
+    """`shrink` or `restart`, if its owner allows that."""
 
     @property
     def may_move(self) -> bool:
@@ -124,11 +127,22 @@ def _standings(situation: Situation, pods: Sequence[Pod], queue: Sequence[Waitin
         if _state(pod) is State.RUNNING:
             verdict = judge.verdict(pod)
             stays[pod.uid] = verdict if isinstance(verdict, Refusal) else _refuse_node(pod, situation)
-    decisions = decide(situation, queue) if None in stays.values() else ()
+    may_yield = situation.elastic or situation.restartable or situation.settings.break_deadlocks
+    decisions = decide(situation, queue) if None in stays.values() or (stays and may_yield) else ()
     planned = {
-        move.victim.pod.uid: (each.waiting.gang.ref, move) for each in decisions for move in each.moves
+        move.victim.pod.uid: (each.waiting.gang.ref, move) for each in decisions for move in each.stops
     }
-    return (Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid)) for pod in pods)
+    return (
+        Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid), _yields(pod, situation))
+        for pod in pods
+    )
+
+
+def _yields(pod: Pod, situation: Situation) -> str:
+    is_marked = situation.snapshot.nearest(pod, keys.ELASTIC) == "true"
+    if is_marked and any(pod in each.pods for each in situation.elastic):
+        return "shrink"
+    return "restart" if situation.gang_of.get(pod.uid) in situation.restartable else ""
 
 
 def _refuse_node(pod: Pod, situation: Situation) -> Refusal | None:

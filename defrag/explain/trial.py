@@ -95,7 +95,7 @@ class Trial:
             for promise in decision.waiting.gang.promises:
                 occupancy.remove(promise.pod)
         for decision in self.ahead:
-            for move in decision.moves:
+            for move in decision.stops:
                 occupancy.remove(move.victim.pod)
                 occupancy.add(move.victim.replacement, move.destination)
             for pod, node in decision.placements:

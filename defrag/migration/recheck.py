@@ -88,8 +88,8 @@ def _judge_again(
     plan: MigrationPlan, waiting: Waiting, situation: Situation
 ) -> dict[str, Victim] | NotYet | Refusal:
     left = [(m, victim_of(m, situation.snapshot)) for m in plan.spec.moves if not plan.progress(m).stopped]
-    if early := next((move.pod for move, pod in left if move.through and not (pod and pod.live)), None):
-        return Refusal(Reason.NOT_NEEDED, f"{early} has stopped of its own accord")
+    if early := next(_gone_early(plan, left), None):
+        return Refusal(Reason.NOT_NEEDED, f"{early.pod} has stopped of its own accord")
     due = [(move, pod) for move, pod in left if pod]
     verdicts, victims, closed = rejudge(due, waiting, Judge(situation)), {}, None
     for move, pod in due:
@@ -100,6 +100,15 @@ def _judge_again(
         elif verdict:
             return verdict.about(f"pod {pod.key}")
     return closed or victims
+
+
+def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) -> Iterator[Move]:
+    """From a job that we have yet to change. It makes another pod, which our change would take instead."""
+    yield from (move for move, pod in left if move.through and not (pod and pod.live))
+    changing = {move.owner for move, _ in left if move.through}
+    yield from (
+        move for move in plan.unhoused() if move.owner in changing and not plan.progress(move).requested
+    )
 
 
 def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:

@@ -58,6 +58,17 @@ class Move(Struct):
     group: str = ""
     """The elastic group that gives it up. Without one, `through` is suspended."""
 
+    @property
+    def outlook(self) -> str:
+        """What becomes of the pod, as its owner is told."""
+        if self.group:
+            return "shrinking its job until room and quota return"
+        if not self.destination:
+            return "suspending its gang for a moment to break a deadlock"
+        return (
+            f"{'restarting its whole gang, ' if self.through else ''}with {self.destination} as its new home"
+        )
+
 
 class Placement(Struct):
     pod: str

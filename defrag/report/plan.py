@@ -19,7 +19,7 @@ class Drawing:
 def drawings(decision: Decision) -> Iterator[Drawing]:
     """The gang's nodes come first."""
     device, leaving, arriving = decision.waiting.device, Counter[str](), Counter[str]()
-    for move in decision.moves:
+    for move in decision.stops:
         leaving[move.victim.pod.node] += move.victim.pod.requests.get(device, 0)
         arriving[move.destination] += move.victim.replacement.requests.get(device, 0)
     for change in sorted(decision.changes, key=lambda change: (not change.gang, not leaving[change.node])):

@@ -38,7 +38,8 @@ class Restart:
 def judge_restart(gang: Gang, priority: int, judge: Judge) -> Restart | Refusal:
     if gang not in judge.situation.restartable:
         return Refusal(Reason.GANG_MEMBER, f"it is not marked {keys.MOVE}=restart")
-    if gang.hold or gang.still_needed > 0 or any(not (pod.live and pod.node) for pod in gang.members):
+    present = [pod for pod in gang.members if pod.status.phase != "Failed"]
+    if gang.hold or gang.still_needed > 0 or not all(pod.live and pod.node for pod in present):
         return Refusal(Reason.GANG_MEMBER, "not all of its pods are running")
     if isinstance(members := judge_suspension(gang, priority, judge), Refusal):
         return members
