@@ -20,7 +20,7 @@ def check(
     ] = "45s",  # type: ignore[assignment]  # Typer parses a default too.
     output: Output = Format.TABLE,
 ) -> None:
-    """Say whether the cluster is ready: version, your permissions, CRD, fence and frameworks."""
+    """Say whether the cluster is ready for the daemon."""
     findings = examine(invocation.connect(), invocation.settings.own_namespace, wait)
     ready = all(each.ok for each in findings)
     rows = [

@@ -42,7 +42,7 @@ def explain(
         str, typer.Option(metavar="DURATION", help="Time to look for changes that would unblock a gang.")
     ] = "30s",
 ) -> None:
-    """Say why a gang waits and what would unblock it, or whether a pod may move or did. Writes nothing."""
+    """Say why a gang waits, or whether a pod may move."""
     if name.count("/") != 1 or not all(name.split("/")):
         raise InputError(f"{name!r}: expected NAMESPACE/NAME")
     try:

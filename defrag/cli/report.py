@@ -12,7 +12,7 @@ from defrag.report.page import page
 
 @with_invocation("report")
 def report(invocation: Invocation, files: Files = None) -> None:
-    """Print one self-contained HTML page: the map, plans, slots and recent migrations. Writes nothing."""
+    """Print one HTML page about the cluster."""
     with progress("Reading the cluster") as say:
         situation = invocation.situation(files)
         counted = survey(situation.snapshot, invocation.settings)

@@ -23,7 +23,7 @@ _STYLES = {"+": "yellow", ".": "green", "x": "red"}
 
 @with_invocation("slots")
 def slots(invocation: Invocation, files: Files = None, output: Output = Format.TABLE) -> None:
-    """Count the free slots of each size in each topology domain, and draw the nodes' GPUs."""
+    """Count the free slots in each topology domain."""
     with progress("Reading the cluster"):
         counted = survey(invocation.snapshot(files, KINDS), invocation.settings)
     counted.require_levels()

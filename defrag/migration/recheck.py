@@ -106,9 +106,10 @@ def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) ->
     """From a job that we have yet to change. It makes another pod, which our change would take instead."""
     yield from (move for move, pod in left if move.through and not (pod and pod.live))
     changing = {move.owner for move, _ in left if move.through}
-    yield from (
-        move for move in plan.unhoused() if move.owner in changing and not plan.progress(move).requested
-    )
+    for move in plan.spec.moves:
+        progress = plan.progress(move)
+        if move.owner in changing and progress.stopped and not (progress.requested or progress.housed):
+            yield move
 
 
 def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:

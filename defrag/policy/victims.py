@@ -1,7 +1,6 @@
 """Who may move, on what terms, and at what harm."""
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,8 +11,8 @@ from msgspec.structs import replace
 from defrag import keys
 from defrag.cluster.objects import Ref, Resource
 from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget
 from defrag.policy import stays
+from defrag.policy.budgets import Budgets
 from defrag.policy.quotas import quota_limits
 from defrag.policy.replacement import predict
 from defrag.policy.situation import Situation
@@ -64,6 +63,7 @@ class Victim:
 class Judge:
     def __init__(self, situation: Situation) -> None:
         self.situation, self._snapshot = situation, situation.snapshot
+        self.budgets = Budgets(situation.snapshot)
         self._verdicts: dict[str, Victim | Refusal] = {}
         self._owners: dict[tuple[str, Ref], Controller | Refusal] = {}
         self._last_of_owner: dict[str, tuple[object, Terms | Refusal]] = {}
@@ -184,33 +184,7 @@ class Judge:
         if (gang := self.situation.gang_of.get(pod.uid)) and gang.size > 1:
             yield Limit(f"members of {gang.ref}", gang.spare)
         # Last, because a closed budget is the one refusal that a running migration waits out.
-        yield from self.budget_terms(pod)
-
-    def budget_terms(self, pod: Pod) -> Iterator[Limit | Refusal]:
-        index = self._budgets_by_label.get(pod.namespace, {})
-        near = (budget for label in (None, *pod.labels.items()) for budget in index.get(label, ()))
-        budgets = [each for each in near if each.spec.selector and each.spec.selector.matches(pod.labels)]
-        if len(budgets) > 1:
-            # The API server rejects every eviction of a pod under two budgets; retrying cannot help.
-            yield Refusal(
-                Reason.OVERLAPPING_BUDGETS, f"budgets {', '.join(b.name for b in budgets)} all cover it"
-            )
-        for budget in budgets:
-            if budget.status.observed_generation < budget.metadata.generation:
-                yield Refusal(Reason.BUDGET_STALE, f"the status of budget {budget.name} is out of date")
-            elif budget.status.disruptions_allowed < 1:
-                yield Refusal(Reason.BUDGET_EXHAUSTED, f"budget {budget.name} allows no disruption")
-            else:
-                yield Limit(str(budget.ref), budget.status.disruptions_allowed)
-
-    @cached_property
-    def _budgets_by_label(self) -> dict[str, dict[tuple[str, str] | None, list[Budget]]]:
-        """By namespace, then by one label that the budget's pods must have, if it names one."""
-        index: dict[str, dict[tuple[str, str] | None, list[Budget]]] = defaultdict(lambda: defaultdict(list))
-        for budget in self._snapshot.all(Budget):
-            labels = budget.spec.selector.match_labels if budget.spec.selector else {}
-            index[budget.namespace][next(iter(labels.items()), None)].append(budget)
-        return index
+        yield from self.budgets.limits(pod)
 
     @cached_property
     def _lowest_priority(self) -> int:

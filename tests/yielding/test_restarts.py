@@ -20,7 +20,7 @@ def test_every_member_counts_and_one_may_come_back_to_its_node():
     [slot] = (each["node"] for each in entry["placements"])
     [home] = {"n1", "n2"} - {slot}
     assert moves(entry) == [("old-0", home, 1), ("old-1", home, 1)]
-    assert (entry["evictions"], entry["optimal"], len(entry["restarts"])) == (2, True, 2)
+    assert (entry["evictions"], entry["optimal"], len(entry.get("restarts", ()))) == (2, True, 2)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_restart_must_take_fewer_evictions_than_moves(singles, restarted):
 
     entry = plan([*TWO, *indexed("old", ["n1", "n2"], 4), *others, *waiting_job(8)])
 
-    assert (entry["evictions"], len(entry["restarts"]), entry["optimal"]) == (2, restarted, True)
+    assert (entry["evictions"], len(entry.get("restarts", ())), entry["optimal"]) == (2, restarted, True)
 
 
 def test_a_move_opens_a_members_home_before_the_gang_stops():
@@ -66,7 +66,7 @@ def test_a_gang_under_kueue_keeps_to_one_rack(rack, verdict):
     entry = plan([*nodes, *kueue.queues(), job, *pods, workload, *waiting_job(8)])
 
     assert entry["verdict"] == verdict
-    assert {each["owner"]["kind"] for each in entry["restarts"]} <= {"Workload"}
+    assert {each["owner"]["kind"] for each in entry.get("restarts", ())} <= {"Workload"}
 
 
 def deadlock(**younger):
@@ -75,7 +75,7 @@ def deadlock(**younger):
 
 
 def suspended(entries):
-    return {each["gang"]["name"]: [one["pod"] for one in each["suspensions"]] for each in entries}
+    return {each["gang"]["name"]: [one["pod"] for one in each.get("suspensions", ())] for each in entries}
 
 
 def test_a_deadlock_is_left_alone_by_default():

@@ -39,7 +39,7 @@ def judge_stop(
     if own > priority:
         return Refusal(Reason.HIGHER_PRIORITY, f"its priority {own} is above the gang's")
     limits = []
-    for limit in judge.budget_terms(pod):
+    for limit in judge.budgets.limits(pod):
         if isinstance(limit, Refusal):
             return limit
         limits.append(replace(limit, name=f"{limit.name}, all told", per_wave=False))

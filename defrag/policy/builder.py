@@ -1,0 +1,182 @@
+"""Turns a question about pods into the planner's `Problem`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import planner
+from defrag.cluster.pods import Pod
+from defrag.policy.victims import Victim
+from defrag.scheduling.neighbours import Constraint, Stance
+from planner.deadline import Deadline
+
+if TYPE_CHECKING:
+    from defrag.policy.problem import Question
+
+_NO_TALLIES: frozenset[planner.Tally] = frozenset()
+_Group = tuple[frozenset[str], Mapping[str, str]]
+"""UIDs of gang pods that must share a domain, and the domain of each node."""
+
+
+class Builder:
+    def __init__(self, question: "Question", deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._question, self._occupancy, self._fit = question, question.occupancy, question.situation.fit
+        self._gang, self._victims = question.waiting.pods, question.victims
+        self._movable = {victim.pod.uid for victim in self._victims}
+        self._all_terms = {victim.terms: None for victim in self._victims}
+        newcomers = [*self._gang, *(terms.replacement for terms in self._all_terms)]
+        for pod in newcomers:
+            self._occupancy.census.add(pod)
+        self._demands = {pod.uid: self._occupancy.demand(pod) for pod in newcomers}
+        wanted = (resource for demand in self._demands.values() for resource in demand)
+        self._resources = tuple(dict.fromkeys((question.waiting.device, *wanted)))
+        self._tallies: dict[object, planner.Tally] = {}
+        self._counted_in: dict[str, set[planner.Tally]] = defaultdict(set)
+        self._narrowed: dict[tuple[frozenset[str], int], frozenset[str]] = {}
+        self.pods_of_role: dict[str, list[Pod]] = {}
+
+    def problem(self) -> planner.Problem:
+        # All rules first: only then is it known which tallies count each pod.
+        groups: dict[object, _Group] = dict(self._confinements())
+        gang_needs = [self._gang_needs(pod, groups) for pod in self._gang]
+        victim_needs: dict[object, tuple[frozenset[str], list[planner.Rule]]] = {}
+        for victim in self._victims:
+            if (likeness := self._likeness(victim)) not in victim_needs:
+                self._deadline.check()
+                victim_needs[likeness] = self._victim_needs(victim)
+        shapes = [self._shape(pod, *needs) for pod, needs in zip(self._gang, gang_needs, strict=True)]
+        roles, together = self._roles(shapes, list(groups.values()))
+        free = self._occupancy.free
+        nodes = (planner.Node(n, tuple(free(n, r) for r in self._resources)) for n in self._occupancy.nodes)
+        pods = tuple(self._pods(victim_needs))
+        return planner.Problem(tuple(nodes), pods, roles, together, self._question.max_evictions)
+
+    def _likeness(self, victim: Victim) -> object:
+        """Victims that are alike need the same of a home. A gang's member may be tied to where it is now."""
+        return victim if victim.pod.uid in self._question.situation.gang_of else victim.terms
+
+    def _pods(
+        self, needs: Mapping[object, tuple[frozenset[str], list[planner.Rule]]]
+    ) -> Iterator[planner.Pod]:
+        # Plans of one size are compared, so shifting every cost or rank by the same amount changes nothing.
+        cheapest = min((victim.cost for victim in self._victims), default=0)
+        rank = {p: i for i, p in enumerate(sorted({terms.priority for terms in self._all_terms}))}
+        tightest: dict[str, planner.Limit] = {}
+        for limit in (limit for terms in self._all_terms for limit in terms.limits):
+            tightest[limit.name] = min(
+                tightest.get(limit.name, limit), limit, key=lambda each: each.evictions
+            )
+        shared: dict[object, tuple[planner.Vector, planner.Shape, tuple[planner.Limit, ...]]] = {}
+        for victim in self._victims:
+            pod, terms, likeness = victim.pod, victim.terms, self._likeness(victim)
+            if likeness not in shared:
+                self._deadline.check()
+                limits = tuple(tightest[limit.name] for limit in terms.limits)
+                shared[likeness] = (
+                    self._vector(pod.requests),
+                    self._shape(terms.replacement, *needs[likeness]),
+                    limits,
+                )
+            holds, shape, limits = shared[likeness]
+            if self._demands[terms.replacement.uid] is not terms.replacement.requests:
+                holds = self._vector(self._occupancy.released(pod))  # It has volumes, which others may share.
+            counted_in = frozenset(tallies) if (tallies := self._counted_in.get(pod.uid)) else _NO_TALLIES
+            only = int(victim.successor.only_replica)
+            harm = (victim.cost - cheapest, rank[terms.priority], victim.lost_gpu_minutes, only)
+            yield planner.Pod(pod.key, pod.node, holds, shape, counted_in, limits, harm)
+
+    def _victim_needs(self, victim: Victim) -> tuple[frozenset[str], list[planner.Rule]]:
+        new = victim.terms.replacement
+        nodes, rules = self._allowed_nodes(new), []
+        for constraint in self._fit.neighbours.constraints(new):
+            own_kind = constraint.stance is Stance.NEAR and constraint.crowd.includes(
+                new, self._occupancy.snapshot
+            )
+            if own_kind and constraint.opens_the_crowd(victim.pod, self._occupancy):
+                nodes = self._within(nodes, constraint.domains.of)
+            else:
+                rules.append(self._rule(constraint))
+        for confinement in (
+            gang.confinements if (gang := self._question.situation.gang_of.get(victim.pod.uid)) else ()
+        ):
+            if confinement.covers(victim.pod):
+                domain_of, home = confinement.domain_of, confinement.domain_of.get(victim.pod.node)
+                nodes = frozenset(node for node in nodes if home is not None and domain_of.get(node) == home)
+        return nodes, rules
+
+    def _gang_needs(
+        self, pod: Pod, groups: dict[object, _Group]
+    ) -> tuple[frozenset[str], list[planner.Rule]]:
+        nodes, rules = self._allowed_nodes(pod), []
+        for constraint in self._fit.neighbours.constraints(pod):
+            if constraint.stance is Stance.NEAR and not self._occupancy.present(constraint.crowd):
+                # Its affinity can only be to others of its gang.
+                key, snapshot = (constraint.crowd, constraint.domains), self._occupancy.snapshot
+                if key in groups:
+                    groups[key] = (groups[key][0] | {pod.uid}, constraint.domains.of)
+                    continue
+                if anchors := {each.uid for each in self._gang if constraint.crowd.includes(each, snapshot)}:
+                    groups[key] = (frozenset(anchors | {pod.uid}), constraint.domains.of)
+                    continue
+            rules.append(self._rule(constraint))
+        return nodes, rules
+
+    def _allowed_nodes(self, pod: Pod) -> frozenset[str]:
+        nodes, only = self._fit.allowed_nodes(pod), self._question.only_on.get(pod.uid)
+        return nodes if only is None else nodes.intersection(only)
+
+    def _confinements(self) -> Iterator[tuple[object, _Group]]:
+        waiting = self._question.waiting
+        for confinement in waiting.gang.confinements:
+            domain_of = confinement.domain_of
+            if taken := {domain_of.get(pod.node) for pod in waiting.running if confinement.covers(pod)}:
+                domain_of = {node: domain for node, domain in domain_of.items() if domain in taken}
+            if uids := frozenset(pod.uid for pod in self._gang if confinement.covers(pod)):
+                yield confinement, (uids, domain_of)
+
+    def _roles(
+        self, shapes: Sequence[planner.Shape], groups: Sequence[_Group]
+    ) -> tuple[tuple[planner.Role, ...], tuple[planner.Together, ...]]:
+        alike: dict[tuple[planner.Shape, tuple[bool, ...]], list[Pod]] = defaultdict(list)
+        for pod, shape in zip(self._gang, shapes, strict=True):
+            alike[shape, tuple(pod.uid in uids for uids, _ in groups)].append(pod)
+        self.pods_of_role = {pods[0].uid: pods for pods in alike.values()}
+        roles = tuple(planner.Role(pods[0].uid, len(pods), shape) for (shape, _), pods in alike.items())
+        return roles, tuple(planner.Together(uids.intersection(self.pods_of_role), of) for uids, of in groups)
+
+    def _rule(self, constraint: Constraint) -> planner.Rule:
+        tally = self._tally(constraint)
+        match constraint.stance:
+            case Stance.APART:
+                return planner.Apart(tally)
+            case Stance.NEAR:
+                return planner.Near(tally)
+            case Stance.SPREAD:
+                return planner.Spread(tally, constraint.max_skew, constraint.lowest_is_zero)
+
+    def _tally(self, constraint: Constraint) -> planner.Tally:
+        key = (constraint.stance, constraint.crowd, constraint.domains)
+        if key not in self._tallies:
+            domain_of, fixed = constraint.domains.of, Counter[str]()
+            tally = self._tallies[key] = planner.Tally(domain_of, fixed)
+            for pod in filter(constraint.counts, self._occupancy.census.members(constraint.crowd)):
+                node = self._occupancy.node_of(pod)
+                if node is None or pod.uid in self._movable:
+                    self._counted_in[pod.uid].add(tally)
+                elif node in domain_of:
+                    fixed[domain_of[node]] += 1
+        return self._tallies[key]
+
+    def _shape(self, pod: Pod, nodes: frozenset[str], rules: Sequence[planner.Rule]) -> planner.Shape:
+        counted_in = frozenset(self._counted_in.get(pod.uid, ()))
+        return planner.Shape(self._vector(self._demands[pod.uid]), nodes, tuple(rules), counted_in)
+
+    def _within(self, nodes: frozenset[str], domain_of: Mapping[str, str]) -> frozenset[str]:
+        key = (nodes, id(domain_of))
+        if key not in self._narrowed:
+            self._narrowed[key] = nodes if nodes <= domain_of.keys() else nodes.intersection(domain_of)
+        return self._narrowed[key]
+
+    def _vector(self, amounts: Mapping[str, int]) -> planner.Vector:
+        return tuple([amounts.get(resource, 0) for resource in self._resources])
