@@ -4,8 +4,10 @@ To `solve`, giving a pod up is a move to an extra node that has room for everyth
 one more resource, of which only that node is short.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from planner.deadline import Deadline
 from planner.problem import Apart, Node, Plan, Pod, Problem, Shape, Verdict
@@ -67,13 +69,23 @@ class _Search:
     proven: bool = True
     binding: list[Cap] = field(default_factory=list)
     """The caps that some answer has broken. The others cost the solver nothing."""
+    relaxed: dict[tuple[int, frozenset[str], frozenset[str]], ShrinkingPlan | None] = field(
+        default_factory=dict
+    )
 
     def run(self) -> ShrinkingPlan | None:
         anyone, nobody = frozenset(self.slack.takes_along), frozenset[str]()
         self.proven = not any(_needs_a_domain(pod) for pod in self.problem.pods if pod.name in anyone)
-        if not (loosest := self._relax(len(anyone), nobody, anyone)):
+        # In a full cluster the count usually holds, and the planner is slow to find it by itself.
+        low = _least_by_count(self.problem, anyone)
+        if low > len(anyone):
+            self.proven = True
             return None
-        low, high = 0, len(loosest.given_up)
+        if not (enough := self._relax(low, nobody, anyone)):
+            low, enough = low + 1, self._relax(len(anyone), nobody, anyone)
+        if not enough:
+            return None
+        high = len(enough.given_up)
         while low < high:
             found = self._relax(middle := (low + high) // 2, nobody, anyone)
             low, high = (low, len(found.given_up)) if found else (middle + 1, high)
@@ -99,6 +111,11 @@ class _Search:
 
     def _relax(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
         """Ignores what each pod takes along."""
+        if (key := (most, forced, optional)) not in self.relaxed:
+            self.relaxed[key] = self._solve(*key)
+        return self.relaxed[key]
+
+    def _solve(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
         total = Cap(dict.fromkeys(forced | optional, 1), most)
         while len(forced) <= self.problem.max_evictions:
             caps = [Cap(cap.weights, cap.most - _weight(cap, forced)) for cap in (total, *self.binding)]
@@ -116,6 +133,16 @@ class _Search:
                 return ShrinkingPlan(_without_exits(plan), given_up)
             self.binding += broken
         return None
+
+
+def _least_by_count(problem: Problem, optional: frozenset[str]) -> int:
+    """So many of the largest must go for enough devices to be free. More than there are, if never."""
+    short = sum(role.count * role.shape.requests[0] for role in problem.roles)
+    short -= sum(max(node.free[0], 0) for node in problem.nodes)
+    # A move frees devices too, if its replacement is smaller.
+    short -= sum(max(pod.holds[0] - pod.replacement.requests[0], 0) for pod in problem.pods)
+    sizes = sorted((pod.holds[0] for pod in problem.pods if pod.name in optional), reverse=True)
+    return bisect_left(list(accumulate(sizes, initial=0)), short)
 
 
 def _needs_a_domain(pod: Pod) -> bool:

@@ -24,14 +24,16 @@ def rejudge(due: Sequence[tuple[Move, Pod]], waiting: Waiting, judge: Judge) -> 
     for target in {move.through for move, _ in due if move.through and not move.group}:
         own = [(move, pod) for move, pod in due if move.through == target]
         members = _suspended(*own[0], waiting, judge)
-        same = isinstance(members, list) and {(m.pod.uid, m.through and m.through.uid) for m in members} == {
-            (pod.uid, target.uid) for _, pod in own
-        }
-        if isinstance(members, list) and same:
-            verdicts |= {member.pod.uid: member for member in members}
-        else:
-            verdicts[own[0][1].uid] = members if isinstance(members, Refusal) else _CHANGED
+        if isinstance(members, list) and _stops(members) != {(pod.uid, target.uid) for _, pod in own}:
+            members = _CHANGED
+        verdicts |= (
+            {own[0][1].uid: members} if isinstance(members, Refusal) else {m.pod.uid: m for m in members}
+        )
     return verdicts
+
+
+def _stops(members: Sequence[Victim]) -> set[tuple[str, str]]:
+    return {(member.pod.uid, member.through.uid) for member in members if member.through}
 
 
 def _shrunk(pods: Sequence[Pod], offer: Offer) -> Verdicts:

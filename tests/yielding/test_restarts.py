@@ -92,3 +92,13 @@ def test_a_deadlock_is_left_alone_by_default():
 )
 def test_the_least_deserving_gang_is_suspended(younger, expected):
     assert suspended(plan_all(deadlock(**younger), break_deadlocks=True)) == expected
+
+
+def test_a_member_that_kueue_places_gets_no_home_beside_the_slot():
+    nodes = [kueue.node("n1"), kueue.node("n2", gpus=2), kueue.node("n3", gpus=2)]
+    job, *pods = indexed("old", ["n1", "n1"], 2)
+    workload = kueue.workload(job, kueue.admitted({"n1": 2}))
+
+    entry = plan([*nodes, *kueue.queues(), job, *pods, workload, *waiting_job(6)])
+
+    assert sorted(move["to"] for move in entry["moves"]) == ["n2", "n3"]

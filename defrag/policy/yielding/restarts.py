@@ -14,7 +14,6 @@ from defrag import keys
 from defrag.cluster.pods import Pod
 from defrag.policy.problem import Answer, Move, Question
 from defrag.policy.protection import refuse_stray
-from defrag.policy.situation import Situation
 from defrag.policy.victims import Judge, Victim, released
 from defrag.policy.waiting import Waiting
 from defrag.policy.yielding.stopping import judge_suspension, refuse_over_budget
@@ -125,39 +124,45 @@ def _with(restarts: Sequence[Restart], question: Question, deadline: Deadline) -
         return question.max_evictions + 1, None
     question, waiting = question.without(members), question.waiting
     reborn = {member: member.replacement for member in members}
+    answer = _together(question, restarts, reborn).answer(deadline.seconds_left / 2)
+    least, homes = len(members) + answer.plan.lower_bound, {pod.uid: node for pod, node in answer.placements}
+    queued = [reborn[member].uid for member in members if member.terms.queue_chooses_node]
+    slot = {homes[pod.uid] for pod in waiting.pods} if homes else set()
+    if slot.intersection(map(homes.get, queued)):
+        # A queue cannot be told where on an untainted node the slot ends.
+        elsewhere = dict.fromkeys(queued, question.occupancy.nodes.keys() - slot)
+        question = replace(question, only_on=elsewhere | {pod.uid: slot for pod in waiting.pods})
+        answer = _together(question, restarts, reborn).answer(deadline.seconds_left / 2)
+        homes = {pod.uid: node for pod, node in answer.placements}
+    if not homes or any(_stays_put(each, [homes[reborn[m].uid] for m in each.members]) for each in restarts):
+        return least, None
+    returning = [Move(member, homes[reborn[member].uid], 0) for member in members]
+    moves = in_waves(answer.moves, returning, question)
+    answer = replace(answer, moves=moves, placements=tuple((pod, homes[pod.uid]) for pod in waiting.pods))
+    scheduled = [(reborn[m], homes[reborn[m].uid]) for m in members if not m.terms.queue_chooses_node]
+    return least, answer if moves and not refuse_stray(scheduled, answer, question.situation) else None
+
+
+def _together(question: Question, restarts: Sequence[Restart], reborn: Mapping[Victim, Pod]) -> Question:
+    """Each gang's topology rule covers only its own pods."""
+    waiting = question.waiting
     own = {pod.uid: pod for pod in (*waiting.gang.members, *waiting.pods)}
     confinements = [_only(each, own) for each in waiting.gang.confinements]
     for restart in restarts:
         present = {reborn[member].uid: member.pod for member in restart.members}
         confinements += (_only(each, present) for each in restart.confinements)
     gang = replace(waiting.gang, confinements=tuple(confinements))
-    together = replace(waiting, gang=gang, pods=(*waiting.pods, *reborn.values()))
-    answer = replace(question, waiting=together).answer(deadline.seconds_left / 2)
-    least = len(members) + answer.plan.lower_bound
-    if not answer.placements:
-        return least, None
-    homes = {pod.uid: node for pod, node in answer.placements}
-    returning = [Move(member, homes[reborn[member].uid], 0) for member in members]
-    placements = tuple((pod, homes[pod.uid]) for pod in waiting.pods)
-    if not (moves := in_waves(answer.moves, returning, question)):
-        return least, None
-    answer = replace(answer, moves=moves, placements=placements)
-    return least, None if _could_go_astray(returning, answer, question.situation) else answer
+    return replace(question, waiting=replace(waiting, gang=gang, pods=(*waiting.pods, *reborn.values())))
 
 
 def _only(confinement: Confinement, pods: Mapping[str, Pod]) -> Confinement:
     """For those of these UIDs whose pod it covers."""
-    return Confinement(
-        confinement.domain_of, lambda pod: pod.uid in pods and confinement.covers(pods[pod.uid])
-    )
+    covered = {uid for uid, pod in pods.items() if confinement.covers(pod)}
+    return Confinement(confinement.domain_of, lambda pod: pod.uid in covered)
 
 
-def _could_go_astray(returning: Sequence[Move], answer: Answer, situation: Situation) -> bool:
-    """A queue cannot be told where on an untainted node the slot ends, nor a scheduler which rack to open."""
-    slot = {node for _, node in answer.placements}
-    if any(move.victim.terms.queue_chooses_node and move.destination in slot for move in returning):
-        return True
-    free_to_choose = (m for m in returning if not m.victim.terms.queue_chooses_node)
-    return bool(
-        refuse_stray([(m.victim.replacement, m.destination) for m in free_to_choose], answer, situation)
-    )
+def _stays_put(restart: Restart, homes: Sequence[str]) -> bool:
+    """Then restarting it would be needless."""
+    sizes = [sorted(member.pod.requests.items()) for member in restart.members]
+    sources = (member.pod.node for member in restart.members)
+    return sorted(zip(sources, sizes, strict=True)) == sorted(zip(homes, sizes, strict=True))
