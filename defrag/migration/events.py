@@ -37,7 +37,8 @@ def announce(api: Api, before: MigrationPlan | None, after: MigrationPlan) -> No
         # Named for its content, so that a process that takes over does not say it twice.
         digest = hashlib.sha256(f"{subject} {message}".encode()).hexdigest()[:12]
         event = Event(
-            metadata=Metadata(f"{after.name}.{digest}", subject.namespace),
+            # The API server takes the Events of a cluster-scoped object in `default`.
+            metadata=Metadata(f"{after.name}.{digest}", subject.namespace or "default"),
             involved_object=subject,
             type="Warning" if after.failed else "Normal",
             reason=reason,

@@ -35,10 +35,14 @@ def replacement_passes(plan: MigrationPlan, situation: Situation) -> Iterator[Pa
 
 
 def promised_passes(situation: Situation) -> Iterator[Pass]:
-    """Other gangs keep the room that their queue has given them: every plan counts it as taken."""
+    """Other gangs keep the room that was promised to them: every plan counts it as taken."""
     for gang in situation.promised:
-        nodes = sorted({node for promise in gang.promises for node in promise.nodes})
-        yield from (Pass(pod, nodes) for pod in gang.members if pod.pending)
+        pending = {pod.uid: pod for pod in gang.members if pod.pending}
+        if nodes := sorted({node for each in gang.promises if not each.owner for node in each.nodes}):
+            yield from (Pass(pod, nodes) for pod in pending.values())
+        for seat in gang.promises:
+            if seat.owner and seat.owner.uid in pending and seat.is_enough:
+                yield Pass(seat.owner, seat.nodes)
 
 
 def gang_passes(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Iterator[Pass]:

@@ -9,6 +9,7 @@ from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
 from defrag.scheduling.neighbours import Stance
+from defrag.workloads.reservations import Reservation
 
 
 def of_daemon_set(pod: Pod) -> bool:
@@ -37,7 +38,31 @@ def refuse_unfenced(waiting: Waiting, situation: Situation) -> Refusal | None:
 def refuse_unprotected(waiting: Waiting, answer: Answer, situation: Situation) -> Refusal | None:
     may_stray = answer.confined and not (waiting.running or waiting.gang.queued)
     unbound = [(pod, node) for pod, node in answer.placements if may_stray and not may_bind(pod)]
-    return refuse_unfenced(waiting, situation) or refuse_stray(unbound, answer, situation)
+    return (
+        refuse_unfenced(waiting, situation)
+        or _refuse_tolerant_reservation(waiting, answer, situation)
+        or refuse_stray(unbound, answer, situation)
+    )
+
+
+def _refuse_tolerant_reservation(waiting: Waiting, answer: Answer, situation: Situation) -> Refusal | None:
+    """It binds no pod, so the fence never sees it. Among Reservations, whichever comes first is served."""
+    rivals = [
+        (gang.ref, pod)
+        for gang in situation.gangs
+        if gang.ref.is_a(Reservation.KIND) and not (gang.hold and gang.hold.reason is Reason.NO_SCHEDULER)
+        for pod in filter(ignores_our_taint, gang.unborn)
+    ]
+    if not rivals or waiting.gang.ref.is_a(Reservation.KIND):
+        return None
+    emptied = situation.settled.copy()
+    victims = [victim.pod for victim in (*answer.dismissed, *(move.victim for move in answer.moves))]
+    for victim in victims:
+        emptied.remove(victim)
+    for ref, pod in rivals:
+        if any(not situation.fit.refusal(pod, victim.node, emptied) for victim in victims):
+            return Refusal(Reason.NO_FENCE, f"{ref} tolerates our taint, and could take the room")
+    return None
 
 
 def refuse_stray(homes: Sequence[tuple[Pod, str]], answer: Answer, situation: Situation) -> Refusal | None:

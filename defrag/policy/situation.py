@@ -11,6 +11,7 @@ from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.policy.brakes import Brakes
+from defrag.policy.seats import SeatedOccupancy, seated
 from defrag.scheduling import volumes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
@@ -35,8 +36,9 @@ class Situation:
 
     @cached_property
     def actual(self) -> Occupancy:
-        """With the room that queues have promised counted as taken."""
-        occupancy = Occupancy(self.snapshot)
+        """With the room that queues and Reservations have promised counted as taken."""
+        seats = [promise for gang in self.gangs for promise in gang.promises if promise.owner]
+        occupancy = SeatedOccupancy(self.snapshot, seats) if seats else Occupancy(self.snapshot)
         for gang in self.promised:
             keep_promises(gang, occupancy)
         return occupancy
@@ -49,7 +51,9 @@ class Situation:
 
     @cached_property
     def promised_nodes(self) -> Collection[str]:
-        return {node for gang in self.promised for promise in gang.promises for node in promise.nodes}
+        """Those on which our taint would break a promise."""
+        promises = (promise for gang in self.promised for promise in gang.promises if not promise.firm)
+        return {node for promise in promises for node in promise.nodes}
 
     @cached_property
     def settled(self) -> Occupancy:
@@ -80,7 +84,7 @@ class Situation:
 
     @cached_property
     def gangs(self) -> Sequence[Gang]:
-        return list(find_gangs(self.snapshot))
+        return seated(list(find_gangs(self.snapshot)), self.snapshot)
 
     @cached_property
     def gang_of(self) -> Mapping[str, Gang]:

@@ -35,6 +35,15 @@ class Promise:
 
     pod: Pod
     nodes: tuple[str, ...]
+    firm: bool = False
+    """It stands even if we taint its node."""
+    owner: Pod | None = None
+    """The only member that may use it, if it is not for the whole gang."""
+
+    @property
+    def is_enough(self) -> bool:
+        """Does its owner need nothing more?"""
+        return self.owner is not None and self.owner.requests == self.pod.requests
 
 
 @dataclass(frozen=True)

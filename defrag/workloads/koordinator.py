@@ -11,9 +11,11 @@ from defrag.cluster.objects import Kind, Ref, Resource, Struct, key
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
+from defrag.workloads import reserved_room
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.coscheduling import PodGroupSpec
 from defrag.workloads.groups import Part, absent, binds_its_pods, malformed, of_parts
+from defrag.workloads.reservations import Reservation
 
 _GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
 _NAME_LABEL = "pod-group.scheduling.sigs.k8s.io/name"
@@ -59,6 +61,14 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
         gang = _joined(present, missing=[name for name in names if name not in declared])
         if binds_its_pods(gang):
             yield gang
+    yield from map(_unless_in_a_gang, reserved_room.gangs(snapshot))
+
+
+def _unless_in_a_gang(reservation: Gang) -> Gang:
+    """Room for one of a gang of Reservations is of no use without room for the rest."""
+    if reservation.hold or not any(map(_gang_name, reservation.unborn)):
+        return reservation
+    return replace(reservation, hold=Refusal(Reason.UNMODELLED_RULE, "it is one of a gang of Reservations"))
 
 
 def _gang_name(pod: Pod) -> str | None:
@@ -102,4 +112,4 @@ def _joined(present: Sequence[Gang], missing: Sequence[str]) -> Gang:
     return replace(whole, hold=holds[0]) if holds else whole
 
 
-ADAPTER = Adapter(kinds=(PodGroup,), gangs=gangs)
+ADAPTER = Adapter(kinds=(PodGroup, Reservation), gangs=gangs, refuse_move=reserved_room.refuse_move)
