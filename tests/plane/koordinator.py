@@ -76,7 +76,7 @@ def _schedule(cluster):
 
     for each in reservations:
         template = each["spec"]["template"]
-        if not each["status"].get("phase") and (node := home(template)):
+        if each["status"].get("phase", "Pending") == "Pending" and (node := home(template)):
             return _report(cluster, each, _available(template, node))
     for pod in cluster.pods():
         if pod["spec"]["schedulerName"] != SCHEDULER or "nodeName" in pod["spec"]:
