@@ -19,7 +19,12 @@ NOTICE_FROM = f"{GROUP}/notice-from"
 RESERVATION = f"{GROUP}/reservation"
 SUSPENDED_BY = f"{GROUP}/suspended-by"
 SHRUNK = f"{GROUP}/shrunk"
+GROWTH = f"{GROUP}/growth"
+WHY = f"{GROUP}/why"
 # Cluster Autoscaler leaves taints with this prefix out of the templates that it copies from live nodes.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved"
 
 NAMESPACE = "defrag-system"
+PLACEHOLDER = "placeholder"
+"""Begins a placeholder's name, and is the value of its `GROWTH` label."""
+PLACEHOLDER_CLASS = "gpu-defrag-placeholder"

@@ -71,6 +71,7 @@ class Reason(StrEnum):
     PAUSED = "Paused"
     OUTSIDE_WINDOW = "OutsideWindow"
     NO_FENCE = "NoFence"
+    SCALING_UP = "ScalingUp"
 
     # Why a gang has no plan, or needs none.
     NO_MATCHING_NODE = "NoMatchingNode"
@@ -81,6 +82,7 @@ class Reason(StrEnum):
     EVICTION_LIMIT = "EvictionLimit"
     TIME_LIMIT = "TimeLimit"
     PODS_TERMINATING = "PodsTerminating"
+    HEADROOM_SHORT = "HeadroomShort"
 
     # How a migration ended.
     GANG_STARTED = "GangStarted"

@@ -104,3 +104,18 @@ size: [1, 2, 4, 8, 16, 32, 64]
 
 # Suspend a half-started gang so that another can start.
 break-deadlocks: false
+
+# Keep slots free on these nodes: '2x8 pool=h100'.
+headroom: []
+
+# The most evictions in one plan for headroom.
+headroom-evictions: 4
+
+# Hold the headroom with pods of this pause image, so that nodes are added.
+placeholder-image: ""
+
+# Ask for a gang's missing nodes with a ProvisioningRequest of this class.
+provisioning-class: ""
+
+# Evict nothing for so long for a gang whose nodes are being added.
+scale-up-timeout: 15m

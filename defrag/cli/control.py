@@ -16,9 +16,11 @@ from defrag.cluster.nodes import Node
 from defrag.daemon import lease
 from defrag.daemon import pause as state
 from defrag.errors import InputError
+from defrag.growth.store import Store
 from defrag.migration import history, holds
 from defrag.migration.record import MigrationPlan
 from defrag.migration.release import cancel, list_plans, plans_if_installed, sweep
+from defrag.policy.document import named
 from defrag.reasons import Reason, Refusal
 
 _RECENT = 10
@@ -103,4 +105,7 @@ def release(
     freed = sorted(reserved - {node.name for node in _reserved_nodes(api)})
     document = {"version": 1, "freed": freed, "migrations": [plans.migration_entry(p) for p in cancelled]}
     summary = f"Cancelled {plural(len(cancelled), 'plan')} and freed {plural(len(freed), 'node')}."
+    if plan is None and (removed := Store(api, invocation.settings.own_namespace).clear(why.detail)):
+        document["removed"] = [named(each.ref) for each in removed]
+        summary += f" Removed {plural(len(removed), 'object')} that asked for nodes."
     show(output, document, [text(summary), *plans.migrations_view(cancelled)])

@@ -16,6 +16,7 @@ from defrag.daemon.loop import Daemon
 from defrag.daemon.once import run_once
 from defrag.errors import ClusterError, InputError, Interrupted
 from defrag.explain.what_if import Size, plan_imagined
+from defrag.growth.compaction import decide_headroom
 from defrag.policy.decide import decide
 from defrag.policy.document import document
 from defrag.policy.waiting import select
@@ -74,6 +75,8 @@ def plan(
         for decision in decide(situation, queue):
             decisions.append(decision)
             say(f"Planning: {len(decisions)} of {plural(len(queue), 'gang')} done")
+        if invocation.settings.headroom and not gang:
+            decisions.append(decide_headroom(situation, {each.waiting.key: each for each in decisions}))
     show(output, document(decisions), plans.view(decisions, gang))
 
 
@@ -97,7 +100,7 @@ def run(
             raise ClusterError(f"{holder} holds the Lease, so nothing was done for {gang}")
         show(output, document(()) | {"migrations": []}, [text(f"Nothing to do: {holder} holds the Lease.")])
         return
-    decisions = list(cycle.decisions.values())
+    decisions = cycle.decided
     result = document(decisions) | {"migrations": [plans.migration_entry(p) for p in cycle.migrations]}
     show(output, result, chain(plans.view(decisions, gang), plans.migrations_view(cycle.migrations)))
     if any(migration.failed for migration in cycle.migrations):

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypeVar, cast
 
+from defrag import keys
 from defrag.cluster.nodes import Node
 from defrag.cluster.objects import Ref, Resource, key
 from defrag.cluster.pods import Pod
@@ -24,11 +25,21 @@ CORE_KINDS: tuple[type[Resource], ...] = (
 )
 
 
+def is_placeholder(pod: Pod) -> bool:
+    return pod.spec.priority_class_name == keys.PLACEHOLDER_CLASS and keys.GROWTH in pod.labels
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     objects: Mapping[type[Resource], Mapping[str, Resource]]
     """By type, then by `Resource.key`."""
     now: datetime
+
+    def __post_init__(self) -> None:
+        # Our placeholders give way to anything, so they are neither victims, nor taken room, nor waiting.
+        if any(map(is_placeholder, self.all(Pod))):
+            pods = {pod.key: pod for pod in self.all(Pod) if not is_placeholder(pod)}
+            object.__setattr__(self, "objects", {**self.objects, Pod: pods})
 
     @classmethod
     def of(cls, resources: Iterable[Resource], now: datetime) -> "Snapshot":

@@ -18,6 +18,10 @@ from defrag.daemon import pause
 from defrag.daemon.glance import something_waits
 from defrag.daemon.lease import Leadership
 from defrag.errors import ClusterError
+from defrag.growth.compaction import decide_headroom
+from defrag.growth.placeholders import make_way
+from defrag.growth.store import Store
+from defrag.growth.tending import tend, tidy
 from defrag.migration import history
 from defrag.migration.events import announce
 from defrag.migration.performer import fence_is_installed, perform
@@ -30,7 +34,7 @@ from defrag.policy.decide import decide
 from defrag.policy.decision import Decision, Verdict
 from defrag.policy.situation import Situation
 from defrag.policy.timeshare import Timeshare
-from defrag.policy.waiting import Waiting, find_waiting, select
+from defrag.policy.waiting import HEADROOM, Waiting, find_waiting, select
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 
@@ -54,6 +58,12 @@ class Cycle:
     on_ended: Callable[[MigrationPlan], None] = lambda _: None
     """Both are told at once, since the cycle may yet fail."""
     paused: bool = False
+    headroom: Decision | None = None
+    """Apart from `decisions`, since it is no waiting gang."""
+
+    @property
+    def decided(self) -> list[Decision]:
+        return [*self.decisions.values(), *filter(None, [self.headroom])]
 
     def observe(self) -> None:
         """Decides, and changes nothing."""
@@ -63,7 +73,7 @@ class Cycle:
                 log.warning(
                     "plan_unfinished", plan=plan.name, detail="a dry run will not finish or release it"
                 )
-        if not (self.only or something_waits(self.api, self.settings)):
+        if not (self.only or self._has_work()):
             return
         snapshot = read_cluster(self.api, KINDS)
         situation = Situation(
@@ -72,6 +82,11 @@ class Cycle:
         queue = select(situation, self.only)
         for decision in decide(situation, queue, self._timeshare(queue)):
             self._note(decision)
+        if not self.only:
+            if self.settings.headroom:
+                self._note(decide_headroom(situation, self.decisions))
+            store = Store(self.api, self.settings.own_namespace, dry_run=True)
+            tend(store, situation, self.decisions, paused=False)
 
     def recover(self, leader: Leadership) -> None:
         """Finishes or undoes what an earlier process left."""
@@ -100,16 +115,35 @@ class Cycle:
         for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
             self.deleted[:] = (each for each in self.deleted if each is not plan)
             delete(self.api, plan)
-        if something_waits(self.api, self.settings):
-            situation = self._look(earlier)
-            # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
-            queue = select(situation, self.only)
-            attempts, clock = Counter({waiting.key: _ATTEMPTS for waiting in queue}), self._timeshare(queue)
-            while self._carry_out_next(situation, attempts, clock, leader) and +attempts:
-                situation = self._look(earlier)
+        if self._has_work():
+            self._work(earlier, leader)
+        elif not self.only:
+            tidy(self._store(leader))
         self.paused = bool(self._pause_if_failing())
         if not self.only and labelled(self.api, LENDERS, keys.SHRUNK):
             self._repay(leader)
+
+    def _has_work(self) -> bool:
+        return bool(self.settings.headroom) or something_waits(self.api, self.settings)
+
+    def _work(self, earlier: Sequence[MigrationPlan], leader: Leadership) -> None:
+        situation, store = self._look(earlier), self._store(leader)
+        # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
+        queue = select(situation, self.only)
+        attempts, clock = Counter({waiting.key: _ATTEMPTS for waiting in queue}), self._timeshare(queue)
+        grows = not self.only and (self.settings.headroom or self.settings.provisioning_class)
+        while self._carry_out_next(situation, attempts, clock, leader) and (+attempts or grows):
+            situation = self._look(earlier)
+        if self.only:
+            return
+        if self.settings.headroom and self._act(
+            decide_headroom(situation, self.decisions), situation, leader
+        ):
+            situation = self._look(earlier)
+        tend(store, situation, self.decisions, paused=bool(self._pause_if_failing()))
+
+    def _store(self, leader: Leadership) -> Store:
+        return Store(self.api, self.settings.own_namespace, leader.check)
 
     def _repay(self, leader: Leadership) -> None:
         for amendment in repayments(Situation(read_cluster(self.api, KINDS), self.settings)):
@@ -166,20 +200,24 @@ class Cycle:
         for decision in decide(
             situation, [each for each in find_waiting(situation) if attempts[each.key] > 0], clock
         ):
-            leader.check()
-            # Planning takes time, in which someone may have paused us.
-            if decision.verdict is Verdict.PLANNED and (halt := self._halt()):
-                decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,), seconds=decision.seconds)
-            self._note(decision)
-            gang = decision.waiting.key
-            if decision.verdict is not Verdict.PLANNED:
-                attempts[gang] = 0
-                continue
-            recorded = record(self.api, new_plan(decision, situation, secrets.token_hex(3)), leader)
-            ended = self._carry_out(recorded, leader)
-            attempts[gang] = attempts[gang] - 1 if ended.status.reason == Reason.NOT_NEEDED else 0
-            return True
+            gang, ended = decision.waiting.key, self._act(decision, situation, leader)
+            attempts[gang] = attempts[gang] - 1 if ended and ended.status.reason == Reason.NOT_NEEDED else 0
+            if ended:
+                return True
         return False
+
+    def _act(self, decision: Decision, situation: Situation, leader: Leadership) -> MigrationPlan | None:
+        leader.check()
+        # Planning takes time, in which someone may have paused us.
+        if decision.verdict is Verdict.PLANNED and (halt := self._halt()):
+            decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,), seconds=decision.seconds)
+        self._note(decision)
+        if decision.verdict is not Verdict.PLANNED:
+            return None
+        plan, store = new_plan(decision, situation, secrets.token_hex(3)), self._store(leader)
+        # Before the record, and none is made until the plan has ended, so a resumed plan finds none either.
+        store.apply(make_way(store.placeholders(), plan.nodes, f"plan {plan.name} needs its room"))
+        return self._carry_out(record(self.api, plan, leader), leader)
 
     def _carry_out(self, plan: MigrationPlan, leader: Leadership) -> MigrationPlan:
         try:
@@ -201,8 +239,11 @@ class Cycle:
         self.on_ended(plan)
 
     def _note(self, decision: Decision) -> None:
-        self.on_decided(decision)
-        self.decisions[decision.waiting.key] = decision
+        if decision.waiting.gang.ref.kind == HEADROOM:
+            self.headroom = decision
+        else:
+            self.on_decided(decision)
+            self.decisions[decision.waiting.key] = decision
         log.info(
             "gang_decided",
             gang=str(decision.waiting.gang.ref),

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from defrag.cluster.api import Api
 from defrag.cluster.live import list_all, read_cluster
 from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.cluster.snapshot import Snapshot, is_placeholder
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import find_waiting
 from defrag.settings import Settings
@@ -17,7 +17,8 @@ _JOBS_AND_GROUPS = [kind for kind in KINDS if kind.KIND.optional or kind is Job]
 
 def something_waits(api: Api, settings: Settings) -> bool:
     """May say yes in vain: a gang's member that asks for no GPU may be all that its running pods wait for."""
-    unbound = list_all(api, Pod, {"fieldSelector": "spec.nodeName=,status.phase=Pending"}).items
+    pending = list_all(api, Pod, {"fieldSelector": "spec.nodeName=,status.phase=Pending"}).items
+    unbound = [pod for pod in pending if not is_placeholder(pod)]
     if any(settings.is_gpu(resource) for pod in unbound for resource in pod.requests):
         return True
     others = read_cluster(api, _JOBS_AND_GROUPS).objects.values()

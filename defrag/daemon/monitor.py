@@ -26,7 +26,7 @@ class Monitor:
         self.activity = Activity(self.registry)
 
     def report(self, cycle: Cycle) -> None:
-        self._plans = document(cycle.decisions.values())
+        self._plans = document(cycle.decided)
         self.activity.cycle_succeeded(cycle)
 
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:

@@ -14,11 +14,17 @@ from defrag import keys
 from defrag.cluster.api import Api, ApiError, path
 from defrag.cluster.codec import decode
 from defrag.cluster.objects import Kind, Metadata, Ref, Struct
+from defrag.cluster.pods import Pod
+from defrag.cluster.policies import PriorityClass
 from defrag.daemon import lease, pause
+from defrag.growth.store import PodTemplate
 from defrag.migration.performer import FENCE, FenceBinding, fence_is_installed, fence_works
 from defrag.migration.record import MigrationPlan, Phase, Spec, Status
+from defrag.migration.repayment import LENDERS
 from defrag.reasons import Reason
+from defrag.workloads.autoscaling import ProvisioningRequest
 from defrag.workloads.registry import KINDS
+from defrag.workloads.switches import SWITCHES
 
 log = structlog.get_logger()
 
@@ -113,6 +119,12 @@ def _needed(kinds: Sequence[Kind], namespace: str) -> Iterator[_Access]:
     yield from (_Access("get", "pods"), _Access("patch", "pods"), _Access("patch", "nodes"))
     yield from (_Access("create", "pods", subresource=each) for each in ("binding", "eviction"))
     yield _Access("create", "events")
+    changed = {each.KIND for each in (*SWITCHES, *LENDERS)}
+    yield from (_Access("patch", kind.plural, kind.group) for kind in kinds if kind in changed)
+    yield _Access("get", PriorityClass.KIND.plural, PriorityClass.KIND.group, name=keys.PLACEHOLDER_CLASS)
+    for kind in (Pod.KIND, PodTemplate.KIND, ProvisioningRequest.KIND):
+        for verb in ("list", "create", "delete"):
+            yield _Access(verb, kind.plural, kind.group, namespace=namespace)
     yield _Access("get", FenceBinding.KIND.plural, FenceBinding.KIND.group, name=FENCE)
     for kind, name in ((lease.Lease.KIND, lease.NAME), (pause.ConfigMap.KIND, pause.NAME)):
         yield _Access("create", kind.plural, kind.group, namespace=namespace)

@@ -22,7 +22,8 @@ from defrag.export import vocabulary
 from defrag.export.aliases import aliases
 from defrag.export.strings import Strings
 from defrag.migration.holds import Reservation
-from defrag.workloads import hypernodes, kai, koordinator, kubeflow, yunikorn
+from defrag.workloads import hypernodes, kai, koordinator, kubeflow, reservations, yunikorn
+from defrag.workloads.autoscaling import CHECK_CAPACITY
 from defrag.workloads.kueue import objects as kueue
 
 # The fields that hold one of a few words that their API defines.
@@ -30,7 +31,7 @@ _ENUMS = """
     access_modes action completion_mode disruption_mode effect launcher_creation_policy medium mode
     node_affinity_policy node_taints_policy operator phase pod_management_policy preemptibility
     preemption_policy protocol queueing_strategy restart_policy scope_name scopes startup_policy
-    startup_policy_order state status stop_policy when_unsatisfiable time_added
+    startup_policy_order state status stop_policy when_unsatisfiable time_added allocate_policy ttl
 """
 _KEYS = """
     key topology_key match_label_keys mismatch_label_keys finalizers node_label levels
@@ -48,16 +49,25 @@ _FOR_STRINGS: Mapping[str | tuple[type, str], _Rule] = {
     **dict.fromkeys(["gang_key", "gang_identity"], Strings.gang),
     "api_version": Strings.api_version,
     "scheduler_name": Strings.scheduler,
+    "provisioning_class_name": lambda strings, name: name if name == CHECK_CAPACITY else strings.name(name),
     "host_ip": Strings.host_ip,
     "message": Strings.message,
     "resource_version": lambda *_: "",
 }
 """By the field's name, or by its type and name. For a tuple, the rule applies to each string."""
-_LABELS = ("labels", "match_labels", "node_selector", "node_labels", "replacement_labels")
+_LABELS = (
+    "labels",
+    "match_labels",
+    "node_selector",
+    "node_labels",
+    "replacement_labels",
+    "reservation_selector",
+)
 _JSON: Mapping[str, Any] = {
     vocabulary.TASK_GROUPS: tuple[yunikorn.TaskGroup, ...],
     vocabulary.GANG_GROUPS: tuple[str, ...],
     vocabulary.GANG_TOPOLOGY: koordinator.NetworkTopology,
+    reservations.AFFINITY: reservations.ReservationAffinity,
     keys.RESERVATION: Reservation,
 }
 

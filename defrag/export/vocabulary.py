@@ -6,6 +6,7 @@ from defrag import keys
 from defrag.capacity.stock import MODEL_LABELS
 from defrag.cluster.nodes import HOSTNAME
 from defrag.migration.record import KINDS
+from defrag.policy.scale_ups import CONSUMES
 from defrag.reasons import Reason
 from defrag.workloads.kueue.objects import GROUP as KUEUE
 
@@ -33,6 +34,7 @@ _SETTING_KEYS = """
     yunikorn.apache.org/allow-preemption yunikorn.apache.org/placeholder
     internal.yunikorn.apache.org/placeholder
     kueue.x-k8s.io/elastic-job kueue.x-k8s.io/job-min-parallelism
+    scheduling.koordinator.sh/reservation-ignored
 """
 _ROLES = re.compile("head|worker|launcher")
 _MEANINGFUL = {
@@ -40,6 +42,7 @@ _MEANINGFUL = {
     **dict.fromkeys((KUBEFLOW_ROLE, "training.kubeflow.org/job-role", "ray.io/node-type"), _ROLES),
     KAI_SUBGROUP: re.compile("default"),
     "app.kubernetes.io/name": re.compile("gpu-defrag"),
+    "app.kubernetes.io/created-by": re.compile("koord-descheduler"),
 }
 
 NAMING_A_LABEL = (
@@ -65,6 +68,7 @@ _OTHER_KEYS = """
     scheduling.k8s.io/group-name scheduling.x-k8s.io/pod-group pod-group-name ray.io/group
     pod-group.scheduling.sigs.k8s.io pod-group.scheduling.sigs.k8s.io/name gang.scheduling.koordinator.sh/name
     scheduling.koordinator.sh/numa-topology-spec scheduling.koordinator.sh/resource-spec
+    scheduling.koordinator.sh/reservation-affinity
     jobset.sigs.k8s.io/jobset-name jobset.sigs.k8s.io/job-key alpha.jobset.sigs.k8s.io/node-selector
     alpha.jobset.sigs.k8s.io/namespaced-job alpha.jobset.sigs.k8s.io/no-schedule
     leaderworkerset.sigs.k8s.io/name
@@ -73,7 +77,7 @@ _OTHER_KEYS = """
     yunikorn.apache.org/app-id yunikorn.apache.org/task-group-name applicationId spark-app-selector
 """
 _KEYS = {
-    *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *MODEL_LABELS),
+    *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *MODEL_LABELS, *CONSUMES),
     *(TASK_GROUPS, GANG_GROUPS, GANG_TOPOLOGY, HOSTNAME, keys.TAINT),
 }
 
@@ -96,6 +100,8 @@ _TERMS = """
     DaemonSet Notebook Gang Placeholders MustGather
     Ready PodScheduled PodResizePending DisruptionTarget Complete Completed Succeeded Failed FailureTarget
     SuccessCriteriaMet Admitted QuotaReserved Evicted Requeued Finished
+    Accepted Provisioned BookingExpired CapacityRevoked TriggeredScaleUp NotTriggerScaleUp Nominated Headroom
+    Scheduled
     Unschedulable Infeasible SchedulingSkipped OverLimit NonPreemptibleOverQuota QueueDoesNotExist
 """
 TERMS = {*_TERMS.split(), *(kind.KIND.name for kind in KINDS), *Reason}

@@ -4,7 +4,7 @@ from defrag.migration.recheck import place_gang, with_replacements
 from defrag.migration.record import MigrationPlan
 from defrag.migration.tracking import lingering_victims
 from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting
+from defrag.policy.waiting import HEADROOM, Waiting
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import scheduler_of
 
@@ -16,6 +16,9 @@ def admit(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Migrat
         return plan  # The queue has chosen its nodes.
     if not place_gang(plan, waiting, situation, with_replacements(plan, situation.settled)).placements:
         return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, situation)
+    if waiting.gang.ref.kind == HEADROOM:
+        busy = lingering_victims(plan, snapshot) or plan.unhoused()
+        return plan if busy else Refusal(Reason.GANG_STARTED, "the slots are free")
     if status.opened or (not queued and all(pod.key in status.admitted for pod in waiting.pods)):
         return plan
     # Where the gang's pods pick their own nodes, they could pick a replacement's.

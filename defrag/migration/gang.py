@@ -2,15 +2,22 @@
 
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
+from defrag.migration.recheck import place_gang
 from defrag.migration.record import MigrationPlan, Phase
+from defrag.policy.diagnosis import eligible_nodes
+from defrag.policy.headroom import imagine_again
+from defrag.policy.shortage import has_room
 from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting, find_waiting
+from defrag.policy.waiting import HEADROOM, Waiting, find_waiting, refuse_held
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Controller
 
 
 def find_gang(plan: MigrationPlan, situation: Situation) -> Waiting | None:
     """None when it no longer waits."""
+    if plan.spec.gang.kind == HEADROOM:
+        slots = {placement.pod for placement in plan.spec.placements}
+        return None if _rival(plan, situation) else imagine_again(slots, situation)
     spec, everyone = plan.spec, find_waiting(situation)
     for waiting in everyone:
         # A queued gang of one is known by its job until its pod exists.
@@ -24,6 +31,8 @@ def find_gang(plan: MigrationPlan, situation: Situation) -> Waiting | None:
 
 def fate_of_gang(plan: MigrationPlan, situation: Situation) -> Refusal | None:
     """Why a gang that no longer waits ends the plan. None when its pods are about to be made."""
+    if plan.spec.gang.kind == HEADROOM:
+        return _fate_of_headroom(plan, situation)
     snapshot = situation.snapshot
     gang = next((each for each in situation.gangs if each.key == plan.spec.gang_key), None)
     if gang.still_needed <= 0 if gang else _planned_pods_are_bound(plan, snapshot):
@@ -36,6 +45,42 @@ def fate_of_gang(plan: MigrationPlan, situation: Situation) -> Refusal | None:
     if (gang and (plan.status.opened or gang.promises)) or (remade and plan.status.evictions):
         return None
     return Refusal(Reason.GANG_GONE, "the gang no longer waits")
+
+
+def _fate_of_headroom(plan: MigrationPlan, situation: Situation) -> Refusal:
+    if not (rival := _rival(plan, situation)):
+        return Refusal(Reason.GANG_GONE, "the settings no longer ask for these slots")
+    if plan.status.phase is Phase.ADMITTING:
+        return Refusal(Reason.GANG_STARTED, f"the slots were opened, and {rival.gang.ref} may use them")
+    # Giving way is no failure, and must not count towards the pause that would stop work for real gangs.
+    reason = Reason.CANCELLED if plan.began_evicting else Reason.NOT_NEEDED
+    return Refusal(reason, f"it gave way to {rival.gang.ref}")
+
+
+def _rival(plan: MigrationPlan, situation: Situation) -> Waiting | None:
+    """A real gang that may want the reserved nodes: one that came since and found no room, or fits there."""
+    owners, began = (
+        {move.owner.uid for move in plan.spec.moves},
+        plan.status.started_at.replace(microsecond=0),
+    )
+    for waiting in find_waiting(situation):
+        if waiting.gang.hold or any(
+            p.controller and p.controller.uid in owners for p in waiting.gang.members
+        ):
+            continue
+        if not (nodes := eligible_nodes(waiting, situation).intersection(plan.nodes)):
+            continue
+        untried = not waiting.gang.unborn and not any(p.status.conditions for p in waiting.pods)
+        if not untried and (
+            waiting.since >= began
+            or (
+                has_room(waiting, nodes, situation.settled)
+                and not refuse_held(waiting, situation)
+                and place_gang(plan, waiting, situation, situation.settled).placements
+            )
+        ):
+            return waiting
+    return None
 
 
 def _planned_pods_are_bound(plan: MigrationPlan, snapshot: Snapshot) -> bool:

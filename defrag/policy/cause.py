@@ -24,6 +24,7 @@ class Cause(StrEnum):
 _BY_FIRST_REASON = {
     Reason.DEADLOCK: Cause.DEADLOCK,
     Reason.INSUFFICIENT_CAPACITY: Cause.CAPACITY,
+    Reason.SCALING_UP: Cause.CAPACITY,
     Reason.PREEMPTING: Cause.NONE,
     **dict.fromkeys((Reason.QUOTA, Reason.RESOURCE_QUOTA), Cause.QUOTA),
     **dict.fromkeys((Reason.PENDING_BRIEFLY, Reason.OUT_OF_SCOPE, Reason.BACKING_OFF), Cause.UNKNOWN),
@@ -51,3 +52,9 @@ def cause_of(decision: Decision) -> Cause:
     return (
         Cause.CAPACITY if cause is Cause.FRAGMENTATION and Reason.INSUFFICIENT_CAPACITY in reasons else cause
     )
+
+
+def lacks_nodes(decision: Decision) -> bool:
+    """No plan exists, and more of the nodes that it may use would start it, whatever is free on others."""
+    short = any(each.reason is Reason.INSUFFICIENT_CAPACITY for each in decision.reasons)
+    return decision.verdict is Verdict.IMPOSSIBLE and (short or cause_of(decision) is Cause.FRAGMENTATION)

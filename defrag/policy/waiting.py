@@ -9,7 +9,7 @@ import msgspec
 from defrag.cluster.objects import Ref, key
 from defrag.cluster.pods import Pod
 from defrag.errors import InputError
-from defrag.policy import scope
+from defrag.policy import scale_ups, scope
 from defrag.policy.quotas import refuse_unborn
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
@@ -19,6 +19,8 @@ from defrag.workloads.adapter import MAX_GANG, Gang, is_winding_down
 from defrag.workloads.batch import INDEX, Job
 from defrag.workloads.registry import KINDS
 
+HEADROOM = "Headroom"
+"""The kind of the gang that stands for the slots to keep free."""
 _FRAMEWORKS = [kind for kind in KINDS if kind.KIND.optional]
 
 
@@ -148,7 +150,15 @@ def refuse_brief(waiting: Waiting, situation: Situation) -> Refusal | None:
 
 
 def refuse_held(waiting: Waiting, situation: Situation) -> Refusal | None:
-    """Why making room would not start it."""
+    """Why making room would not start it, or is not needed."""
+    if waiting.gang.ref.kind == HEADROOM:
+        return scale_ups.refuse_growing_headroom(situation)
+    return _refuse_unready(waiting, situation) or scale_ups.refuse_growing(
+        waiting.key, waiting.gang, waiting.pods, situation
+    )
+
+
+def _refuse_unready(waiting: Waiting, situation: Situation) -> Refusal | None:
     if refusal := scope.refuse_member(waiting.pods[0], situation):
         return refusal
     if waiting.gang.size > MAX_GANG:

@@ -14,10 +14,13 @@ from defrag import keys
 from defrag.cluster.documents import read_config
 from defrag.cluster.selectors import Selector
 from defrag.errors import InputError
+from defrag.settings.headroom import Pool, slots
 from defrag.settings.values import (
     address,
+    class_name,
     count,
     duration,
+    image,
     labels,
     namespace,
     namespaces,
@@ -50,7 +53,7 @@ class Setting:
     def separator(self) -> str | None:
         """For a setting that takes several values: what joins a list, or a flag that is repeated."""
         with_commas = (namespaces, resources, selector, labels, sizes)
-        return ";" if self.parse is windows else "," if self.parse in with_commas else None
+        return ";" if self.parse in (windows, slots) else "," if self.parse in with_commas else None
 
 
 def _setting(parse: Callable[[str], T], default: str, help: str, *, of: str = "plan") -> T:
@@ -117,6 +120,18 @@ class Settings:
 
     break_deadlocks: bool = _setting(
         switch, "false", "Suspend a half-started gang so that another can start."
+    )
+
+    headroom: tuple[Pool, ...] = _setting(slots, "", "Keep slots free on these nodes: '2x8 pool=h100'.")
+    headroom_evictions: int = _setting(count, "4", "The most evictions in one plan for headroom.")
+    placeholder_image: str = _setting(
+        image, "", "Hold the headroom with pods of this pause image, so that nodes are added.", of="run"
+    )
+    provisioning_class: str = _setting(
+        class_name, "", "Ask for a gang's missing nodes with a ProvisioningRequest of this class.", of="run"
+    )
+    scale_up_timeout: timedelta = _setting(
+        positive_duration, "15m", "Evict nothing for so long for a gang whose nodes are being added."
     )
 
     def is_in_window(self, now: datetime) -> bool:

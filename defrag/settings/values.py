@@ -61,6 +61,18 @@ def namespaces(text: str) -> tuple[str, ...]:
     return tuple(map(namespace, names(text)))
 
 
+def class_name(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)?", text):
+        raise ValueError("expected a name such as best-effort-atomic-scale-up.autoscaling.x-k8s.io")
+    return text
+
+
+def image(text: str) -> str:
+    if not re.fullmatch(r"([A-Za-z0-9][A-Za-z0-9_.:/@-]*)?", text):
+        raise ValueError("expected an image such as example.com/pause:3.10")
+    return text
+
+
 def resources(text: str) -> tuple[str, ...]:
     if not names(text):
         raise ValueError("expected at least one resource name")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import networkx as nx
 
+from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import CORE_KINDS, Snapshot
 from defrag.reasons import Refusal
@@ -25,13 +26,18 @@ from defrag.workloads import (
     yunikorn,
 )
 from defrag.workloads.adapter import Adapter, Gang
+from defrag.workloads.autoscaling import PodEvent, ProvisioningRequest
 from defrag.workloads.elastic import Workers
 
 # The first to describe a gang names it: jobs come before the groups that they make, outer ones first.
 _JOBS = (apps, kubeflow, jobset, leaderworkerset, ray, batch, volcano)
 _GROUPS = (coscheduling, koordinator, kai, yunikorn, native, labelled, kueue)
 ADAPTERS: tuple[Adapter, ...] = tuple(module.ADAPTER for module in (*_JOBS, *_GROUPS))
-KINDS = (*CORE_KINDS, *(kind for adapter in ADAPTERS for kind in adapter.kinds))
+KINDS: tuple[type[Resource], ...] = (
+    *CORE_KINDS,
+    *(kind for adapter in ADAPTERS for kind in adapter.kinds),
+    *(ProvisioningRequest, PodEvent),
+)
 
 _GROUP_KINDS = ("PodGroup", "Workload", "Gang")
 

@@ -4,6 +4,7 @@ resources:
   - namespace.yaml
   - crd.yaml
   - fence.yaml
+  - growth.yaml
   - guard.yaml
   - rbac.yaml
   - workloads.yaml

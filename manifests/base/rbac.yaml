@@ -11,7 +11,7 @@ metadata:
   name: gpu-defrag-reader
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+    resources: [events, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
@@ -69,6 +69,9 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [scheduling.koordinator.sh]
     resources: [reservations]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [provisioningrequests]
     verbs: [get, list, watch]
   - apiGroups: [gpu-defrag.dev]
     resources: [migrationplans]

@@ -55,4 +55,10 @@ def test_an_account_without_rights_is_told_which_it_lacks(cluster):
     checks = check(cluster, kubeconfig=cluster.kubeconfig_of("default"))
 
     assert failures(checks) == {"permissions": "missing", "fence": "unknown"}
-    assert {"list nodes", "create pods/eviction"} <= set(checks["permissions"]["details"])
+    lacking = {
+        "list nodes",
+        "create pods/eviction",
+        "patch jobs.batch",
+        "create podtemplates in defrag-system",
+    }
+    assert lacking <= set(checks["permissions"]["details"])

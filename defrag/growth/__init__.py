@@ -1,0 +1,1 @@
+"""Room that no gang is moved for: headroom, and nodes that an autoscaler adds."""

@@ -1,0 +1,108 @@
+"""A gang's pods as templates for the autoscaler's simulation: what decides their nodes, and nothing else."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from typing import Any
+
+from msgspec.structs import replace
+
+from defrag import keys
+from defrag.cluster.codec import encode, to_plain
+from defrag.cluster.nodes import HOSTNAME
+from defrag.cluster.pods import Affinity, NodeAffinity, Pod, PodTerms
+from defrag.cluster.selectors import NodeSelector, NodeTerm, Requirement
+from defrag.policy.situation import Situation
+from defrag.scheduling.volumes import mounts
+
+INERT = {"name": "main", "image": "never-run"}
+"""A container that passes validation."""
+
+
+def pod_sets(pods: Sequence[Pod], situation: Situation) -> list[tuple[dict[str, Any], int]]:
+    """Each template, and how many pods are like it."""
+    alike: dict[bytes, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        alike[encode(_spec(pod, situation))].append(pod)
+    return [
+        ({"metadata": {"labels": _shared_labels(own)}, "spec": _spec(own[0], situation)}, len(own))
+        for own in alike.values()
+    ]
+
+
+def is_pinned(pod: Pod) -> bool:
+    """To nodes by name, so that no new one could take it."""
+    terms = (pod.spec.affinity.node_affinity.required or NodeSelector()).node_selector_terms
+    named = (
+        any(r.operator == "In" and r.key in (HOSTNAME, "metadata.name") for r in rules)
+        for rules in (term.match_expressions + term.match_fields for term in terms)
+    )
+    return HOSTNAME in pod.spec.node_selector or bool(terms and all(named))
+
+
+def _shared_labels(pods: Sequence[Pod]) -> dict[str, str]:
+    return {
+        key: value for key, value in pods[0].labels.items() if all(p.labels.get(key) == value for p in pods)
+    }
+
+
+def _spec(pod: Pod, situation: Situation) -> dict[str, Any]:
+    amounts = {
+        name: f"{n}m" if name == "cpu" else str(n) for name, n in pod.requests.items() if name != "pods"
+    }
+    ports = [replace(port, container_port=port.host_port) for port in pod.host_ports()]
+    affinity, here = pod.spec.affinity, situation.settings.own_namespace
+    return {
+        "containers": [INERT | {"resources": {"requests": amounts, "limits": amounts}, "ports": ports}],
+        "nodeSelector": pod.spec.node_selector,
+        "tolerations": [each for each in pod.spec.tolerations if each.key != keys.TAINT],
+        "affinity": Affinity(
+            NodeAffinity(_reach(pod, situation)),
+            _seen_from(here, affinity.pod_affinity, pod),
+            _seen_from(here, affinity.pod_anti_affinity, pod),
+        ),
+        "topologySpreadConstraints": [
+            {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+            | to_plain(replace(each, match_label_keys=()))
+            for each in pod.spec.topology_spread_constraints
+        ],
+    }
+
+
+def _seen_from(namespace: str, terms: PodTerms, pod: Pod) -> PodTerms:
+    """The simulated pods are in our namespace, and their real neighbours in the gang's."""
+    return PodTerms(
+        tuple(
+            replace(
+                term,
+                namespaces=(*(term.namespaces or [pod.namespace] * (not term.namespace_selector)), namespace),
+                match_label_keys=(),
+                mismatch_label_keys=(),
+            )
+            for term in terms.required
+        )
+    )
+
+
+def _reach(pod: Pod, situation: Situation) -> NodeSelector | None:
+    """Its claims cannot be named from our namespace, so their volumes' affinity joins its own."""
+    volumes = (mount.volume.spec.node_affinity for mount in mounts(situation.snapshot, pod))
+    selectors = [pod.spec.affinity.node_affinity.required, *(each.required for each in volumes)]
+    given = [each for each in selectors if each]
+    return reduce(_both, given, NodeSelector((NodeTerm(),))) if given else None
+
+
+def _both(first: NodeSelector, second: NodeSelector) -> NodeSelector:
+    pairs = product(first.node_selector_terms, second.node_selector_terms)
+    return NodeSelector(
+        tuple(
+            NodeTerm(a.match_expressions + b.match_expressions, a.match_fields + _singly(b.match_fields))
+            for a, b in pairs
+        )
+    )
+
+
+def _singly(fields: Sequence[Requirement]) -> tuple[Requirement, ...]:
+    """The API takes one name at a time, where an imagined pod may be barred from several nodes at once."""
+    return tuple(replace(each, values=(name,)) for each in fields for name in each.values)

@@ -1,0 +1,96 @@
+"""Is an autoscaler adding nodes for a gang? Then an eviction for it would be needless."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from weakref import WeakKeyDictionary
+
+from defrag import keys
+from defrag.cluster.pods import Pod
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy.situation import Situation
+from defrag.reasons import Reason, Refusal
+from defrag.settings import spoken
+from defrag.workloads.adapter import Gang
+from defrag.workloads.autoscaling import CHECK_CAPACITY, PodEvent, ProvisioningRequest
+
+CONSUMES = (
+    "autoscaling.x-k8s.io/consume-provisioning-request",
+    "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+)
+_TRIGGERED, _NOT_TRIGGERED, _NOMINATED = "TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"
+
+_Sign = tuple[datetime, str]
+"""When a scale-up began, and how we know of it."""
+_indexes: WeakKeyDictionary[Snapshot, Mapping[str, Sequence[PodEvent]]] = WeakKeyDictionary()
+
+
+def digest(*parts: object) -> str:
+    """For names that every process arrives at."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def request_name(gang_key: str) -> str:
+    return f"gang-{digest(gang_key)}"
+
+
+def refuse_growing(key: str, gang: Gang, pods: Sequence[Pod], situation: Situation) -> Refusal | None:
+    snapshot = situation.snapshot
+    ours = snapshot.get(ProvisioningRequest, request_name(key), situation.settings.own_namespace)
+    requests = (
+        (each.since, f"{each.ref} is {each.state}")
+        for each in filter(None, (ours, *_requests_of(gang, pods, snapshot)))
+        if not (each.ending or each.deleting or each.spec.provisioning_class_name == CHECK_CAPACITY)
+    )
+    events = _events_by_pod(snapshot)
+    return _refuse([*requests, *_announced(events.get(pod.uid, ()) for pod in pods)], situation)
+
+
+def refuse_growing_headroom(situation: Situation) -> Refusal | None:
+    """Placeholders are in no snapshot, but their Events are."""
+    ours = (situation.settings.own_namespace, True)
+    histories = (
+        events
+        for events in _events_by_pod(situation.snapshot).values()
+        if (events[0].namespace, events[0].involved_object.name.startswith(f"{keys.PLACEHOLDER}-")) == ours
+    )
+    return _refuse(_announced(histories), situation)
+
+
+def _refuse(signs: Iterable[_Sign], situation: Situation) -> Refusal | None:
+    if not (latest := max(signs, default=None)):
+        return None
+    since, sign = latest
+    end, now = since + situation.settings.scale_up_timeout, situation.snapshot.now
+    detail = f"{sign}; its nodes have {spoken(end - now)} more to arrive"
+    return Refusal(Reason.SCALING_UP, detail) if now < end else None
+
+
+def _requests_of(gang: Gang, pods: Sequence[Pod], snapshot: Snapshot) -> Iterator[ProvisioningRequest]:
+    if requests := snapshot.within(ProvisioningRequest, pods[0].namespace):
+        consumed = {pod.metadata.annotations.get(key) for pod in pods for key in CONSUMES}
+        for request in requests:
+            if request.name in consumed or any(o.uid in gang.ids for o in request.metadata.owner_references):
+                yield request
+
+
+def _announced(histories: Iterable[Sequence[PodEvent]]) -> Iterator[_Sign]:
+    for events in filter(None, histories):
+        # Cluster Autoscaler says that a pod triggers nothing only when no node is coming for it.
+        if (last := max(events, key=_time)).reason != _NOT_TRIGGERED:
+            yield _time(last), f"{last.involved_object} has the event {last.reason}"
+
+
+def _time(event: PodEvent) -> datetime:
+    # Karpenter repeats a nomination for as long as the pod waits; each trigger is a new order of nodes.
+    return (event.first_timestamp if event.reason == _NOMINATED else event.last_timestamp) or event.created
+
+
+def _events_by_pod(snapshot: Snapshot) -> Mapping[str, Sequence[PodEvent]]:
+    if snapshot not in _indexes:
+        _indexes[snapshot] = index = defaultdict[str, list[PodEvent]](list)
+        for event in snapshot.all(PodEvent):
+            if event.reason in (_TRIGGERED, _NOT_TRIGGERED, _NOMINATED):
+                index[event.involved_object.uid].append(event)
+    return _indexes[snapshot]

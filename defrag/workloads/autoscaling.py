@@ -1,0 +1,51 @@
+"""What tells that nodes are on their way: ProvisioningRequests, and the autoscalers' Events."""
+
+from datetime import datetime
+
+from defrag.cluster.objects import Condition, Kind, Ref, Resource, Status, Struct, Time
+
+CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
+"""The class that adds no nodes."""
+
+
+class RequestSpec(Struct):
+    provisioning_class_name: str = ""
+
+
+class ProvisioningRequest(Resource):
+    KIND = Kind(
+        "autoscaling.x-k8s.io",
+        "ProvisioningRequest",
+        "provisioningrequests",
+        ("v1", "v1beta1"),
+        optional=True,
+    )
+
+    spec: RequestSpec = RequestSpec()
+    status: Status = Status()
+
+    @property
+    def ending(self) -> Condition | None:
+        """After this the autoscaler does nothing more for it."""
+        endings = map(self.status.condition, ("Failed", "CapacityRevoked", "BookingExpired"))
+        return next((each for each in endings if each.status == "True"), None)
+
+    @property
+    def since(self) -> datetime:
+        """`Provisioned` means that the nodes were ordered, so the wait for them starts anew."""
+        provisioned = self.status.condition("Provisioned")
+        return (provisioned.status == "True" and provisioned.last_transition_time) or self.created
+
+    @property
+    def state(self) -> str:
+        reached = (name.lower() for name in ("Provisioned", "Accepted") if self.status.holds(name))
+        return next(reached, "not accepted yet")
+
+
+class PodEvent(Resource):
+    KIND = Kind("", "Event", "events")
+
+    involved_object: Ref = Ref()
+    reason: str = ""
+    first_timestamp: Time | None = None
+    last_timestamp: Time | None = None

@@ -1,0 +1,53 @@
+"""When placeholders are made, and for whom they go."""
+
+import pytest
+
+from defrag.cluster.codec import convert, to_plain
+from defrag.cluster.pods import Pod
+from defrag.growth.placeholders import reconcile
+from tests import kueue_objects as kueue
+from tests import objects, offline
+
+FLAGS = {"headroom": "2x8", "placeholder_image": "example.com/pause"}
+
+
+def held(*nodes):
+    """The placeholders that the settings ask for, on these nodes."""
+    made = reconcile([], offline.situation([kueue.node("n1")], **FLAGS), may_create=True)
+    specs = (
+        (each.name, each.body["spec"] | {"nodeName": node}) for each, node in zip(made, nodes, strict=True)
+    )
+    return [convert(to_plain({"metadata": {"name": n, "uid": n}, "spec": spec}), Pod) for n, spec in specs]
+
+
+def deleted_from(existing, items, **flags):
+    return [
+        each.target.node
+        for each in reconcile(existing, offline.situation(items, **FLAGS | flags), may_create=True)
+    ]
+
+
+@pytest.mark.parametrize(("refusal", "nodes"), [(kueue.NO_FIT, ["", "n1"]), (kueue.NO_QUOTA, [])])
+def test_they_go_for_a_workload_that_kueue_finds_no_room_for(refusal, nodes):
+    job = kueue.job("train", 8)
+    items = [kueue.node("n1"), *kueue.queues(), job, kueue.workload(job, kueue.refused(refusal))]
+
+    assert deleted_from(held("n1", ""), items) == nodes
+
+
+@pytest.mark.parametrize("gpus", [8, 16], ids=["room beside them", "no room without them"])
+def test_they_stay_if_going_would_not_help(gpus):
+    items = [*map(objects.node, ("n1", "n2", "n3")), *offline.waiting_job(gpus)]
+
+    assert deleted_from(held("n1", "n2"), items) == []
+
+
+def test_none_is_made_while_paused_or_while_a_gang_is_about_to_start():
+    nodes = [objects.node("n1")]
+
+    assert list(reconcile([], offline.situation(nodes, **FLAGS), may_create=False)) == []
+    assert deleted_from([], [*nodes, *offline.waiting_job(8)]) == []
+
+
+def test_fewer_slots_leave_the_others_alone():
+    assert deleted_from(held("n1", "n2"), [objects.node("n1"), objects.node("n2")], headroom="1x8") == ["n2"]
