@@ -62,7 +62,8 @@ def seated(gangs: Sequence[Gang], snapshot: Snapshot) -> list[Gang]:
     for gang, room in rooms.items():
         if gang.promises and room.left != _asked(room.holder):
             rest = stand_in(Metadata(room.holder.name, room.holder.namespace, room.holder.uid), room.left)
-            everyone[gang] = replace(gang, promises=(replace(gang.promises[0], pod=rest),))
+            promises = (replace(gang.promises[0], pod=rest),) if room.left else ()
+            everyone[gang] = replace(gang, promises=promises)
     return list(everyone.values())
 
 

@@ -52,12 +52,14 @@ def reserve_pod(reservation: Reservation) -> Pod:
 
 
 def on_nodes(pod: Pod, operator: str, *names: str) -> Pod:
-    """With a further required node affinity, by name."""
+    """With a further required node affinity for each name: the API takes one value in a rule on a field."""
     if not names:
         return pod
-    affinity, rule = pod.spec.affinity, Requirement("metadata.name", operator, names)
+    affinity, rules = pod.spec.affinity, [Requirement("metadata.name", operator, (name,)) for name in names]
     old = affinity.node_affinity.required or NodeSelector((NodeTerm(),))
-    terms = tuple(replace(term, match_fields=(*term.match_fields, rule)) for term in old.node_selector_terms)
+    terms = tuple(
+        replace(term, match_fields=(*term.match_fields, *rules)) for term in old.node_selector_terms
+    )
     return pod.with_spec(affinity=replace(affinity, node_affinity=NodeAffinity(NodeSelector(terms))))
 
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests import objects
+from tests.growth.test_scale_ups import writes
 from tests.objects import TOLERATE_ALL, fragmented, node, pod, running
 from tests.offline import SIMPLE, ago, changed, codes, plan, plan_all, waiting_job, why_it_stays
 from tests.plane.koordinator import SCHEDULER, owned_by, reservation
@@ -156,6 +157,13 @@ def test_a_pending_reservation_is_planned_for_and_its_owner_waits():
 def test_a_pending_reservation_goes_to_the_node_that_it_names():
     for home in ("n2", "n3"):
         assert homes(plan([*ONE_SLOT, reservation("r", 4, pod={"nodeName": home})])) == [home]
+
+
+@pytest.mark.parametrize(("template", "requests"), [({}, 1), ({"nodeName": "n1"}, 0)])
+def test_the_autoscaler_is_asked_once_for_a_reservation_and_its_owner(template, requests):
+    asked = writes([*fragmented(SIMPLE), reservation("r", 8, pod=template), *owners(8)])
+
+    assert [each.kind.name for each in asked] == ["PodTemplate", "ProvisioningRequest"] * requests
 
 
 def test_the_default_policy_shares_no_node_with_another():
