@@ -33,8 +33,9 @@ def loans_of(owner: Resource) -> Mapping[str, Loan]:
 def untouched(workers: Workers) -> Mapping[str, int]:
     """By path, what each number was before us, of those that nobody has changed since."""
     loan = loans_of(workers.owner).get(workers.name, Loan("", {}, {}))
-    ours = (path for path, value in workers.dials.items() if loan.now.get(_name(path)) == value)
-    return {path: loan.was[_name(path)] for path in ours if _name(path) in loan.was}
+    ours = {path: value for path, value in workers.dials.items() if loan.now.get(_name(path)) == value}
+    # Whatever the annotation says, giving back never lowers a number.
+    return {path: max(loan.was.get(_name(path), 0), value) for path, value in ours.items()}
 
 
 def borrow(workers: Workers, pods: Collection[Pod], plan: str) -> Patch:
@@ -56,7 +57,12 @@ def repay(workers: Workers, count: int) -> Patch:
     if was.keys() != workers.dials.keys():
         was = {path: value for path, value in was.items() if path != size_path}
     dials = dict.fromkeys(was, workers.size + count) if in_part else was
-    return _resized(workers, dials, was, loans_of(workers.owner)[workers.name].plan)
+    patch = _resized(workers, dials, was, loans_of(workers.owner)[workers.name].plan)
+    if workers.named_in and workers.pods:
+        # Those that we named are gone, and KubeRay would go on trying to delete them.
+        path, key = workers.named_in
+        patch.append(_set(path, {key: []}))
+    return patch
 
 
 def owed(workers: Workers) -> int:

@@ -1,6 +1,8 @@
 """Gives borrowed workers back, as room and quota return."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from defrag import keys
 from defrag.cluster.objects import Resource
@@ -14,7 +16,7 @@ from defrag.policy.situation import Situation
 from defrag.policy.waiting import find_waiting, refuse_brief, refuse_held
 from defrag.scheduling.occupancy import Occupancy
 from defrag.workloads import batch, kubeflow, ray, volcano
-from defrag.workloads.adapter import capped
+from defrag.workloads.adapter import Allowance, Gang, capped, is_winding_down
 from defrag.workloads.elastic import Workers
 from defrag.workloads.registry import find_workers
 from defrag.workloads.shares import Shares
@@ -25,7 +27,7 @@ _SECONDS = 5.0
 
 def repayments(situation: Situation) -> Iterator[Amend]:
     """One write for each job at most, since each applies only to the job as it was seen."""
-    snapshot, room = situation.snapshot, _unwanted_room(situation)
+    snapshot, surplus = situation.snapshot, _Surplus(situation)
     groups = list(find_workers(snapshot))
     for owner in (each for kind in LENDERS for each in snapshot.all(kind)):
         if keys.SHRUNK not in owner.metadata.labels:
@@ -36,47 +38,75 @@ def repayments(situation: Situation) -> Iterator[Amend]:
             continue
         for workers in lent:
             owed = loans.owed(workers)
-            if (count := _take_room(workers, owed, situation, room) if room else 0) or not owed:
+            # The room of workers that it has been given, and has yet to start, still looks free.
+            steady = workers.running == workers.size and not is_winding_down(owner, snapshot)
+            if (count := surplus.take(workers, owed) if owed and steady else 0) or not owed:
                 yield Amend(owner, loans.repay(workers, count))
                 break
 
 
-def _unwanted_room(situation: Situation) -> Occupancy | None:
-    """What is left once the waiting gangs that fit have theirs. None while one awaits its first plan."""
-    room = situation.actual.copy()
-    for waiting in find_waiting(situation):
-        if refuse_held(waiting, situation) or waiting.gang.moves_only:
-            continue
-        placements = Question(situation, room, waiting).answer(_SECONDS).placements
-        if not placements and refuse_brief(waiting, situation):
-            return None
-        for pod, node in placements:
+class _Surplus:
+    """The room and quota that nobody waits for. What one job takes is gone for the next."""
+
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._taken: list[Pod] = []
+        self._taken_in = defaultdict[str, list[Pod]](list)
+        """By the name of a queue's quota."""
+
+    def take(self, workers: Workers, most: int) -> int:
+        """How many more workers would get a node and quota."""
+        situation, owner, room = self._situation, workers.owner, self._room
+        if room is None:
+            return 0
+        gang, like = (
+            next((each for each in situation.gangs if owner.uid in each.ids), None),
+            _next_pod(workers),
+        )
+        nodes = situation.fit.allowed_nodes(like)
+        for each in gang.confinements if gang else ():
+            homes = {each.domain_of.get(pod.node) for pod in workers.pods if each.covers(pod)}
+            nodes = frozenset(node for node in nodes if homes <= {each.domain_of.get(node)})
+        quotas = list(self._quotas(like, gang))
+        for count in range(capped(most)):
+            pod = Template(like.metadata, like.spec).pod(owner.namespace, f"{owner.name}/{len(self._taken)}")
+            neighbours = [each for each in self._taken if each.namespace == pod.namespace]
+            node = next((node for node in sorted(nodes) if not situation.fit.refusal(pod, node, room)), None)
+            if (
+                node is None
+                or refuse_unborn(situation.snapshot, [*neighbours, pod])
+                or not all(quota.covers([*self._taken_in[quota.name], pod]) for quota in quotas)
+            ):
+                return count
             room.add(pod, node)
-    return room
+            for taken in (self._taken, *(self._taken_in[quota.name] for quota in quotas)):
+                taken.append(pod)
+        return capped(most)
+
+    def _quotas(self, pod: Pod, gang: Gang | None) -> Iterator[Allowance]:
+        yield from gang.allowances if gang else ()
+        if device := self._situation.device(pod):
+            share = Shares(self._situation.snapshot, device).of(pod, gang.ids if gang else ())
+            if share and share.limit is not None:
+                yield Allowance(share.queue, {device: share.limit - share.used})
+
+    @cached_property
+    def _room(self) -> Occupancy | None:
+        """What is left once the waiting gangs that fit have theirs. None while one awaits its first plan."""
+        situation, room = self._situation, self._situation.actual.copy()
+        for waiting in find_waiting(situation):
+            if refuse_held(waiting, situation) or waiting.gang.moves_only:
+                continue
+            placements = Question(situation, room, waiting).answer(_SECONDS).placements
+            if not placements and refuse_brief(waiting, situation):
+                return None
+            for pod, node in placements:
+                room.add(pod, node)
+        return room
 
 
-def _take_room(workers: Workers, most: int, situation: Situation, room: Occupancy) -> int:
-    """How many more workers would get a node and quota."""
-    snapshot, template, owner = situation.snapshot, workers.template, workers.owner
-    running = next((pod for pod in workers.pods if pod.node), None)
-    like = (
-        predict(running, template.metadata, template.spec) if running else template.pod(owner.namespace, "")
-    )
-    gang = next((each for each in situation.gangs if owner.uid in each.ids), None)
-    nodes = situation.fit.allowed_nodes(like)
-    for each in gang.confinements if gang and running else ():
-        home = each.domain_of.get(running.node) if running else None
-        nodes = frozenset(node for node in nodes if each.domain_of.get(node) == home)
-    if device := situation.device(like):
-        share = Shares(snapshot, device).of(like, gang.ids if gang else ())
-        if share and share.limit is not None:
-            most = min(most, (share.limit - share.used) // like.requests[device])
-    added: list[Pod] = []
-    for index in range(capped(most)):
-        pod = Template(like.metadata, like.spec).pod(owner.namespace, f"{owner.name}/{workers.name}-{index}")
-        node = next((node for node in sorted(nodes) if not situation.fit.refusal(pod, node, room)), None)
-        if node is None or refuse_unborn(snapshot, [*added, pod]):
-            break
-        room.add(pod, node)
-        added.append(pod)
-    return len(added)
+def _next_pod(workers: Workers) -> Pod:
+    template = workers.template
+    if workers.pods:
+        return predict(workers.pods[0], template.metadata, template.spec)
+    return template.pod(workers.owner.namespace, "")

@@ -80,10 +80,12 @@ class Job(Controller):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
 
+    @property
+    def over(self) -> bool:
+        return self.status.holds("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
+
     def wanted_pods(self) -> int:
-        if self.spec.suspend or self.status.holds(
-            "Complete", "Failed", "FailureTarget", "SuccessCriteriaMet"
-        ):
+        if self.spec.suspend or self.over:
             return 0
         if self.spec.completions is None:
             # A work queue: once one pod has succeeded, no more are made.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod, Template
+from defrag.reasons import Refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +25,21 @@ class Workers:
     """If we may choose: the JSON pointer of an object, and its key that lists the names of those to go."""
     shared_spare: int | None = None
     """How many running workers the owner can spare from all of its groups together."""
+    refusal: Refusal | None = None
+    """Why a smaller size would harm the job, or would not free its room."""
 
     @property
     def size(self) -> int:
         return next(iter(self.dials.values()))
 
     @property
+    def running(self) -> int:
+        return sum(not pod.pending for pod in self.pods)
+
+    @property
     def spare(self) -> int:
         """How many of those that run may go. None while its size is changing."""
-        return sum(not pod.pending for pod in self.pods) - self.minimum if len(self.pods) == self.size else 0
+        return self.running - self.minimum if len(self.pods) == self.size and not self.refusal else 0
 
     def leaving_with(self, pod: Pod) -> Sequence[Pod]:
         """All that stop if it does, itself included; none if it cannot be made to."""

@@ -82,8 +82,12 @@ class TrainingJob(Controller):
     status: Status = Status()
 
     @property
+    def over(self) -> bool:
+        return self.deleting or self.status.holds("Succeeded", "Failed")
+
+    @property
     def stopped(self) -> bool:
-        return self.spec.run_policy.suspend or self.deleting or self.status.holds("Succeeded", "Failed")
+        return self.spec.run_policy.suspend or self.over
 
     def wanted_pods(self) -> int:
         return 0 if self.stopped else self.spec.replicas
@@ -94,12 +98,17 @@ class TrainingJob(Controller):
         role, index = self.spec.roles.get(_role(pod)), pod.labels.get(_INDEX, "")
         if not (role and index.isdecimal() and int(index) < role.replicas):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no pod in its place")
+        labels = {_TYPE: _role(pod), _INDEX: index}
+        return self.refuse_losing(role) or Successor(role.template, labels, loses_work=True)
+
+    def refuse_losing(self, role: Role) -> Refusal | None:
+        """The operator judges how a pod ends even if it deleted that pod itself, to scale down."""
         if role.restart_policy not in self.RECREATES:
             return Refusal(Reason.JOB_WOULD_FAIL, f"under its restart policy, {self.ref} could fail with it")
         if self.spec.run_policy.backoff_limit is not None:
             # What counts against it is the operator's own retries and the peers' restarts.
             return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} could exceed its backoff limit")
-        return Successor(role.template, {_TYPE: _role(pod), _INDEX: index}, loses_work=True)
+        return None
 
     def template_of(self, pod: Pod) -> Template | None:
         return role.template if (role := self.spec.roles.get(_role(pod))) else None
@@ -187,7 +196,7 @@ def workers(snapshot: Snapshot) -> Iterator[Workers]:
     for job in snapshot.all(PyTorchJob):
         spec = job.spec
         name = next((each for each in spec.pytorch if each.lower() == "worker"), None)
-        if not (name and (policy := spec.elastic_policy)):
+        if job.over or not (name and (policy := spec.elastic_policy)):
             continue
         role = spec.pytorch[name]
         pods = [pod for pod in snapshot.pods_of(job.uid) if pod.live and _role(pod) == "worker"]
@@ -197,7 +206,9 @@ def workers(snapshot: Snapshot) -> Iterator[Workers]:
         gang = (spec.run_policy.scheduling_policy.min_available or 0) - (spec.replicas - role.replicas)
         minimum = max(role.replicas - spec.optional_workers, gang)
         order = last_index_first(pods, {pod.uid: pod.labels.get(_INDEX, "") for pod in pods})
-        yield Workers(job, "worker", role.template, pods, minimum, dials, order)
+        yield Workers(
+            job, "worker", role.template, pods, minimum, dials, order, refusal=job.refuse_losing(role)
+        )
 
 
 def _role(pod: Pod) -> str:

@@ -10,6 +10,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
 from defrag.workloads.elastic import Workers
 from defrag.workloads.jobs import hold_of
+from defrag.workloads.kueue.elastic import refuse_resizing
 
 _GROUP = "ray.io/group"
 _NODE_TYPE = "ray.io/node-type"
@@ -122,20 +123,24 @@ def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
 
 def workers(snapshot: Snapshot) -> Iterator[Workers]:
     for cluster in snapshot.all(RayCluster):
-        for position, group in enumerate(cluster.spec.worker_group_specs):
-            pods = [pod for pod in snapshot.pods_of(cluster.uid) if pod.live and group.has(pod)]
+        spec = cluster.spec
+        refusal = refuse_resizing(cluster, snapshot, follows=spec.enable_in_tree_autoscaling)
+        for position, group in enumerate(spec.worker_group_specs):
+            pods = [pod for pod in snapshot.pods_of(cluster.uid) if group.has(pod)]
             at = f"/spec/workerGroupSpecs/{position}"
             dials = {f"{at}/replicas": group.replicas}
-            if cluster.spec.enable_in_tree_autoscaling:
+            if spec.enable_in_tree_autoscaling:
                 dials[f"{at}/maxReplicas"] = group.max_replicas
-            # Until KubeRay has deleted the workers that are named there, it is still changing size.
-            settled = not any(pod.name in group.scale_strategy.workers_to_delete for pod in pods)
-            if group.num_of_hosts == 1 and not group.suspend:
+            # KubeRay counts a terminating worker unless it is named, and deletes any surplus at random.
+            settled = all(pod.live and pod.name not in group.scale_strategy.workers_to_delete for pod in pods)
+            if group.num_of_hosts == 1:
                 yield Workers(
-                    *(cluster, group.group_name, group.template, pods if settled else ()),
+                    *(cluster, group.group_name, group.template),
+                    pods=pods if settled and not group.suspend else (),
                     minimum=group.min_replicas,
                     dials=dials,
                     named_in=(f"{at}/scaleStrategy", "workersToDelete"),
+                    refusal=refusal,
                 )
 
 

@@ -1,13 +1,13 @@
 """How much of its quota or fair share a queue uses, under Kueue or Volcano."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
-from defrag.cluster.quantities import amount
+from defrag.cluster.quantities import amount, amounts
 from defrag.cluster.snapshot import Snapshot
 from defrag.workloads import volcano
 from defrag.workloads.kueue.objects import ClusterQueue, Workload
@@ -60,27 +60,37 @@ class Shares:
 
     def _in_volcano(self, queue: Queue) -> Share:
         """Volcano ranks queues by what they use over what they deserve."""
-        device, spec, used = self._device, queue.spec, self._used_in_volcano[queue.name]
-        limit = amount(device, spec.capability[device]) if device in spec.capability else None
-        deserved = amount(device, spec.deserved[device]) if device in spec.deserved else self._weighted(queue)
+        device, spec = self._device, queue.spec
+        used = sum(pod.requests[device] for pod in self._volcano_pods.get(queue.name, ()) if pod.node)
+        limit = amounts(spec.capability).get(device)
+        deserved = amounts(spec.deserved).get(device, self._weighted.get(queue.name, 0))
         deserved = deserved if limit is None else min(deserved, limit)
+        deserved = max(deserved, amounts(spec.guarantee.resource).get(device, 0))
         return Share(f"Queue {queue.name}", used, deserved, limit, used / max(deserved, 1) - 1)
 
-    def _weighted(self, queue: Queue) -> float:
-        """Its part of the cluster, among the queues that want any."""
-        rivals = (each for each in self._snapshot.all(Queue) if each.name in self._used_in_volcano)
-        weights = {each.name: each.spec.weight for each in (*rivals, queue)}
-        total = sum(node.allocatable.get(self._device, 0) for node in self._snapshot.all(Node))
-        return total * queue.spec.weight / max(sum(weights.values()), 1)
+    @cached_property
+    def _weighted(self) -> Mapping[str, float]:
+        """Each queue's part of the cluster. What one does not want, or may not have, goes to others."""
+        device, weights, wanted = self._device, dict[str, int](), dict[str, int]()
+        for queue in self._snapshot.all(Queue):
+            asked = sum(pod.requests[device] for pod in self._volcano_pods.get(queue.name, ()))
+            wanted[queue.name] = min(asked, amounts(queue.spec.capability).get(device, asked))
+            weights[queue.name] = max(queue.spec.weight, 1)
+        left: float = sum(node.allocatable.get(device, 0) for node in self._snapshot.all(Node))
+        parts, weight_left = dict[str, float](), sum(weights.values())
+        for name in sorted(wanted, key=lambda name: wanted[name] / weights[name]):
+            parts[name] = min(wanted[name], left * weights[name] / weight_left)
+            left, weight_left = left - parts[name], weight_left - weights[name]
+        return parts
 
     @cached_property
-    def _used_in_volcano(self) -> Counter[str]:
-        """A queue whose pods all wait is there with zero."""
-        used = Counter[str]()
+    def _volcano_pods(self) -> Mapping[str, Sequence[Pod]]:
+        """Those that have the device or wait for it, by queue."""
+        pods = defaultdict[str, list[Pod]](list)
         for pod in self._snapshot.all(Pod):
-            if pod.live and self._device in pod.requests and (name := volcano.queue_of(pod, self._snapshot)):
-                used[name] += pod.requests[self._device] * bool(pod.node)
-        return used
+            if pod.live and self._device in pod.requests:
+                pods[volcano.queue_of(pod, self._snapshot)].append(pod)
+        return pods
 
     @cached_property
     def _workloads(self) -> Mapping[str, Workload]:

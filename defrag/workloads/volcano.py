@@ -66,6 +66,7 @@ class Task(Struct):
     template: Template = Template()
     policies: tuple[Present, ...] = ()
     min_available: int | None = None
+    partition_policy: Present | None = None
 
 
 class JobSpec(Struct):
@@ -73,6 +74,7 @@ class JobSpec(Struct):
     policies: tuple[Present, ...] = ()
     queue: str = "default"
     min_available: int = 0
+    min_success: int = 0
 
 
 class JobStatus(Struct):
@@ -96,15 +98,20 @@ class Job(Controller):
         task = next((each for each in self.spec.tasks if each.name == _role(pod)), None)
         if task is None:
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} has no task for it")
-        if task.policies or self.spec.policies:
-            # By how the pod ends and how long the next one waits, one eviction can raise almost any event.
-            return Refusal(Reason.JOB_WOULD_FAIL, f"a policy of {self.ref} could restart or end it")
+        if refusal := self.refuse_losing(task):
+            return refusal
         for group in snapshot.all(PodGroup):
             # Without its pod the job's group must be admitted again, and until then no pod is made.
             if group.unadmitted and group.spec.queue == self.spec.queue and not _is_implicit(group.name):
                 return Refusal(Reason.QUOTA, f"{group.ref} could take its place in queue {self.spec.queue}")
         labels = {key: pod.labels[key] for key in (_TASK, _INDEX) if key in pod.labels}
         return Successor(task.template, labels, loses_work=True)
+
+    def refuse_losing(self, task: Task) -> Refusal | None:
+        """By how it ends, a pod can raise almost any event, even one that Volcano deletes to scale down."""
+        if task.policies or self.spec.policies:
+            return Refusal(Reason.JOB_WOULD_FAIL, f"a policy of {self.ref} could restart or end it")
+        return None
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
@@ -127,15 +134,22 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
 
 def workers(snapshot: Snapshot) -> Iterator[Workers]:
     for job in snapshot.all(Job):
+        if job.status.state.phase in ("Completed", "Failed", "Terminated"):
+            continue
         spec, live = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
-        spare = sum(not pod.pending for pod in live) - (spec.min_available or len(live))
+        # A job with fewer pods than its `minSuccess` is bound to fail.
+        spare = sum(not pod.pending for pod in live) - max(spec.min_available or len(live), spec.min_success)
         for position, task in enumerate(spec.tasks):
             pods = [pod for pod in live if _role(pod) == task.name]
             order = last_index_first(pods, {pod.uid: pod.name.rpartition("-")[2] for pod in pods})
             if task.name.lower() not in _LEADING_TASKS:
                 dials = {f"/spec/tasks/{position}/replicas": task.replicas}
-                minimum = task.min_available or 0
-                yield Workers(job, task.name, task.template, pods, minimum, dials, order, shared_spare=spare)
+                fixed = Refusal(Reason.GANG_MEMBER, f"the partitions of {job.ref} fix the size of its task")
+                yield Workers(
+                    *(job, task.name, task.template, pods, task.min_available or 0, dials, order),
+                    shared_spare=spare,
+                    refusal=fixed if task.partition_policy else job.refuse_losing(task),
+                )
 
 
 def queue_of(pod: Pod, snapshot: Snapshot) -> str:

@@ -11,11 +11,16 @@ from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Allowance
 
 
+class Guarantee(Struct):
+    resource: dict[str, Quantity] = {}
+
+
 class QueueSpec(Struct):
     capability: dict[str, Quantity] = {}
     parent: str = ""
     weight: int = 1
     deserved: dict[str, Quantity] = {}
+    guarantee: Guarantee = Guarantee()
 
 
 class QueueStatus(Struct):

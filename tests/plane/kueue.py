@@ -6,9 +6,8 @@ Neither has webhooks, so Jobs are created suspended and pods with their gates.
 import json
 import os
 import shutil
-import threading
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -17,8 +16,8 @@ from tests import kueue_objects as kueue
 from tests import objects
 from tests.e2e.crds import crd
 from tests.objects import GPU
-from tests.plane.client import ApiError
 from tests.plane.control_plane import HOME, free_ports
+from tests.plane.playing import playing
 
 KINDS = {
     "Workload": "workloads",
@@ -29,6 +28,8 @@ KINDS = {
 }
 WORKLOAD = f"{kueue.V1BETA2}/Workload"
 TOPOLOGY_GATE = {"name": f"{kueue.GROUP}/topology"}
+ELASTIC = {f"{kueue.GROUP}/elastic-job": "true"}
+ELASTIC_GATE = {"name": f"{kueue.GROUP}/elastic-job"}
 
 
 @contextmanager
@@ -80,22 +81,15 @@ def _stand_in(cluster):
     cluster.create(
         *(crd(kueue.V1BETA2, kind, plural, namespaced=kind in namespaced) for kind, plural in KINDS.items())
     )
-    stop, stand_in = threading.Event(), StandIn(cluster.api)
-
-    def play():
-        while not stop.wait(0.2):
-            with suppress(ApiError):  # An object changed or went meanwhile.
-                stand_in.reconcile()
-
-    thread = threading.Thread(target=play)
-    thread.start()
-    yield
-    stop.set()
-    thread.join()
+    with playing(StandIn(cluster.api).reconcile):
+        yield
 
 
 class StandIn:
-    """Admits in order of age, by GPUs alone, to untainted nodes of one rack. Like Kueue, it sees no fence."""
+    """Admits in order of age, by GPUs alone, to untainted nodes of one rack. Like Kueue, it sees no fence.
+
+    An elastic Job is admitted at any size and to no particular nodes, and keeps one Workload.
+    """
 
     def __init__(self, api):
         self._api = api
@@ -112,14 +106,48 @@ class StandIn:
         for uid, owner in sorted(owners.items(), key=lambda item: item[1]["metadata"]["creationTimestamp"]):
             if not kueue.QUEUE.items() <= owner["metadata"].get("labels", {}).items():
                 continue
-            if uid not in workloads:
+            if ELASTIC.items() <= owner["metadata"].get("annotations", {}).items():
+                self._follow(owner, workloads.get(uid), pods)
+            elif uid not in workloads:
                 api.create(kueue.workload(owner, {}))
+            elif _is_evicted(workloads[uid]) or not workloads[uid]["spec"].get("active", True):
+                self._evict(owner, workloads[uid])
             elif "admission" in workloads[uid]["status"]:
                 self._release(owner, workloads[uid], pods)
             elif self._admit(
                 workloads[uid], [each for key, each in workloads.items() if key in owners], pods
             ):
                 return
+
+    def _follow(self, job, workload, pods):
+        if not workload:
+            self._api.create(elastic_workload(job))
+        elif job["spec"]["suspend"]:
+            self._api.patch("Job", job["metadata"]["name"], {"spec": {"suspend": False}})
+        elif (size := job["spec"]["parallelism"]) != workload["spec"]["podSets"][0]["count"]:
+            counts = ["/spec/podSets/0/count"]
+            if size > workload["spec"]["podSets"][0]["count"]:  # Only growth is admitted anew.
+                counts.append("/status/admission/podSetAssignments/0/count")
+            change = [{"op": "replace", "path": path, "value": size} for path in counts]
+            self._api.patch(WORKLOAD, workload["metadata"]["name"], change)
+        for pod in pods:
+            if ELASTIC_GATE in pod["spec"].get("schedulingGates", ()):
+                self._api.patch("Pod", pod["metadata"]["name"], {"spec": {"schedulingGates": None}})
+
+    def _evict(self, job, workload):
+        """Once begun it is finished, even if the Workload is active again."""
+        name, status = job["metadata"]["name"], workload["status"]
+        if "admission" not in status:
+            return
+        if not _is_evicted(workload):
+            evicted = {"type": "Evicted", "status": "True", "reason": "Deactivated"}
+            change = {"conditions": [*status["conditions"], evicted]}
+        elif job["status"].get("active") or not job["spec"]["suspend"]:
+            self._api.patch("Job", name, {"spec": {"suspend": True}})
+            return
+        else:
+            change = {"admission": None, **kueue.refused("The workload is deactivated")}
+        self._api.patch(WORKLOAD, workload["metadata"]["name"], {"status": change})
 
     def _admit(self, workload, workloads, pods):
         gpus, count = (
@@ -165,15 +193,34 @@ class StandIn:
                 self._api.patch("Pod", metadata["name"], {"metadata": mark, "spec": spec})
 
 
+def elastic_workload(job):
+    """Admitted at the Job's present size."""
+    status = kueue.admitted({"any": 1})
+    [assignment] = status["admission"]["podSetAssignments"]
+    del assignment["topologyAssignment"]
+    assignment["count"] = job["spec"]["parallelism"]
+    workload = kueue.workload(job, status)
+    workload["metadata"]["annotations"] |= ELASTIC
+    return workload
+
+
+def _is_evicted(workload):
+    return any(
+        (each["type"], each["status"]) == ("Evicted", "True")
+        for each in workload["status"].get("conditions", ())
+    )
+
+
 def _gpus(pod):
     return int(pod["spec"]["containers"][0]["resources"]["limits"].get(GPU, 0))
 
 
 def _homes(workload):
     """A node's name for each of its pods."""
-    if "admission" not in workload["status"]:
+    [assignment] = workload["status"].get("admission", {}).get("podSetAssignments", [{}])
+    if "topologyAssignment" not in assignment:
         return []
-    [part] = workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"]["slices"]
+    [part] = assignment["topologyAssignment"]["slices"]
     names = part["valuesPerLevel"][0]["individual"]
     counts = zip(names["roots"], part["podCounts"]["individual"], strict=True)
     return [names["prefix"] + root for root, count in counts for _ in range(count)]

@@ -2,13 +2,12 @@
 
 VOLCANO_SCHEDULER and VOLCANO_CONTROLLER_MANAGER name its programs, and VOLCANO_CRDS the folder of its CRDs.
 The stand-in is a second kube-scheduler called `volcano`, which knows nothing of gangs or queues, and a played
-controller that makes each Job's PodGroup and missing pods.
+controller that makes each Job's PodGroup, and keeps its pods to the tasks' sizes.
 """
 
 import json
 import os
-import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
@@ -16,8 +15,8 @@ import yaml
 from tests import objects
 from tests.e2e.crds import crd
 from tests.plane import binaries
-from tests.plane.client import ApiError
 from tests.plane.cluster import Cluster
+from tests.plane.playing import keep_exactly, playing
 from tests.plane.process import Process
 
 BATCH, SCHEDULING = "batch.volcano.sh/v1alpha1", "scheduling.volcano.sh/v1beta1"
@@ -78,7 +77,7 @@ def running(plane, folder):
             _start_real(installed, folder)
         else:
             _start_stand_in(installed, folder)
-            cleanup.enter_context(_played_controller(plane.api))
+            cleanup.enter_context(playing(lambda: _reconcile(plane.api)))
         yield
 
 
@@ -121,27 +120,9 @@ def _start_stand_in(cluster, folder):
     cluster.start(binaries.install() / "kube-scheduler", f"--config={path}", "--secure-port=0")
 
 
-@contextmanager
-def _played_controller(api):
-    stop = threading.Event()
-
-    def reconcile():
-        while not stop.wait(0.2):
-            existing = {
-                each["metadata"]["name"]
-                for kind in ("Pod", f"{SCHEDULING}/PodGroup")
-                for each in api.list(kind)
-            }
-            for each in api.list(f"{BATCH}/Job"):
-                for wanted in (group_of(each), *pods_of(each)):
-                    if wanted["metadata"]["name"] not in existing:
-                        with suppress(ApiError):  # The next round tries again.
-                            api.create(wanted)
-
-    thread = threading.Thread(target=reconcile, name="volcano")
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+def _reconcile(api):
+    for each in api.list(f"{BATCH}/Job"):
+        group = group_of(each)
+        if not api.exists(f"{SCHEDULING}/PodGroup", group["metadata"]["name"]):
+            api.create(group)
+        keep_exactly(api, each, pods_of(each))

@@ -12,7 +12,7 @@ from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, grouped
 from defrag.workloads.kueue.demand import Demands
-from defrag.workloads.kueue.elastic import workers
+from defrag.workloads.kueue.elastic import is_elastic, workers
 from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Flavor, LocalQueue, Topology, Workload
 from defrag.workloads.kueue.promises import Promises
 from defrag.workloads.kueue.queues import Queues
@@ -88,8 +88,10 @@ def _waiting(gang: Gang, workload: Workload, demands: Demands) -> Gang:
 
 def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot) -> Gang:
     counts = {each.name: each.count for each in workload.spec.pod_sets}
+    # When an elastic job shrinks, Kueue lowers the count in the spec and leaves the one that it admitted.
     total = sum(
-        counts.get(each.name, 0) if each.count is None else each.count for each in workload.assignments
+        min((n for n in (counts.get(each.name), each.count) if n is not None), default=0)
+        for each in workload.assignments
     )
     if gang.ref.kind in ("Job", "Pod", "Workload"):
         succeeded = sum(pod.status.phase == "Succeeded" for pod in gang.members)
@@ -109,6 +111,10 @@ def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot
 
 def readmission(workload: Workload, snapshot: Snapshot) -> tuple[Requeue, Sequence[Confinement]] | Refusal:
     """What Kueue will do with a running Workload that is deactivated and then activated again."""
+    if workload.status.admission_checks:
+        return Refusal(Reason.QUEUE_PLACED, "it would have to pass Kueue's admission checks again")
+    if is_elastic(workload) or any(each.min_count is not None for each in workload.spec.pod_sets):
+        return Refusal(Reason.QUEUE_PLACED, "Kueue could admit it again at another size")
     if refusal := Queues(snapshot).refuse_requeue(workload):
         return refusal
     return _requeue(workload, snapshot), list(Demands(snapshot).confinements_of_running(workload))

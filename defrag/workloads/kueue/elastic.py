@@ -7,20 +7,40 @@ from itertools import groupby
 from defrag.cluster.objects import LONG_AGO, Resource
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
 from defrag.workloads.batch import INDEX, Job
 from defrag.workloads.elastic import Workers, last_index_first
-from defrag.workloads.kueue.objects import GROUP
+from defrag.workloads.kueue.objects import GROUP, Workload
 
 _ELASTIC = f"{GROUP}/elastic-job"
 _MINIMUM = f"{GROUP}/job-min-parallelism"
+"""It asks for partial admission, under which Kueue's webhook refuses any change of size."""
 
 
 def is_elastic(job: Resource) -> bool:
     return job.metadata.annotations.get(_ELASTIC) == "true"
 
 
+def refuse_resizing(job: Resource, snapshot: Snapshot, *, follows: bool = False) -> Refusal | None:
+    """For a job that is marked elastic. `follows`: Kueue would see its size even if another job owns it."""
+    owners = {each.uid for each in snapshot.lineage(job)}
+    for workload in snapshot.within(Workload, job.namespace) if is_elastic(job) else ():
+        if workload.over or not (owner := workload.controller) or owner.uid not in owners:
+            continue
+        # Kueue marks the Workload only while its feature gate for elastic jobs is on.
+        if not is_elastic(workload) or _MINIMUM in job.metadata.annotations:
+            return Refusal(Reason.QUEUE_PLACED, f"Kueue has not admitted {job.ref} as an elastic job")
+        if workload.placed_by_topology:
+            return Refusal(Reason.QUEUE_PLACED, f"Kueue could keep the nodes that it assigned to {job.ref}")
+        if owner.uid != job.uid and not follows:
+            return Refusal(Reason.QUEUE_PLACED, f"Kueue would keep all the quota of {owner}")
+    return None
+
+
 def workers(snapshot: Snapshot) -> Iterator[Workers]:
     for job in filter(is_elastic, snapshot.all(Job)):
+        if job.over:
+            continue
         spec, pods = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
         dials = {"/spec/parallelism": spec.parallelism}
         if spec.completion_mode == "Indexed" and spec.completions == spec.parallelism:
@@ -28,16 +48,17 @@ def workers(snapshot: Snapshot) -> Iterator[Workers]:
             order = last_index_first(pods, {pod.uid: pod.metadata.annotations.get(INDEX, "") for pod in pods})
         else:
             order = _least_settled_first(pods) if spec.completion_mode != "Indexed" else ()
-        least = job.metadata.annotations.get(_MINIMUM, "1")
-        minimum = max(int(least), 1) if least.isdecimal() and len(least) < 10 else spec.parallelism
-        yield Workers(job, "main", spec.template, pods, minimum, dials, order)
+        yield Workers(
+            job, "main", spec.template, pods, 1, dials, order, refusal=refuse_resizing(job, snapshot)
+        )
 
 
 def _least_settled_first(pods: Sequence[Pod]) -> Sequence[Sequence[Pod]]:
     """The Job controller's order. Where it goes on to compare restarts and ages, we make one batch."""
 
-    def unsettled(pod: Pod) -> tuple[bool, bool, bool, datetime]:
+    def unsettled(pod: Pod) -> tuple[bool, bool, bool, bool, datetime]:
         since = pod.status.condition("Ready").last_transition_time if pod.ready else None
-        return pod.pending, pod.status.phase == "Pending", not pod.ready, since or LONG_AGO
+        phase = pod.status.phase
+        return pod.pending, phase == "Pending", phase == "Unknown", not pod.ready, since or LONG_AGO
 
     return [list(batch) for _, batch in groupby(sorted(pods, key=unsettled, reverse=True), key=unsettled)]

@@ -6,7 +6,7 @@ from msgspec import field
 
 from defrag.cluster.nodes import Taint, Toleration
 from defrag.cluster.objects import Kind, Resource, Status, Struct, Time
-from defrag.cluster.pods import Template
+from defrag.cluster.pods import Present, Template
 from defrag.cluster.quantities import Quantity
 from defrag.workloads.adapter import capped
 
@@ -127,6 +127,7 @@ class WorkloadStatus(Status):
     requeue_state: RequeueState = RequeueState()
     admission: Admission | None = None
     reclaimable_pods: tuple[Reclaimable, ...] = ()
+    admission_checks: tuple[Present, ...] = ()
 
 
 class Workload(Resource):
