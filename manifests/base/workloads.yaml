@@ -1,4 +1,4 @@
-# What shrinking and suspending jobs adds.
+# What shrinking and suspending jobs adds. The guard confines these patches to sizes, switches and our own marks.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

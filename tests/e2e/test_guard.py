@@ -5,10 +5,14 @@ import yaml
 
 from defrag import keys
 from defrag.migration.holds import AUTOSCALER_MARKS
+from tests import kueue_objects as kueue
 from tests import objects
 from tests.e2e import outcomes, scenarios
+from tests.e2e.crds import crd
+from tests.plane import volcano
 from tests.plane.client import ApiError
 from tests.plane.waiting import wait_for
+from tests.workloads import frameworks
 
 THEIRS = {"key": "theirs", "effect": "NoSchedule"}
 OURS = {"key": keys.TAINT, "value": "x", "effect": "NoSchedule"}
@@ -91,6 +95,86 @@ def test_the_account_writes_our_keys_and_no_others(cluster, account):
     for kind, change in ALLOWED:
         account.patch(kind, "x", change)
     cluster.api.patch("Node", "x", {"spec": {"unschedulable": True}})  # Others are not confined.
+
+
+def put(path, value):
+    return [{"op": "add", "path": path, "value": value}]
+
+
+def jobs():
+    """Each with the paths of a pod template, and of the numbers and switches that are ours to change."""
+    role, group = frameworks.role(2, 1), "/workerGroupSpecs/99"
+    groups = (frameworks.worker_group(f"g{index}", 2, 1) for index in range(100))  # Within CEL's budget.
+    job = objects.job("x", pods=2, indexed=True, job_spec={"suspend": True})
+    worker = "/pytorchReplicaSpecs/Worker"
+    return [
+        (job, "/template", {"/parallelism": 1, "/suspend": False}),
+        (kueue.workload(job, {}), "/podSets/0/template", {"/active": False}),
+        (volcano.job("x", 1, 2), "/tasks/0/template", {"/tasks/0/replicas": 1}),
+        (
+            frameworks.jobset(frameworks.replicated_job("x", 1)),
+            "/replicatedJobs/0/template/spec/template",
+            {"/suspend": True},
+        ),
+        (
+            frameworks.training_job({"Worker": role}, elasticPolicy={"minReplicas": 1}),
+            f"{worker}/template",
+            {f"{worker}/replicas": 1, "/elasticPolicy/maxReplicas": 1, "/runPolicy": {"suspend": True}},
+        ),
+        (
+            frameworks.ray_cluster(*groups),
+            f"{group}/template",
+            {
+                f"{group}/maxReplicas": 1,
+                f"{group}/scaleStrategy": {"workersToDelete": ["x"]},
+                "/suspend": True,
+            },
+        ),
+    ]
+
+
+ANY_JOB_REFUSED = [
+    metadata(labels={"new": "x"}),
+    metadata(annotations={keys.ELASTIC: "true"}),
+    metadata(finalizers=["example.com/x"]),
+    metadata(ownerReferences=[OWNER]),
+    {"spec": {"ttlSecondsAfterFinished": 0}},
+]
+EXTRA = {"name": "new", "groupName": "new", **frameworks.role(1, 1)}
+ALSO_REFUSED = {
+    "kubeflow.org/v1/PyTorchJob": [
+        put("/spec/pytorchReplicaSpecs/Master", EXTRA),
+        put("/spec/runPolicy", {"backoffLimit": 0}),
+        {"spec": {"elasticPolicy": None}},
+        {"spec": {"pytorchReplicaSpecs": None}},
+    ],
+    "ray.io/v1/RayCluster": [
+        put("/spec/workerGroupSpecs/-", EXTRA),
+        put("/spec/workerGroupSpecs/-", EXTRA | {"groupName": "g0"}),
+        put("/spec/workerGroupSpecs/0/minReplicas", 0),
+        [{"op": "remove", "path": "/spec/workerGroupSpecs/0"}],
+    ],
+    f"{volcano.BATCH}/Job": [put("/spec/tasks/-", EXTRA), put("/spec/minAvailable", 1), put("/status", {})],
+}
+
+
+def test_the_account_changes_a_jobs_size_and_suspension_and_nothing_else(cluster, account):
+    for job, template, allowed in jobs():
+        kind, name = f"{job['apiVersion']}/{job['kind']}", job["metadata"]["name"]
+        job["metadata"].pop("ownerReferences", None)
+        # The API server itself keeps a batch Job's containers as they are.
+        field = "nodeSelector" if kind == "batch/v1/Job" else "containers/0/resources"
+        if kind != "batch/v1/Job":
+            cluster.create(crd(job["apiVersion"], job["kind"], f"{job['kind'].lower()}s"))
+        cluster.create(job)
+        refused = [put(f"/spec{template}/spec/{field}", {"new": "x"}), *ALSO_REFUSED.get(kind, ())]
+
+        assert [c for c in refused + ANY_JOB_REFUSED if not is_guarded(account.patch, kind, name, c)] == []
+        for path, value in allowed.items():
+            account.patch(kind, name, put(f"/spec{path}", value))
+        for value in ("x", None):
+            labels = {keys.SHRUNK: value, keys.SUSPENDED_BY: value}
+            account.patch(kind, name, metadata(labels=labels, annotations={keys.SHRUNK: value}))
 
 
 def test_a_binding_cannot_mark_the_pod(account):
