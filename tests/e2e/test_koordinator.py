@@ -6,7 +6,7 @@ from tests import objects
 from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_crashes import kill_after
-from tests.e2e.test_rivals import send_rivals_while_victims_stop, stopping
+from tests.e2e.test_rivals import RIVALS, stopping
 from tests.plane import koordinator
 from tests.plane.koordinator import SCHEDULER, reservation
 from tests.plane.kubelet import everybody
@@ -22,6 +22,18 @@ def running_koordinator(cluster):
         yield
 
 
+def send_rivals(cluster):
+    """Until the fence has refused each. They come through koord-scheduler: no other sees a Reservation."""
+    names = {f"rival-{index}" for index in range(RIVALS)}
+    spec = {"labels": {"app": "rival"}, "tolerations": objects.TOLERATE_ALL, "schedulerName": SCHEDULER}
+    cluster.create(*(objects.pod(name, **spec) for name in names))
+
+    def refused():
+        return {w.name for w in cluster.writes("admin") if w.resource == "pods/binding" and not w.applied}
+
+    wait_for(lambda: names <= refused())
+
+
 def test_a_pending_reservation_gets_room_despite_a_kill_and_rivals_and_its_owner_costs_no_more(cluster):
     scenarios.fragment(cluster, scenarios.SIMPLE)
     ran_before = outcomes.running_apps(cluster)
@@ -31,10 +43,10 @@ def test_a_pending_reservation_gets_room_despite_a_kill_and_rivals_and_its_owner
     cluster.kubelet.behave(never_stops=everybody)
 
     assert kill_after(cluster, 1, EVICTION)
-    run = cluster.start_defrag("run", "--once")
-    send_rivals_while_victims_stop(cluster, objects.TOLERATE_ALL)
+    send_rivals(cluster)
+    cluster.kubelet.behave()
+    cluster.defrag("run", "--once")
 
-    assert run.wait() == 0
     assert (plans["peak"]["evictions"], plans[GANG]["verdict"]) == (2, "skipped")
     slot = plans["peak"]["placements"][0]["node"]
     assert cluster.api.get("Reservation", "peak")["status"]["nodeName"] == slot

@@ -4,7 +4,6 @@ With KOORDINATOR_CRD set to the file of the real CRD, every object and status is
 """
 
 import os
-import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from tests.e2e.crds import crd
 from tests.e2e.outcomes import free_gpus
 from tests.objects import GPU
 from tests.plane.client import ApiError
+from tests.plane.playing import playing
 
 API_VERSION = "scheduling.koordinator.sh/v1alpha1"
 SCHEDULER = "koord-scheduler"
@@ -45,20 +45,8 @@ def running(cluster):
     else:
         definition = crd(API_VERSION, "Reservation", "reservations", namespaced=False)
     cluster.create(definition)
-    stop = threading.Event()
-
-    def play():
-        while not stop.wait(0.2):
-            with suppress(ApiError):  # The fence refused, or an object changed meanwhile.
-                _schedule(cluster)
-
-    thread = threading.Thread(target=play)
-    thread.start()
-    try:
+    with playing(lambda: _schedule(cluster)):
         yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def _schedule(cluster):
@@ -87,7 +75,8 @@ def _schedule(cluster):
                 cluster.bind(pod["metadata"]["name"], node)
                 return _report(cluster, own, {"phase": "Succeeded"} | owned_by(pod))
         elif node := home(pod):
-            return cluster.bind(pod["metadata"]["name"], node)
+            with suppress(ApiError):  # The fence refused it.
+                return cluster.bind(pod["metadata"]["name"], node)
     return None
 
 
@@ -104,7 +93,8 @@ def _owns(pod, reservation):
 
 def _tolerates(pod, node):
     tolerated = {(each.get("key"), each.get("value")) for each in pod["spec"].get("tolerations", [])}
-    return all((taint["key"], taint.get("value")) in tolerated for taint in node["spec"].get("taints", []))
+    taints = {(each["key"], each.get("value")) for each in node["spec"].get("taints", [])}
+    return (None, None) in tolerated or taints <= tolerated
 
 
 def _requests(pod):
