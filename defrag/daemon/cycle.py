@@ -13,8 +13,7 @@ import structlog
 from defrag import keys
 from defrag.cluster.api import Api
 from defrag.cluster.live import labelled, read_cluster
-from defrag.cluster.objects import key
-from defrag.daemon import pause
+from defrag.daemon import limits, pause
 from defrag.daemon.glance import something_waits
 from defrag.daemon.lease import Leadership
 from defrag.errors import ClusterError
@@ -24,12 +23,11 @@ from defrag.growth.store import Store
 from defrag.growth.tending import tend, tidy
 from defrag.migration import history
 from defrag.migration.events import announce
-from defrag.migration.performer import fence_is_installed, perform
+from defrag.migration.performer import perform
 from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
 from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, sweep
 from defrag.migration.repayment import LENDERS, repayments
 from defrag.migration.runner import carry_out, record
-from defrag.policy.brakes import Brakes
 from defrag.policy.decide import decide
 from defrag.policy.decision import Decision, Verdict
 from defrag.policy.situation import Situation
@@ -119,7 +117,7 @@ class Cycle:
             self._work(earlier, leader)
         elif not self.only:
             tidy(self._store(leader))
-        self.paused = bool(self._pause_if_failing())
+        self.paused = bool(limits.pause_if_failing(self.api, self.settings))
         if not self.only and labelled(self.api, LENDERS, keys.SHRUNK):
             self._repay(leader)
 
@@ -140,7 +138,7 @@ class Cycle:
             decide_headroom(situation, self.decisions), situation, leader
         ):
             situation = self._look(earlier)
-        tend(store, situation, self.decisions, paused=bool(self._pause_if_failing()))
+        tend(store, situation, self.decisions, paused=bool(limits.pause_if_failing(self.api, self.settings)))
 
     def _store(self, leader: Leadership) -> Store:
         return Store(self.api, self.settings.own_namespace, leader.check)
@@ -156,43 +154,7 @@ class Cycle:
         return Timeshare(self.settings, {waiting.key for waiting in favoured})
 
     def _look(self, earlier: Sequence[MigrationPlan]) -> Situation:
-        if not (fenced := fence_is_installed(self.api)):
-            log.warning("fence_missing", detail="taking only the plans that taints can protect")
-        halt, snapshot = self._halt(), read_cluster(self.api, KINDS)
-        # The plans of one cycle may each take pods of one workload, as `defrag plan` shows, but no pod twice.
-        brakes = history.brakes(earlier, self.settings, snapshot.now)
-        moved = Refusal(Reason.COOLING_DOWN, "it has just been moved")
-        fresh = {
-            key(m.pod.namespace, p.progress(m).replacement): moved
-            for p in self.migrations
-            for m in p.spec.moves
-        }
-        spent = history.evictions_in_last_hour([*snapshot.all(MigrationPlan), *self.deleted], snapshot.now)
-        left = self.settings.max_evictions_per_hour - spent
-        return Situation(
-            snapshot,
-            self.settings,
-            fenced,
-            brakes=Brakes({**brakes.resting, **fresh}, brakes.backed_off, left, halt),
-        )
-
-    def _halt(self) -> Refusal | None:
-        if why := self._pause_if_failing():
-            return Refusal(Reason.PAUSED, f"{why}; `defrag resume` allows new plans")
-        if not self.settings.is_in_window(datetime.now(UTC)):
-            return Refusal(Reason.OUTSIDE_WINDOW, "no maintenance window is open")
-        return None
-
-    def _pause_if_failing(self) -> str:
-        """Returns why we are paused, if we are."""
-        state = pause.read(self.api, self.settings)
-        failures = history.failures_in_a_row(list_plans(self.api), since=state.changed)
-        if state.why or not 0 < self.settings.pause_after_failures <= len(failures):
-            return state.why
-        why = f"paused after {len(failures)} failed plans in a row, the last being {failures[0].name}"
-        pause.write(self.api, self.settings, why)
-        log.error("paused_automatically", detail=why)
-        return why
+        return limits.look(self.api, self.settings, earlier, self.migrations, self.deleted)
 
     def _carry_out_next(
         self, situation: Situation, attempts: Counter[str], clock: Timeshare, leader: Leadership
@@ -209,7 +171,7 @@ class Cycle:
     def _act(self, decision: Decision, situation: Situation, leader: Leadership) -> MigrationPlan | None:
         leader.check()
         # Planning takes time, in which someone may have paused us.
-        if decision.verdict is Verdict.PLANNED and (halt := self._halt()):
+        if decision.verdict is Verdict.PLANNED and (halt := limits.halt(self.api, self.settings)):
             decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,), seconds=decision.seconds)
         self._note(decision)
         if decision.verdict is not Verdict.PLANNED:

@@ -18,6 +18,9 @@ from defrag.scheduling.occupancy import Occupancy
 
 _SECONDS = 2.0
 
+_Claim = tuple[Waiting, Collection[str]]
+"""A gang that has room without the placeholders, and the nodes on which they are in its way."""
+
 
 def reconcile(existing: Sequence[Pod], situation: Situation, *, may_create: bool) -> Iterator[Write]:
     wanted, kept = _wanted(situation), list[Pod]()
@@ -30,7 +33,7 @@ def reconcile(existing: Sequence[Pod], situation: Situation, *, may_create: bool
         else:
             kept.append(pod)
             del wanted[pod.name]
-    claims = dict(_claims(kept, situation)) if kept or wanted else {}
+    claims = dict([*_claims(kept, situation), *_volcanos_claims(kept, situation)]) if kept or wanted else {}
     if blocked := [waiting for waiting, nodes in claims.items() if nodes]:
         nodes = {node for waiting in blocked for node in claims[waiting]}
         yield from make_way(kept, nodes, f"{blocked[0].gang.ref} waits for its room")
@@ -79,8 +82,8 @@ def _spec(slot: Pod, image: str) -> dict[str, Any]:
     }
 
 
-def _claims(placeholders: Sequence[Pod], situation: Situation) -> Iterator[tuple[Waiting, Collection[str]]]:
-    """The gangs that have room, each with its nodes if placeholders are in its way: not all can preempt."""
+def _claims(placeholders: Sequence[Pod], situation: Situation) -> Iterator[_Claim]:
+    """Not every gang can preempt."""
     without = situation.settled.copy()
     for waiting in filter(_lacks_only_room, find_waiting(situation)):
         for promise in waiting.gang.promises:
@@ -95,6 +98,17 @@ def _claims(placeholders: Sequence[Pod], situation: Situation) -> Iterator[tuple
         yield waiting, () if beside else {node for _, node in placements}
         for pod, node in beside or placements:
             without.add(pod, node)
+
+
+def _volcanos_claims(placeholders: Sequence[Pod], situation: Situation) -> Iterator[_Claim]:
+    """Volcano admits a group by the cluster's totals, in which it counts the placeholders."""
+    for waiting in find_waiting(situation):
+        if (hold := waiting.gang.hold) and hold.detail.startswith("Volcano "):
+            device, nodes = waiting.device, diagnosis.eligible_nodes(waiting, situation)
+            spare = sum(max(situation.settled.free(node, device), 0) for node in nodes) - waiting.gpus
+            held = sum(pod.requests.get(device, 0) for pod in placeholders if pod.node in nodes)
+            if spare >= 0:
+                yield waiting, nodes if held > spare else ()
 
 
 def _lacks_only_room(waiting: Waiting) -> bool:

@@ -20,6 +20,8 @@ from defrag.settings import spoken
 from defrag.workloads.autoscaling import ProvisioningRequest
 
 _MOST_POD_SETS = 32
+_MOST_REQUESTS = 16
+"""At once. Each pending replica of a Deployment is a gang of its own."""
 _ENDED = "-ended"
 """A template with this suffix outlives a request that came to nothing, and dates the back-off."""
 
@@ -31,11 +33,14 @@ def reconcile(
     groups: dict[str, list[Resource]] = defaultdict(list)
     for each in existing:
         groups[each.metadata.labels[keys.GROWTH]].append(each)
+    asked = sum(isinstance(each, ProvisioningRequest) for each in existing)
     for waiting in find_waiting(situation) if situation.settings.provisioning_class else ():
         decision = decisions.get(waiting.key)
-        ask = may_create and decision is not None and lacks_nodes(decision)
+        ask = may_create and asked < _MOST_REQUESTS and decision is not None and lacks_nodes(decision)
         ask = ask and not refuse_held(waiting, situation)  # The decision may be older than the snapshot.
-        yield list(_follow(waiting, groups.pop(request_name(waiting.key), []), situation, ask))
+        writes = list(_follow(waiting, groups.pop(request_name(waiting.key), []), situation, ask))
+        asked += any(isinstance(each, Create) and each.kind == ProvisioningRequest.KIND for each in writes)
+        yield writes
     for own in groups.values():
         yield [Delete(each, "its gang no longer waits") for each in own]
 

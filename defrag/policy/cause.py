@@ -16,7 +16,7 @@ class Cause(StrEnum):
     """A selector, a taint, a gate or its own make-up holds it back."""
     DEADLOCK = "deadlock"
     NONE = "none"
-    """There is room for it, or its scheduler is making some."""
+    """There is room for it, or its scheduler or an autoscaler is making some."""
     UNKNOWN = "unknown"
     """We did not look: it has only just arrived, say."""
 
@@ -24,7 +24,7 @@ class Cause(StrEnum):
 _BY_FIRST_REASON = {
     Reason.DEADLOCK: Cause.DEADLOCK,
     Reason.INSUFFICIENT_CAPACITY: Cause.CAPACITY,
-    Reason.SCALING_UP: Cause.CAPACITY,
+    Reason.SCALING_UP: Cause.NONE,
     Reason.PREEMPTING: Cause.NONE,
     **dict.fromkeys((Reason.QUOTA, Reason.RESOURCE_QUOTA), Cause.QUOTA),
     **dict.fromkeys((Reason.PENDING_BRIEFLY, Reason.OUT_OF_SCOPE, Reason.BACKING_OFF), Cause.UNKNOWN),

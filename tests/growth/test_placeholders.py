@@ -7,6 +7,7 @@ from defrag.cluster.pods import Pod
 from defrag.growth.placeholders import reconcile
 from tests import kueue_objects as kueue
 from tests import objects, offline
+from tests.plane import volcano
 
 FLAGS = {"headroom": "2x8", "placeholder_image": "example.com/pause"}
 
@@ -33,6 +34,16 @@ def test_they_go_for_a_workload_that_kueue_finds_no_room_for(refusal, nodes):
     items = [kueue.node("n1"), *kueue.queues(), job, kueue.workload(job, kueue.refused(refusal))]
 
     assert deleted_from(held("n1", ""), items) == nodes
+
+
+@pytest.mark.parametrize(("capability", "nodes"), [(16, ["n1", "n2"]), (8, [])])
+def test_they_go_for_a_group_that_volcano_has_not_admitted_unless_its_queue_is_full(capability, nodes):
+    spec = {"minMember": 2, "queue": "team", "minResources": {objects.GPU: "16"}}
+    group = objects.resource(volcano.SCHEDULING, "PodGroup", "train", namespace="ml", spec=spec)
+    pending = {"status": {"phase": "Pending"}}
+    items = [objects.node("n1"), objects.node("n2"), volcano.queue("team", capability), group | pending]
+
+    assert deleted_from(held("n1", "n2"), items) == nodes
 
 
 @pytest.mark.parametrize("gpus", [8, 16], ids=["room beside them", "no room without them"])

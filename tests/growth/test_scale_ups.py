@@ -119,6 +119,19 @@ def test_only_a_gang_that_lacks_nodes_gets_a_request(items, asks):
     assert writes(cluster, may_create=False) == []
 
 
+def test_a_crowd_of_gangs_gets_a_bounded_number_of_requests():
+    crowd = [objects.pod(f"web-{index}", 8) for index in range(20)]
+
+    assert sum(w.kind == ProvisioningRequest.KIND for w in writes([*FRAGMENTED, *crowd])) == 16
+
+
+def test_a_pending_reservation_gets_a_request():
+    spec = {"template": objects.template(8, schedulerName="koord-scheduler"), "owners": [{}], "ttl": "0s"}
+    reservation = objects.resource("scheduling.koordinator.sh/v1alpha1", "Reservation", "peak", spec=spec)
+
+    assert [w.why for w in writes([*FRAGMENTED, reservation])] == ["Reservation peak lacks nodes"] * 2
+
+
 def test_our_request_goes_when_it_times_out_or_the_setting_goes():
     job, pod = offline.waiting_job(8)
     name = request_name(pod["metadata"]["uid"])
