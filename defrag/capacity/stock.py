@@ -13,7 +13,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
-from defrag.workloads import kueue
+from defrag.workloads import kueue, reserved_room
 from defrag.workloads.kueue.objects import Workload
 
 MODEL_LABELS = (
@@ -82,6 +82,8 @@ def take_stock(snapshot: Snapshot, settings: Settings) -> tuple[Sequence[Stock],
     for pod in holders.values():
         if not pod.node:
             occupancy.remove(pod)  # It is only nominated.
+    for reservation in reserved_room.gangs(snapshot):
+        keep_promises(reservation, occupancy)
     closed = Fit(occupancy, scope=settings.node_selector).left_out
     resources = {r for r in {r for n in snapshot.all(Node) for r in n.allocatable} if settings.is_gpu(r)}
     pledges = list(_pledges(occupancy.copy(), sorted(resources)))

@@ -16,8 +16,12 @@ from defrag.errors import InputError
 from defrag.settings import Settings
 from defrag.workloads import kai, kueue
 from defrag.workloads.hypernodes import HyperNode
+from defrag.workloads.reservations import Reservation
 
-KINDS: tuple[type[Resource], ...] = (Node, Pod, ResourceSlice, HyperNode, kai.Topology, *kueue.ADAPTER.kinds)
+KINDS: tuple[type[Resource], ...] = (
+    *(Node, Pod, ResourceSlice, HyperNode, kai.Topology, Reservation),
+    *kueue.ADAPTER.kinds,
+)
 """All that a survey reads."""
 
 

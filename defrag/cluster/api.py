@@ -120,10 +120,12 @@ class Api:
         with self._reaching():
             return bytes(self._open(method, url, body, query, media, _TIMEOUT_SECONDS).data)
 
-    def watch(self, url: str, version: str, seconds: int) -> Iterator[bytes]:
+    def watch(self, url: str, version: str, seconds: int, fields: str = "") -> Iterator[bytes]:
         """The events after `version`, a line each, until the server ends the watch."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         query["timeoutSeconds"] = str(seconds)
+        if fields:
+            query["fieldSelector"] = fields
         with self._reaching(), self._open("GET", url, None, query, "", (5.0, seconds + 10.0)) as response:
             yield from response
 

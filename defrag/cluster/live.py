@@ -85,6 +85,7 @@ def list_all(
     api: Api, kind: type[R], query: Mapping[str, str] | None = None, version: str = ""
 ) -> Listing[R]:
     url, restarts = path(kind.KIND, version=version), _RESTARTS
+    query = {"fieldSelector": kind.KIND.fields, **(query or {})} if kind.KIND.fields else query
     while True:
         try:
             return _list_pages(api, kind, url, {**(query or {}), "limit": str(_PAGE_SIZE)})

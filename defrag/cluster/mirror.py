@@ -109,7 +109,7 @@ class Mirror:
         self._broken_since.pop(listing.kind, None)
 
     def _watch(self, listing: Listing[Resource], version: str) -> str:
-        for line in self._api.watch(listing.url, version, _WATCH_SECONDS):
+        for line in self._api.watch(listing.url, version, _WATCH_SECONDS, listing.kind.KIND.fields):
             event = decode(line, _Event)
             if event.type == "ERROR":
                 raise ApiError(410, "the watch expired")

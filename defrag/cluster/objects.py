@@ -28,6 +28,8 @@ class Kind:
     namespaced: bool = True
     optional: bool = False
     """Many clusters do not serve it."""
+    fields: str = ""
+    """A field selector, for a kind of which we need only a few objects."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural

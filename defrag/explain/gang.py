@@ -20,7 +20,7 @@ _PLAIN_WORDS = {
     Cause.QUOTA: "a quota or a queue holds it back, however much room there is",
     Cause.RULE: "something other than a lack of room holds it back",
     Cause.DEADLOCK: "it holds GPUs for some of its pods, and can never get those for the rest",
-    Cause.NONE: "there is room for it, or its scheduler is making some",
+    Cause.NONE: "there is room for it, or its scheduler or an autoscaler is making some",
     Cause.UNKNOWN: "it was not planned for",
 }
 
@@ -52,7 +52,7 @@ class Wait:
         if self.decision.stops:
             return "This plan is all it takes, and `defrag run` carries it out."
         if self.cause is Cause.NONE:
-            return "Nothing has to change: it is up to its scheduler."
+            return "Nothing has to change: it is up to its scheduler, or the autoscaler."
         if self.advice.suggestions:
             when = ", once it is not skipped" if self.put_off else ""
             return f"Any one of these would unblock it{when}. Each was confirmed by planning with it."

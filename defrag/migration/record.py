@@ -167,7 +167,13 @@ class MigrationPlan(Resource, kw_only=True):
     @property
     def failed(self) -> bool:
         """Not when the gang or an operator made the plan needless."""
-        needless = (Reason.NOT_NEEDED, Reason.GANG_GONE, Reason.CANCELLED, Reason.OUTSIDE_WINDOW)
+        needless = (
+            Reason.NOT_NEEDED,
+            Reason.GANG_GONE,
+            Reason.CANCELLED,
+            Reason.OUTSIDE_WINDOW,
+            Reason.SCALING_UP,
+        )
         return self.status.phase is Phase.ABORTED and self.status.reason not in needless
 
     @property

@@ -14,6 +14,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken
 from defrag.workloads.adapter import Gang
 from defrag.workloads.autoscaling import CHECK_CAPACITY, PodEvent, ProvisioningRequest
+from defrag.workloads.reservations import Reservation
 
 CONSUMES = (
     "autoscaling.x-k8s.io/consume-provisioning-request",
@@ -44,6 +45,9 @@ def refuse_growing(key: str, gang: Gang, pods: Sequence[Pod], situation: Situati
         if not (each.ending or each.deleting or each.spec.provisioning_class_name == CHECK_CAPACITY)
     )
     events = _events_by_pod(snapshot)
+    if events and isinstance(reservation := snapshot.find(gang.ref), Reservation):
+        # An autoscaler sees only its owners, and a node for them is a node for it.
+        pods = [pod for pod in snapshot.all(Pod) if pod.pending and reservation.is_owned_by(pod)]
     return _refuse([*requests, *_announced(events.get(pod.uid, ()) for pod in pods)], situation)
 
 

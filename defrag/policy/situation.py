@@ -108,7 +108,7 @@ class Situation:
                 marks = marks - {"allow"} | {job.metadata.annotations.get(keys.MOVE)}
             return marks == {"restart"}
 
-        return [gang for gang in self.gangs if gang.size > 1 and is_marked(gang)]
+        return [gang for gang in self.gangs if is_marked(gang)]
 
     @cached_property
     def shares_limited_volumes(self) -> bool:

@@ -172,9 +172,9 @@ def _refuse_unready(waiting: Waiting, situation: Situation) -> Refusal | None:
         if refusal := _refuse_pod(pod, situation):
             return refusal.about(f"pod {pod.key}")
     existing = {pod.name for pod in waiting.gang.members}
-    if refusal := refuse_unborn(
-        situation.snapshot, [pod for pod in waiting.pods if pod.name not in existing]
-    ):
+    # A Reservation, which has no namespace, makes no pod for a quota to refuse.
+    unborn = [pod for pod in waiting.pods if pod.name not in existing and waiting.gang.ref.namespace]
+    if refusal := refuse_unborn(situation.snapshot, unborn):
         return refusal
     if not any(
         scheduler_of(pod).known or pod.status.condition("PodScheduled").status for pod in waiting.pods

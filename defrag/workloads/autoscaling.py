@@ -6,6 +6,8 @@ from defrag.cluster.objects import Condition, Kind, Ref, Resource, Status, Struc
 
 CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
 """The class that adds no nodes."""
+# A field selector has no "or", so it rules out what most Events are.
+_OF_AUTOSCALERS = "involvedObject.kind=Pod,type=Normal,source!=kubelet,source!=gpu-defrag,reason!=Scheduled"
 
 
 class RequestSpec(Struct):
@@ -43,7 +45,7 @@ class ProvisioningRequest(Resource):
 
 
 class PodEvent(Resource):
-    KIND = Kind("", "Event", "events")
+    KIND = Kind("", "Event", "events", fields=_OF_AUTOSCALERS)
 
     involved_object: Ref = Ref()
     reason: str = ""

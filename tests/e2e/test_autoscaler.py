@@ -83,7 +83,7 @@ def test_a_scale_up_that_begins_after_the_plan_stops_it_before_any_eviction(clus
     autoscaler.trigger()
 
     run = cluster.start_defrag("run", "--once", "-ojson")
-    run.wait()
+    assert run.wait() == 0
 
     result = json.loads(run.stdout)
     assert [each["reason"] for each in result["migrations"]] == ["ScalingUp"]

@@ -17,13 +17,14 @@ from tests.workloads import (
     test_leaderworkerset,
     test_native,
     test_ray,
+    test_reservations,
     test_volcano,
     test_yunikorn,
 )
 
 MODULES = (
     *(test_jobset, test_kai, test_koordinator, test_kubeflow, test_kueue),
-    *(test_leaderworkerset, test_native, test_ray, test_volcano, test_yunikorn),
+    *(test_leaderworkerset, test_native, test_ray, test_reservations, test_volcano, test_yunikorn),
 )
 
 

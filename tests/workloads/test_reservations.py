@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from defrag.capacity.stock import View, take_stock
 from tests import objects
 from tests.growth.test_scale_ups import writes
 from tests.objects import TOLERATE_ALL, fragmented, node, pod, running
-from tests.offline import SIMPLE, ago, changed, codes, plan, plan_all, waiting_job, why_it_stays
+from tests.offline import SIMPLE, ago, changed, codes, plan, plan_all, situation, waiting_job, why_it_stays
+from tests.plane.autoscaler import event
 from tests.plane.koordinator import SCHEDULER, owned_by, reservation
 
 PREFIX = "scheduling.koordinator.sh"
@@ -204,3 +206,24 @@ def test_a_reservation_keeps_off_what_its_template_repels():
 
     assert plan([*items, pod("stranger", 1)])["verdict"] == "impossible"
     assert plan([*items, *owners()])["verdict"] == "fits"
+
+
+def test_a_quota_does_not_hold_a_reservation_back():
+    quota = objects.resource("v1", "ResourceQuota", "q", namespace="default", spec={"hard": {"pods": "0"}})
+
+    assert plan([*fragmented(SIMPLE), quota, reservation("r", 4)])["verdict"] == "planned"
+
+
+def test_nothing_is_evicted_for_a_reservation_during_a_scale_up_for_its_owner():
+    job, owner = owners()
+    items = [*fragmented(SIMPLE), reservation("r", 4), job, owner]
+
+    assert codes(by_name([*items, event(owner, "TriggeredScaleUp", ago(minutes=1))])["r"]) == ["ScalingUp"]
+
+
+def test_reserved_gpus_are_no_free_slot():
+    seen = situation([node("n1"), reservation("r", 6, "n1")])
+
+    [stock], _ = take_stock(seen.snapshot, seen.settings)
+
+    assert stock.free(View.SCHEDULER) == 2

@@ -102,3 +102,12 @@ def test_a_member_that_kueue_places_gets_no_home_beside_the_slot():
     entry = plan([*nodes, *kueue.queues(), job, *pods, workload, *waiting_job(6)])
 
     assert sorted(move["to"] for move in entry["moves"]) == ["n2", "n3"]
+
+
+def test_a_job_of_one_pod_that_kueue_placed_can_be_restarted():
+    job, pod = indexed("old", ["n1"], 2)
+    items = [kueue.node("n1"), kueue.node("n2", gpus=2), *kueue.queues(), job, pod]
+
+    entry = plan([*items, kueue.workload(job, kueue.admitted({"n1": 1})), *waiting_job(8)])
+
+    assert (moves(entry), len(entry["restarts"])) == ([("old-0", "n2", 1)], 1)
