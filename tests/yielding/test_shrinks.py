@@ -6,6 +6,7 @@ from tests import objects
 from tests.objects import GPU, node
 from tests.offline import changed, codes, plan, plan_all, waiting_job
 from tests.plane import volcano
+from tests.plane.kueue import elastic_workload
 from tests.yielding.jobs import ELASTIC, indexed, marked, pytorch, ray
 
 
@@ -112,6 +113,6 @@ def test_queues_give_up_workers_fairly(deserved, wanted, taken):
 @pytest.mark.parametrize(("elastic", "taken"), [("true", ["data-3"]), ("false", [])])
 def test_a_job_under_kueue_shrinks_only_if_kueue_knows_it_is_elastic(elastic, taken):
     job, *pods = indexed("data", ["n1"] * 4, 2, ELASTIC | {"kueue.x-k8s.io/elastic-job": elastic})
-    workload = kueue.workload(job, kueue.admitted({"n1": 4}))
+    workload = elastic_workload(job)
 
     assert given_up(plan([kueue.node("n1"), *kueue.queues(), job, *pods, workload, *new_job(2)])) == taken

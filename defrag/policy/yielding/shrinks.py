@@ -98,6 +98,8 @@ class Offer:
 
     def _refuse_group(self, workers: Workers) -> Refusal | None:
         situation, owner = self._judge.situation, workers.owner
+        if workers.refusal:
+            return workers.refusal
         if min(workers.spare, workers.spare if workers.shared_spare is None else workers.shared_spare) < 1:
             return Refusal(Reason.AT_MINIMUM, f"{owner.ref} is at its minimum, or is changing size")
         gang = situation.gang_of.get(workers.pods[0].uid)
