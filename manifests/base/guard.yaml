@@ -121,7 +121,7 @@ spec:
       expression: dyn(object).spec
     # What may differ in the spec. The validations look inside those that are objects or lists.
     - name: open
-      expression: >-
+      expression: |-
         {
           'batch': ['suspend', 'parallelism', 'completions'],
           'batch.volcano.sh': ['tasks'],
@@ -131,42 +131,42 @@ spec:
         }[?request.resource.group].orValue(['suspend'])
     # Before, after, and the key that names a group of workers.
     - name: groupLists
-      expression: >-
+      expression: |-
         [['tasks', 'name'], ['workerGroupSpecs', 'groupName']].map(each, [
           dyn(variables.before[?each[0]].orValue([])), dyn(variables.after[?each[0]].orValue([])), dyn(each[1])])
     - name: roles
       expression: "[variables.before, variables.after].map(s, s[?'pytorchReplicaSpecs'].orValue({}))"
     # Each of these lists holds triples: an object before, the same after, and the keys that may differ.
     - name: outline
-      expression: >-
+      expression: |-
         [
           [dyn(oldObject), dyn(object), dyn(['metadata', 'spec'])],
           [dyn(oldObject.metadata), dyn(object.metadata), dyn(['labels', 'annotations', 'generation', 'managedFields'])],
           [dyn(variables.before), dyn(variables.after), dyn(variables.open)]
         ]
     - name: marks
-      expression: >-
+      expression: |-
         ['labels', 'annotations'].map(key, [
           dyn(dyn(oldObject.metadata)[?key].orValue({})), dyn(dyn(object.metadata)[?key].orValue({})),
           dyn(['gpu-defrag.dev/shrunk', 'gpu-defrag.dev/suspended-by'])])
     - name: policies
-      expression: >-
+      expression: |-
         [['runPolicy', 'suspend'], ['elasticPolicy', 'maxReplicas']].map(each, [
           dyn(variables.before[?each[0]].orValue({})), dyn(variables.after[?each[0]].orValue({})), dyn([each[1]])])
     - name: roleSizes
-      expression: >-
+      expression: |-
         variables.roles[1].map(name, [dyn(variables.roles[0][name]), dyn(variables.roles[1][name]), dyn(['replicas'])])
     - name: groupSizes
-      expression: >-
+      expression: |-
         variables.groupLists.map(l, l[1].map(group, [
           dyn(l[0].filter(old, old[l[2]] == group[l[2]])[0]), dyn(group), dyn(['replicas', 'maxReplicas', 'scaleStrategy'])]))
   validations:
     - message: gpu-defrag may not add, remove or rename a job's groups of workers
-      expression: >-
+      expression: |-
         variables.groupLists.all(l, l[0].map(group, group[l[2]]) == l[1].map(group, group[l[2]])) &&
         variables.roles.all(side, side.all(name, variables.roles.all(other, name in other)))
     - message: gpu-defrag may change only a job's size, its suspension and its own marks on it
-      expression: >-
+      expression: |-
         (variables.outline + variables.marks + variables.policies + variables.roleSizes +
         variables.groupSizes[0] + variables.groupSizes[1]).all(t,
           t[0].all(k, k in t[2] || k in t[1]) && t[1].all(k, k in t[2] || (k in t[0] && t[0][k] == t[1][k])))
