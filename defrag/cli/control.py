@@ -7,21 +7,25 @@ from typing import Annotated, Any
 import typer
 from rich.console import RenderableType
 
+from defrag import keys
 from defrag.cli import plans
 from defrag.cli.options import Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, show, table, text
 from defrag.cluster.api import Api
-from defrag.cluster.live import list_all
+from defrag.cluster.live import labelled, list_all
 from defrag.cluster.nodes import Node
+from defrag.cluster.objects import Ref
 from defrag.daemon import lease
 from defrag.daemon import pause as state
 from defrag.errors import InputError
 from defrag.growth.store import Store
 from defrag.migration import history, holds
 from defrag.migration.record import MigrationPlan
-from defrag.migration.release import cancel, list_plans, plans_if_installed, sweep
+from defrag.migration.release import cancel, list_plans, plans_if_installed, resume_gangs, sweep
+from defrag.migration.repayment import LENDERS
 from defrag.policy.document import named
 from defrag.reasons import Reason, Refusal
+from defrag.workloads.switches import SWITCHES
 
 _RECENT = 10
 
@@ -31,7 +35,7 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
     """Show what the daemon is doing."""
     api, settings, now = invocation.connect(), invocation.settings, datetime.now(UTC)
     held, recorded = api.get(lease.Lease, lease.NAME, settings.own_namespace), list_plans(api)
-    reserved = _reserved_nodes(api)
+    reserved, jobs = _reserved_nodes(api), _changed_jobs(api)
     shown = [plan for index, plan in enumerate(reversed(recorded)) if index < _RECENT or not plan.finished]
     document = {
         "version": 1,
@@ -46,8 +50,16 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
             {"node": n.name, "plan": r.plan if (r := holds.reservation(n)) else None} for n in reserved
         ],
         "migrations": [plans.migration_entry(plan) for plan in shown],
+        **{how: [named(ref) for ref in refs] for how, refs in jobs.items()},
     }
-    show(output, document, _status_view(document, shown))
+    show(output, document, _status_view(document, jobs, shown))
+
+
+def _changed_jobs(api: Api) -> dict[str, list[Ref]]:
+    return {
+        "shrunk": [each.ref for each in labelled(api, LENDERS, keys.SHRUNK)],
+        "suspended": [each.ref for each in labelled(api, SWITCHES, keys.SUSPENDED_BY)],
+    }
 
 
 def _reserved_nodes(api: Api) -> list[Node]:
@@ -55,13 +67,16 @@ def _reserved_nodes(api: Api) -> list[Node]:
     return [mark.node for mark in holds.sweep(list_all(api, Node).items, ())]
 
 
-def _status_view(document: dict[str, Any], shown: list[MigrationPlan]) -> Iterator[RenderableType]:
+def _status_view(
+    document: dict[str, Any], jobs: dict[str, list[Ref]], shown: list[MigrationPlan]
+) -> Iterator[RenderableType]:
     reserved = ", ".join(f"{each['node']} ({each['plan'] or 'no plan'})" for each in document["reserved"])
     rows = [
         ("Lease", document["leader"] or "nobody holds it: no process may evict just now"),
         ("Paused", text(document["paused"], "yellow") if document["paused"] else "no"),
         ("Last hour", plural(document["evictionsInLastHour"], "eviction")),
         ("Reserved", reserved or "no node"),
+        *((how.title(), str(ref)) for how, refs in jobs.items() for ref in refs),
         *(("Backing off", f"{each['gang']}: {each['message']}") for each in document["backedOff"]),
     ]
     yield table(("", ""), rows)
@@ -108,4 +123,8 @@ def release(
     if plan is None and (removed := Store(api, invocation.settings.own_namespace).clear(why.detail)):
         document["removed"] = [named(each.ref) for each in removed]
         summary += f" Removed {plural(len(removed), 'object')} that asked for nodes."
+    if shrunk := [each.ref for each in labelled(api, LENDERS, keys.SHRUNK)]:
+        document["shrunk"] = [named(ref) for ref in shrunk]
+        summary += f" Still shrunk, until `defrag run` finds room: {', '.join(map(str, shrunk))}."
     show(output, document, [text(summary), *plans.migrations_view(cancelled)])
+    resume_gangs(api)

@@ -25,7 +25,7 @@ from defrag.migration import history
 from defrag.migration.events import announce
 from defrag.migration.performer import perform
 from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
-from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, sweep
+from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, resume_gangs, sweep
 from defrag.migration.repayment import LENDERS, repayments
 from defrag.migration.runner import carry_out, record
 from defrag.policy.decide import decide
@@ -113,13 +113,16 @@ class Cycle:
         for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
             self.deleted[:] = (each for each in self.deleted if each is not plan)
             delete(self.api, plan)
+        planned_at = datetime.now(UTC)
         if self._has_work():
             self._work(earlier, leader)
         elif not self.only:
             tidy(self._store(leader))
         self.paused = bool(limits.pause_if_failing(self.api, self.settings))
         if not self.only and labelled(self.api, LENDERS, keys.SHRUNK):
-            self._repay(leader)
+            self._repay(planned_at, leader)
+        leader.check()
+        resume_gangs(self.api)  # Last, so that a refusal fails the cycle only once the rest is done.
 
     def _has_work(self) -> bool:
         return bool(self.settings.headroom) or something_waits(self.api, self.settings)
@@ -143,8 +146,8 @@ class Cycle:
     def _store(self, leader: Leadership) -> Store:
         return Store(self.api, self.settings.own_namespace, leader.check)
 
-    def _repay(self, leader: Leadership) -> None:
-        for amendment in repayments(Situation(read_cluster(self.api, KINDS), self.settings)):
+    def _repay(self, planned_at: datetime, leader: Leadership) -> None:
+        for amendment in repayments(Situation(read_cluster(self.api, KINDS), self.settings), planned_at):
             if refusal := perform(self.api, [amendment], leader.check):
                 log.error("workers_not_given_back", workload=str(amendment.target.ref), detail=refusal.detail)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from defrag.cluster.pods import Pod
 from defrag.migration.record import MigrationPlan
+from defrag.migration.repayment import repayments
 from defrag.policy.decide import decide
 from defrag.policy.decision import Decision, NodeChange, Verdict
 from defrag.policy.headroom import device_of, imagine, slots_of
@@ -29,7 +30,11 @@ def decide_headroom(situation: Situation, gangs: Mapping[str, Decision]) -> Deci
     free = [sum(slot.uid in homes for slot in own) for own in slots]
     if len(homes) == len(whole.pods):
         return _as_it_is(Decision(whole, Verdict.FITS, optimal=True), homes, situation)
-    if refusal := _refuse_for_gangs(situation, gangs) or _refuse_resting(situation):
+    if (
+        refusal := _refuse_for_gangs(situation, gangs)
+        or _refuse_resting(situation)
+        or _refuse_owing(situation)
+    ):
         return Decision(whole, Verdict.SKIPPED, (refusal, *_short(free, "free", situation)))
     search = _Search(situation, slots, free)
     for index in range(len(slots)):
@@ -99,6 +104,13 @@ def _refuse_for_gangs(situation: Situation, gangs: Mapping[str, Decision]) -> Re
         held = refuse_held(waiting, situation)
         if held.reason in _ABOUT_TO_START if held else not hopeless:
             return Refusal(Reason.EARLIER_GANGS, f"{waiting.gang.ref} waits, and may need the room")
+    return None
+
+
+def _refuse_owing(situation: Situation) -> Refusal | None:
+    """Or the victims would take the room that is due to lent workers, and those would fill the slot."""
+    if due := next(repayments(situation), None):
+        return Refusal(Reason.EARLIER_GANGS, f"{due.target.ref} gets its workers back first")
     return None
 
 

@@ -7,6 +7,7 @@ from defrag import keys
 from defrag.cluster.codec import encode
 from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
+from defrag.cluster.storage import Claim
 from defrag.growth.store import Create, Delete, Write
 from defrag.policy import diagnosis, shortage
 from defrag.policy.headroom import slots_of
@@ -85,7 +86,7 @@ def _spec(slot: Pod, image: str) -> dict[str, Any]:
 def _claims(placeholders: Sequence[Pod], situation: Situation) -> Iterator[_Claim]:
     """Not every gang can preempt."""
     without = situation.settled.copy()
-    for waiting in filter(_lacks_only_room, find_waiting(situation)):
+    for waiting in (each for each in find_waiting(situation) if _lacks_only_room(each, situation)):
         for promise in waiting.gang.promises:
             without.remove(promise.pod)
         if not (placements := _place(waiting, situation, without)):
@@ -111,10 +112,12 @@ def _volcanos_claims(placeholders: Sequence[Pod], situation: Situation) -> Itera
                 yield waiting, nodes if held > spare else ()
 
 
-def _lacks_only_room(waiting: Waiting) -> bool:
+def _lacks_only_room(waiting: Waiting, situation: Situation) -> bool:
     """Whether or not it is in our scope, and however briefly it has waited."""
     gated = any(pod.spec.scheduling_gates for pod in waiting.pods)
-    return not (waiting.gang.hold or waiting.missing or gated)
+    born = () if waiting.gang.unborn else waiting.pods  # A pod's own claims are made after it.
+    claims = (situation.snapshot.get(Claim, name, pod.namespace) for pod in born for name in pod.claims())
+    return waiting.has_scheduler and all(claims) and not (waiting.gang.hold or waiting.missing or gated)
 
 
 def _place(waiting: Waiting, situation: Situation, occupancy: Occupancy) -> Sequence[tuple[Pod, str]]:

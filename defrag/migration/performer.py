@@ -56,7 +56,7 @@ def perform(api: Api, effects: Iterable[Effect], check: Callable[[], None] = lam
         try:
             _perform(api, effect)
         except ApiError as error:
-            overtaken = error.status in (_OVERTAKEN[:2] if isinstance(effect, Evict) else _OVERTAKEN)
+            overtaken = error.status in (_OVERTAKEN[:2] if isinstance(effect, Evict | Amend) else _OVERTAKEN)
             if not (error.transient or overtaken):
                 return Refusal(Reason.API_REFUSED, str(error))
             log.debug("effect_deferred", effect=type(effect).__name__, error=str(error))

@@ -28,6 +28,10 @@ log = structlog.get_logger()
 _ATTEMPTS = 8
 
 
+class StillSuspended(ClusterError):
+    """A gang that we suspended could not be resumed."""
+
+
 def list_plans(api: Api) -> list[MigrationPlan]:
     """Oldest first."""
     try:
@@ -81,10 +85,14 @@ def sweep(api: Api) -> list[str]:
     try:
         return _free_nodes(api)
     finally:
-        _resume_gangs(api)
+        try:
+            resume_gangs(api)
+        except StillSuspended as error:
+            # One job's webhook must not stop the work for all others.
+            log.error("gang_not_resumed", detail=str(error))
 
 
-def _resume_gangs(api: Api) -> None:
+def resume_gangs(api: Api) -> None:
     for attempt in range(_ATTEMPTS):
         # As with nodes, each label seen here has its plan listed afterwards.
         if not (suspended := labelled(api, SWITCHES, keys.SUSPENDED_BY)):
@@ -95,8 +103,8 @@ def _resume_gangs(api: Api) -> None:
         time.sleep(0.1 * attempt)
         # One by one, so that a webhook's objection to one does not keep the rest suspended.
         if refusals := list(filter(None, [perform(api, [levers.resume(each)]) for each in left])):
-            raise ClusterError(f"cannot resume a gang: {refusals[0].detail}")
-    raise ClusterError(f"{left[0].ref} is still suspended after {_ATTEMPTS} attempts")
+            raise StillSuspended(f"cannot resume a gang: {refusals[0].detail}")
+    raise StillSuspended(f"{left[0].ref} is still suspended after {_ATTEMPTS} attempts")
 
 
 def _live_plans(api: Api) -> list[str]:

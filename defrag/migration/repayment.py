@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cached_property
 
 from defrag import keys
@@ -9,11 +10,12 @@ from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod, Template
 from defrag.migration import loans
 from defrag.migration.effects import Amend
+from defrag.policy.diagnosis import eligible_nodes
 from defrag.policy.problem import Question
 from defrag.policy.quotas import refuse_unborn
 from defrag.policy.replacement import predict
 from defrag.policy.situation import Situation
-from defrag.policy.waiting import find_waiting, refuse_brief, refuse_held
+from defrag.policy.waiting import find_waiting, refuse_held
 from defrag.scheduling.occupancy import Occupancy
 from defrag.workloads import batch, kubeflow, ray, volcano
 from defrag.workloads.adapter import Allowance, Gang, capped, is_winding_down
@@ -25,9 +27,13 @@ LENDERS: tuple[type[Resource], ...] = (batch.Job, kubeflow.PyTorchJob, ray.RayCl
 _SECONDS = 5.0
 
 
-def repayments(situation: Situation) -> Iterator[Amend]:
-    """One write for each job at most, since each applies only to the job as it was seen."""
-    snapshot, surplus = situation.snapshot, _Surplus(situation)
+def repayments(situation: Situation, planned_at: datetime | None = None) -> Iterator[Amend]:
+    """One write for each job at most, since each applies only to the job as it was seen.
+
+    `planned_at` is when the waiting gangs were last looked at, if that was before the snapshot.
+    """
+    snapshot = situation.snapshot
+    surplus = _Surplus(situation, planned_at or snapshot.now)
     groups = list(find_workers(snapshot))
     for owner in (each for kind in LENDERS for each in snapshot.all(kind)):
         if keys.SHRUNK not in owner.metadata.labels:
@@ -48,22 +54,20 @@ def repayments(situation: Situation) -> Iterator[Amend]:
 class _Surplus:
     """The room and quota that nobody waits for. What one job takes is gone for the next."""
 
-    def __init__(self, situation: Situation) -> None:
-        self._situation = situation
+    def __init__(self, situation: Situation, planned_at: datetime) -> None:
+        self._situation, self._planned_at = situation, planned_at
         self._taken: list[Pod] = []
         self._taken_in = defaultdict[str, list[Pod]](list)
         """By the name of a queue's quota."""
 
     def take(self, workers: Workers, most: int) -> int:
         """How many more workers would get a node and quota."""
-        situation, owner, room = self._situation, workers.owner, self._room
-        if room is None:
-            return 0
+        situation, owner, (room, contested) = self._situation, workers.owner, self._room
         gang, like = (
             next((each for each in situation.gangs if owner.uid in each.ids), None),
             _next_pod(workers),
         )
-        nodes = situation.fit.allowed_nodes(like)
+        nodes = situation.fit.allowed_nodes(like) - contested
         for each in gang.confinements if gang else ():
             homes = {each.domain_of.get(pod.node) for pod in workers.pods if each.covers(pod)}
             nodes = frozenset(node for node in nodes if homes <= {each.domain_of.get(node)})
@@ -91,18 +95,21 @@ class _Surplus:
                 yield Allowance(share.queue, {device: share.limit - share.used})
 
     @cached_property
-    def _room(self) -> Occupancy | None:
-        """What is left once the waiting gangs that fit have theirs. None while one awaits its first plan."""
-        situation, room = self._situation, self._situation.actual.copy()
+    def _room(self) -> tuple[Occupancy, set[str]]:
+        """What is left once the gangs that fit have theirs, and the nodes of those yet to be planned for."""
+        situation, room, contested = self._situation, self._situation.settled.copy(), set[str]()
         for waiting in find_waiting(situation):
             if refuse_held(waiting, situation) or waiting.gang.moves_only:
                 continue
             placements = Question(situation, room, waiting).answer(_SECONDS).placements
-            if not placements and refuse_brief(waiting, situation):
-                return None
+            if not placements and self._planned_at - waiting.since < situation.settings.min_pending:
+                contested |= eligible_nodes(waiting, situation)
             for pod, node in placements:
                 room.add(pod, node)
-        return room
+        # A gang counts on the room of terminating pods. A worker that did would take the gang's meanwhile.
+        for pod in situation.leaving:
+            room.add(pod, pod.node)
+        return room, contested
 
 
 def _next_pod(workers: Workers) -> Pod:

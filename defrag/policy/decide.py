@@ -77,7 +77,8 @@ class _Decider:
             return Decision(waiting, Verdict.SKIPPED, (refusal,))
         options = Options(waiting, self._judge, self._moved)
         hopeless = diagnosis.refuse_hopeless(waiting, situation, self._occupancy)
-        if hopeless and not options.free_gpus:
+        freed = options.most_freed
+        if hopeless and (not freed or diagnosis.refuse_hopeless(waiting, situation, self._occupancy, freed)):
             return Decision(
                 waiting, Verdict.IMPOSSIBLE, (*hopeless, *options.refusals(), *self._background())
             )
@@ -89,7 +90,7 @@ class _Decider:
             return self._with_plan(waiting, answer)
         if Verdict(answer.plan.verdict) is Verdict.UNDECIDED:
             detail = f"no plan was found, and none ruled out, in {spoken(timedelta(seconds=seconds))}"
-            reason = Refusal(Reason.TIME_LIMIT, detail)
+            reason = options.untried or Refusal(Reason.TIME_LIMIT, detail)
             return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
         detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
         obstacles = diagnosis.obstacles(waiting, situation, self._occupancy, staying)

@@ -20,8 +20,10 @@ def eligible_nodes(waiting: Waiting, situation: Situation) -> frozenset[str]:
     return frozenset().union(*{situation.fit.allowed_nodes(pod) for pod in waiting.pods})
 
 
-def refuse_hopeless(waiting: Waiting, situation: Situation, occupancy: Occupancy) -> list[Refusal]:
-    """What rules out every plan, and takes no search to see."""
+def refuse_hopeless(
+    waiting: Waiting, situation: Situation, occupancy: Occupancy, freed: int = 0
+) -> list[Refusal]:
+    """What rules out every plan, and takes no search to see, even if jobs gave up `freed` devices."""
     fit, device, needs = situation.fit, waiting.device, waiting.gpus
     for pod in waiting.pods:
         if not fit.allowed_nodes(pod):
@@ -33,10 +35,10 @@ def refuse_hopeless(waiting: Waiting, situation: Situation, occupancy: Occupancy
                 *summary(refusals, "node"),
             ]
     usable = [name for name in occupancy.nodes if name not in fit.left_out]
-    free = sum(max(occupancy.free(name, device), 0) for name in usable)
-    if deadlock := refuse_deadlocked(waiting, situation):
+    free = freed + sum(max(occupancy.free(name, device), 0) for name in usable)
+    if not freed and (deadlock := refuse_deadlocked(waiting, situation)):
         return [deadlock]
-    idle = f"; it holds {held} idle" if (held := _idle(waiting.gang, device)) else ""
+    idle = f"; it holds {held} idle" if (held := _idle(waiting.gang, device, situation)) else ""
     if needs > (total := _devices_on(eligible_nodes(waiting, situation), device, situation)):
         return [
             Refusal(
@@ -59,27 +61,25 @@ def refuse_hopeless(waiting: Waiting, situation: Situation, occupancy: Occupancy
 def refuse_deadlocked(waiting: Waiting, situation: Situation) -> Refusal | None:
     """It holds GPUs idle, and would not have the rest even if all that really runs were to end."""
     device, needs = waiting.device, waiting.gpus
-    if not (idle := _idle(waiting.gang, device)) or waiting.gang.queued:
+    if not (idle := _idle(waiting.gang, device, situation)) or waiting.gang.queued:
         return None
     nodes = eligible_nodes(waiting, situation) | {pod.node for pod in waiting.running}
     total = _devices_on(nodes, device, situation)
     story = f"it needs {needs + idle} {device}, the cluster has {total} for it, and it holds {idle} idle"
     if needs + idle > total:
         return Refusal(Reason.DEADLOCK, story)
-    others = [gang for gang in situation.gangs if gang is not waiting.gang and _idle(gang, device, nodes)]
-    spare = total - idle - sum(_idle(gang, device, nodes) for gang in others)
+    others = [g for g in situation.gangs if g is not waiting.gang and _idle(g, device, situation, nodes)]
+    spare = total - idle - sum(_idle(gang, device, situation, nodes) for gang in others)
     lacks = (sum(pod.requests.get(device, 0) for pod in gang.members if pod.pending) for gang in others)
     if others and needs > spare and all(lack > spare for lack in lacks):
         return Refusal(Reason.DEADLOCK, f"{story}; {others[0].ref} is half started too")
     return None
 
 
-def _idle(gang: Gang, device: str, on: Collection[str] | None = None) -> int:
+def _idle(gang: Gang, device: str, situation: Situation, on: Collection[str] | None = None) -> int:
     """The devices of a gang that has started some of its pods, but not enough."""
     running = (pod for pod in gang.members if pod.node and pod.live and (on is None or pod.node in on))
-    return (
-        sum(pod.requests.get(device, 0) for pod in running) if gang.size > 1 and gang.still_needed > 0 else 0
-    )
+    return sum(pod.requests.get(device, 0) for pod in running) if situation.is_stalled(gang) else 0
 
 
 def _devices_on(nodes: Iterable[str], device: str, situation: Situation) -> int:

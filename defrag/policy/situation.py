@@ -99,6 +99,18 @@ class Situation:
         return [each for each in groups if any(nearest(pod, keys.ELASTIC) == "true" for pod in each.pods)]
 
     @cached_property
+    def spare_workers(self) -> Collection[str]:
+        """The UIDs of the pending pods that their jobs can work without, marked or not."""
+        groups = (each for each in find_workers(self.snapshot) if each.has_minimum)
+        return {pod.uid for each in groups for pod in each.pods if pod.pending}
+
+    def is_stalled(self, gang: Gang) -> bool:
+        """It has too few pods on nodes to do any work."""
+        if gang.size <= 1 or gang.still_needed <= 0:
+            return False
+        return sum(pod.uid in self.spare_workers for pod in gang.members) < gang.still_needed
+
+    @cached_property
     def restartable(self) -> Sequence[Gang]:
         """The gangs that are marked to be moved whole. `allow` on a pod does not hide the mark on its job."""
 

@@ -67,6 +67,12 @@ class Waiting:
     def gpus(self) -> int:
         return sum(pod.requests.get(self.device, 0) for pod in self.pods)
 
+    @property
+    def has_scheduler(self) -> bool:
+        return any(
+            scheduler_of(pod).known or pod.status.condition("PodScheduled").status for pod in self.pods
+        )
+
     def is_called(self, name: str) -> bool:
         return name == key(self.gang.ref.namespace, self.gang.ref.name) or any(
             p.key == name for p in self.pods
@@ -176,9 +182,7 @@ def _refuse_unready(waiting: Waiting, situation: Situation) -> Refusal | None:
     unborn = [pod for pod in waiting.pods if pod.name not in existing and waiting.gang.ref.namespace]
     if refusal := refuse_unborn(situation.snapshot, unborn):
         return refusal
-    if not any(
-        scheduler_of(pod).known or pod.status.condition("PodScheduled").status for pod in waiting.pods
-    ):
+    if not waiting.has_scheduler:
         name = waiting.pods[0].spec.scheduler_name
         return Refusal(Reason.NO_SCHEDULER, f"scheduler {name} has not looked at it; is it running?")
     return None

@@ -41,6 +41,10 @@ class Workers:
         """How many of those that run may go. None while its size is changing."""
         return self.running - self.minimum if len(self.pods) == self.size and not self.refusal else 0
 
+    @property
+    def has_minimum(self) -> bool:
+        return self.running >= self.minimum and (self.shared_spare or 0) >= 0
+
     def leaving_with(self, pod: Pod) -> Sequence[Pod]:
         """All that stop if it does, itself included; none if it cannot be made to."""
         if self.order is None:

@@ -17,9 +17,9 @@ from tests.plane.waiting import wait_for
 KEY = "gpu-defrag.dev"
 
 
-def control(cluster, *arguments):
+def control(cluster, *arguments, status=0):
     process = cluster.start(DEFRAG, *arguments, "--kubeconfig", cluster.kubeconfig, "-o", "json")
-    assert process.wait() == 0, process.stderr
+    assert process.wait() == status, process.stderr
     return json.loads(process.stdout)
 
 

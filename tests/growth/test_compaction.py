@@ -14,6 +14,8 @@ from defrag.policy.situation import Situation
 from defrag.policy.waiting import find_waiting
 from tests import objects, offline
 from tests.plane.autoscaler import event
+from tests.yielding.jobs import ray
+from tests.yielding.test_repayment import shrunk
 
 SPARSE = {"n1": [1], "n2": [1, 1], "n3": [1, 1, 1], "n4": [1, 1]}
 
@@ -67,6 +69,15 @@ def test_no_pod_above_the_default_priority_moves():
 @pytest.mark.parametrize(("gpus", "verdict"), [(8, "skipped"), (2, "skipped"), (16, "planned")])
 def test_a_gang_that_room_could_help_comes_first(gpus, verdict):
     assert headroom([*objects.fragmented(SPARSE), *offline.waiting_job(gpus)], "1x8")["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("gpus", "verdict"), [(2, "skipped"), (1, "planned")])
+def test_workers_that_are_owed_and_have_room_come_first(gpus, verdict):
+    lender = [objects.node("n1", 4), *shrunk(ray(["n1"] * 3), 1)]
+    small = [objects.node("n2", gpus + 1), objects.node("n3", 2)]
+    running = [*objects.running("a", "n2"), *objects.running("b", "n3")]
+
+    assert headroom([*lender, *small, *running], f"1x{gpus + 1}")["verdict"] == verdict
 
 
 def test_a_placeholder_takes_no_room_and_its_scale_up_stops_evictions():

@@ -62,3 +62,17 @@ def test_none_is_made_while_paused_or_while_a_gang_is_about_to_start():
 
 def test_fewer_slots_leave_the_others_alone():
     assert deleted_from(held("n1", "n2"), [objects.node("n1"), objects.node("n2")], headroom="1x8") == ["n2"]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"schedulerName": "typo"},
+        {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "typo"}}]},
+    ],
+)
+def test_a_pod_that_room_will_never_start_does_not_keep_them_away(spec):
+    items = [objects.node("n1"), objects.pod("stuck", **spec) | {"status": {"phase": "Pending"}}]
+
+    assert deleted_from(held("n1", ""), items) == []
+    assert len(list(reconcile([], offline.situation(items, **FLAGS), may_create=True))) == 2

@@ -1,4 +1,5 @@
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -9,7 +10,7 @@ from defrag.workloads.registry import find_workers
 from tests import kueue_objects as kueue
 from tests import objects
 from tests.objects import GPU, NAMESPACE, node
-from tests.offline import ago, changed, situation, snapshot, waiting_job
+from tests.offline import NOW, ago, changed, situation, snapshot, waiting_job
 from tests.plane import volcano
 from tests.plane.kueue import ELASTIC, elastic_workload
 from tests.yielding.jobs import indexed, marked, ray
@@ -71,11 +72,28 @@ def test_a_waiting_gang_that_fits_comes_first(gpus, wanted):
     assert sizes([node("n1"), *lender(), *waiting_job(gpus)]) == wanted
 
 
-def test_nothing_comes_back_while_a_gang_awaits_its_first_plan():
-    job, pod = waiting_job(8)
-    fresh = changed(pod, metadata={"creationTimestamp": ago(seconds=1)})
+def arrival(seconds, **spec):
+    job, pod = waiting_job(8, **spec)
+    return [job, changed(pod, metadata={"creationTimestamp": ago(seconds=seconds)})]
 
-    assert sizes([node("n1"), *lender(), job, fresh], min_pending="1m") == []
+
+@pytest.mark.parametrize(("selector", "wanted"), [({}, []), ({"pool": "other"}, [4])])
+def test_nothing_comes_back_on_the_nodes_of_a_gang_that_awaits_its_first_plan(selector, wanted):
+    assert sizes([node("n1"), *lender(), *arrival(1, nodeSelector=selector)], min_pending="1m") == wanted
+
+
+@pytest.mark.parametrize(("cycle_seconds", "writes"), [(10, 1), (300, 0)])
+def test_a_gang_that_arrived_during_a_long_cycle_still_awaits_its_first_plan(cycle_seconds, writes):
+    seen = situation([node("n1"), *lender(), *arrival(120)], min_pending="1m")
+
+    assert len(list(repayments(seen, NOW - timedelta(seconds=cycle_seconds)))) == writes
+
+
+def test_a_gang_keeps_the_free_part_of_the_room_that_a_terminating_pod_is_leaving():
+    leaving = changed(objects.pod("done", 2, "n1"), metadata={"deletionTimestamp": ago(seconds=1)})
+
+    assert sizes([node("n1"), *lender(), leaving]) == [3]
+    assert sizes([node("n1"), *lender(), leaving, *waiting_job(4)]) == []
 
 
 def test_two_jobs_do_not_get_the_same_room():

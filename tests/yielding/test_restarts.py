@@ -5,7 +5,7 @@ from tests import kueue_objects as kueue
 from tests import objects
 from tests.objects import node
 from tests.offline import ago, codes, plan, plan_all, waiting_job
-from tests.yielding.jobs import RESTART, indexed
+from tests.yielding.jobs import RESTART, indexed, ray
 
 TWO = [node("n1"), node("n2")]
 
@@ -92,6 +92,33 @@ def test_a_deadlock_is_left_alone_by_default():
 )
 def test_the_least_deserving_gang_is_suspended(younger, expected):
     assert suspended(plan_all(deadlock(**younger), break_deadlocks=True)) == expected
+
+
+@pytest.mark.parametrize(("minimum", "stopped"), [(2, 0), (3, 3)])
+def test_ray_clusters_that_work_at_their_minimum_are_not_deadlocked(minimum, stopped):
+    clusters = [item for name in "ab" for item in ray(["n1", "n1", None], 2, minimum, name, {})]
+
+    entries = plan_all([node("n1"), *clusters], break_deadlocks=True)
+
+    assert sum(map(len, suspended(entries).values())) == stopped
+
+
+def test_a_loser_too_large_to_suspend_does_not_shield_the_next():
+    small = [node("n3", 3), *indexed("wide", ["n3"] * 3 + [None], 1, {}, ago(hours=1))]
+
+    entries = plan_all([*deadlock(), *small], break_deadlocks=True, max_evictions=2)
+
+    assert suspended(entries) == {"old": ["ml/new-0"], "new": [], "wide": []}
+
+
+def test_a_deadlock_that_a_shrink_would_help_to_break_is_not_called_impossible():
+    old = indexed("old", ["n1", None, None, None], 4, {}, ago(days=2))
+    new = indexed("new", ["n2", "n2", None, None], 4, {}, ago(days=1))
+    items = [node("n1", 4), node("n2"), node("n3", 4), *ray(["n3"] * 2), *old, *new]
+
+    verdicts = {each["gang"]["name"]: each["verdict"] for each in plan_all(items, break_deadlocks=True)}
+
+    assert verdicts == {"old": "undecided", "new": "impossible"}
 
 
 def test_a_member_that_kueue_places_gets_no_home_beside_the_slot():

@@ -75,10 +75,24 @@ def test_two_gangs_share_what_is_above_the_minimum():
     assert [len(entry["shrinks"]) for entry in entries] == [1, 1, 0]
 
 
-def test_no_job_is_shrunk_for_the_spare_worker_of_another():
-    items = [node("n1"), *ray(["n1"] * 3), *ray(["n1", None], name="other", enableInTreeAutoscaling=True)]
+@pytest.mark.parametrize("marks", [ELASTIC, {}], ids=["marked", "unmarked"])
+@pytest.mark.parametrize("autoscaled", [True, False])
+@pytest.mark.parametrize(("minimum", "verdict"), [(1, "impossible"), (2, "planned")])
+def test_no_job_is_shrunk_for_the_spare_worker_of_another(marks, autoscaled, minimum, verdict):
+    other = ray(["n1", None], 2, minimum, "other", marks, enableInTreeAutoscaling=autoscaled)
 
-    assert plan(items)["verdict"] == "impossible"
+    assert plan([node("n1"), *ray(["n1"] * 3), *other])["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("gpus", "pods", "minimum", "verdict"),
+    [(8, 4, 0, "impossible"), (9, 1, 0, "impossible"), (6, 1, 3, "impossible"), (6, 1, 1, "undecided")],
+)
+def test_a_gang_that_could_restart_hides_no_plain_lack_of_gpus(gpus, pods, minimum, verdict):
+    nodes = [node("n1"), node("n2")]
+    running = [*ray(["n1", "n1", "n2", "n2"], minimum=minimum), *indexed("old", ["n1", "n2"], 4)]
+
+    assert plan([*nodes, *running, *new_job(gpus, pods=pods)])["verdict"] == verdict
 
 
 def volcano_job(name, homes, queue, gpus=2):

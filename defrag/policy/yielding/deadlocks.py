@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 
+import planner
 from defrag.policy import diagnosis
 from defrag.policy.problem import Answer, Question
 from defrag.policy.situation import Situation
@@ -21,10 +23,13 @@ class Losers:
         self.gangs: list[list[Victim]] = []
         """Least deserving first."""
         self.refusals: dict[str, Refusal] = {}
+        self.exhausted = True
+        """False if a search had to leave out some combination of them."""
         situation, device = judge.situation, waiting.device
         if not (situation.settings.break_deadlocks and diagnosis.refuse_deadlocked(waiting, situation)):
             return
-        merit = {gang: _merit(gang, device, situation) for gang in situation.gangs if _is_idle(gang, device)}
+        stalled = filter(situation.is_stalled, situation.gangs)
+        merit = {gang: _merit(gang, device, situation) for gang in stalled if _holds(gang, device)}
         for gang in sorted(merit, key=merit.__getitem__):
             if merit[gang] >= _merit(waiting.gang, device, situation):
                 break
@@ -35,20 +40,32 @@ class Losers:
 
     def search(self, question: Question, deadline: Deadline) -> Answer | None:
         """As few from the bottom as will do, less those that turn out not to be needed."""
-        for count in range(1, len(self.gangs) + 1):
-            if best := _without(self.gangs[:count], question, deadline):
-                kept = self.gangs[:count]
-                for spared in reversed(self.gangs[: count - 1]):
+        kept: list[list[Victim]] = []
+        for candidate in (gang for gang in self.gangs if _may_stop(gang, question)):
+            if not _may_stop([*chain(*kept), *candidate], question):
+                self.exhausted = False
+                continue
+            kept = [*kept, candidate]
+            if best := self._without(kept, question, deadline):
+                for spared in reversed(kept[:-1]):
                     fewer = [gang for gang in kept if gang is not spared]
-                    if answer := _without(fewer, question, deadline):
+                    if answer := self._without(fewer, question, deadline):
                         kept, best = fewer, answer
                 return best
         return None
 
+    def _without(
+        self, gangs: Sequence[Sequence[Victim]], question: Question, deadline: Deadline
+    ) -> Answer | None:
+        dismissed = tuple(chain(*gangs))
+        answer = question.without(dismissed).answer(deadline.seconds_left)
+        self.exhausted &= answer.plan.verdict is not planner.Verdict.UNDECIDED
+        return replace(answer, dismissed=dismissed, proven=False) if answer.placements else None
 
-def _is_idle(gang: Gang, device: str) -> bool:
+
+def _holds(gang: Gang, device: str) -> bool:
     holds = any(pod.live and pod.node and device in pod.requests for pod in gang.members)
-    return holds and gang.size > 1 and gang.still_needed > 0 and not gang.queued
+    return holds and not gang.queued
 
 
 def _merit(gang: Gang, device: str, situation: Situation) -> tuple[bool, int, float, int, str]:
@@ -61,9 +78,5 @@ def _merit(gang: Gang, device: str, situation: Situation) -> tuple[bool, int, fl
     return could_run, situation.priority(gang, live), -born.timestamp(), -gang.still_needed, gang.key
 
 
-def _without(gangs: Sequence[Sequence[Victim]], question: Question, deadline: Deadline) -> Answer | None:
-    dismissed = tuple(victim for gang in gangs for victim in gang)
-    if len(dismissed) > question.max_evictions or refuse_over_budget(dismissed):
-        return None
-    answer = question.without(dismissed).answer(deadline.seconds_left)
-    return replace(answer, dismissed=dismissed, proven=False) if answer.placements else None
+def _may_stop(victims: Sequence[Victim], question: Question) -> bool:
+    return len(victims) <= question.max_evictions and not refuse_over_budget(victims)

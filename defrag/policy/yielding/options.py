@@ -12,19 +12,23 @@ from defrag.policy.waiting import Waiting
 from defrag.policy.yielding.deadlocks import Losers
 from defrag.policy.yielding.restarts import Restarts
 from defrag.policy.yielding.shrinks import Offer
-from defrag.reasons import Refusal
+from defrag.reasons import Reason, Refusal
 from planner.deadline import Deadline
+
+_UNTRIED = Refusal(
+    Reason.TIME_LIMIT, "no plan was found, but not every mix of restarts, shrinks and suspensions is tried"
+)
 
 
 class Options:
     def __init__(self, waiting: Waiting, judge: Judge, gone: Collection[str]) -> None:
         self._restarts, self._losers = Restarts(waiting, judge, gone), Losers(waiting, judge, gone)
         self._offer = Offer(waiting, judge, gone)
-
-    @property
-    def free_gpus(self) -> bool:
-        """Could they help a gang for which too few are free?"""
-        return bool(self._offer.victims or self._losers.gangs)
+        held = (each.pod.requests.get(waiting.device, 0) for gang in self._losers.gangs for each in gang)
+        self.most_freed = self._offer.most_freed + sum(held)
+        """Of the gang's devices. A restart frees none."""
+        self.untried: Refusal | None = None
+        """Why `improve` proved nothing, although it had the time."""
 
     def improve(self, answer: Answer, question: Question, seconds: float) -> Answer:
         """A restart competes with moves. The others need proof that nothing less would do."""
@@ -33,9 +37,9 @@ class Options:
         if answer.plan.verdict is planner.Verdict.IMPOSSIBLE:
             found = self._losers.search(question, deadline)
             answer = found or (self._offer.search(question, deadline) if self._offer.victims else answer)
-            # Restarts were not tried together with the others.
-            untried = self.free_gpus and (self._restarts.possible or not deadline.seconds_left)
-            if untried and not answer.placements:
+            ways = sum(map(bool, (self._restarts.possible, self._losers.gangs, self._offer.victims)))
+            if answer.plan.verdict is planner.Verdict.IMPOSSIBLE and (ways > 1 or not self._losers.exhausted):
+                self.untried = _UNTRIED if deadline.seconds_left else None
                 answer = replace(answer, plan=planner.Plan(planner.Verdict.UNDECIDED))
         return replace(answer, seconds=time.monotonic() - started)
 

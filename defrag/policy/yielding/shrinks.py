@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from heapq import nlargest
 
 import planner
 from defrag import keys
 from defrag.cluster.pods import Pod
 from defrag.policy.problem import Answer, Question
+from defrag.policy.situation import Situation
 from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting
 from defrag.policy.yielding.stopping import judge_stop
@@ -30,10 +32,10 @@ class Offer:
         self._takes_along: dict[str, frozenset[str]] = {}
         self._overuse: dict[str, float] = {}
         self._caps: list[planner.Cap] = []
+        self.most_freed = 0
+        """No shrink frees more of the gang's devices."""
         groups = judge.situation.elastic
-        # One job's spare worker is no better than another's.
-        is_spare = waiting.alone and any(waiting.pods[0] in each.pods and each.spare >= 0 for each in groups)
-        if groups and not (waiting.gang.moves_only or is_spare):
+        if groups and not (waiting.gang.moves_only or _is_spare(waiting, judge.situation)):
             self._gather([each for each in groups if each.owner.uid not in waiting.gang.ids])
 
     def slack(self, least_overuse: float = float("-inf")) -> planner.Slack:
@@ -89,6 +91,8 @@ class Offer:
                     refusal = refusal or Refusal(Reason.FAIR_SHARE, detail)
             self._add(workers, theirs.overuse if theirs else 0, refusal)
             self._cap(workers.pods, workers.spare)
+            sizes = (pod.requests.get(waiting.device, 0) for pod in workers.pods if pod.key in self.victims)
+            self.most_freed += sum(nlargest(workers.spare, sizes))
             owners[workers.owner.uid].append(workers)
         for siblings in owners.values():
             if (spare := siblings[0].shared_spare) is not None:
@@ -133,6 +137,12 @@ class Offer:
     def _cap(self, pods: Sequence[Pod], most: int, weigh: Callable[[Pod], int] = lambda pod: 1) -> None:
         spent = sum(weigh(pod) for pod in pods if pod.uid in self._gone)
         self._caps.append(planner.Cap({pod.key: weigh(pod) for pod in pods}, max(most - spent, 0)))
+
+
+def _is_spare(waiting: Waiting, situation: Situation) -> bool:
+    """One working job's spare workers are no better than another's."""
+    works = waiting.alone or any(map(situation.gpus, waiting.running))
+    return works and all(pod.uid in situation.spare_workers for pod in waiting.pods)
 
 
 def _also_limited(moving: Victim | None, stopping: Victim) -> Victim:
