@@ -42,6 +42,8 @@ _BY_FIRST_REASON = {
 def cause_of(decision: Decision) -> Cause:
     if decision.verdict is Verdict.FITS:
         return Cause.NONE
+    if decision.beyond_moves:
+        return _BY_FIRST_REASON.get(decision.beyond_moves.reason, Cause.RULE)
     if decision.verdict is Verdict.PLANNED:
         return Cause.FRAGMENTATION
     reasons = [each.reason for each in decision.reasons]

@@ -82,6 +82,12 @@ class _Decider:
             return Decision(
                 waiting, Verdict.IMPOSSIBLE, (*hopeless, *options.refusals(), *self._background())
             )
+        decision = self._plan(waiting, options, hopeless, clock, behind)
+        return replace(decision, beyond_moves=next(iter(hopeless), None))
+
+    def _plan(
+        self, waiting: Waiting, options: Options, hopeless: Sequence[Refusal], clock: Timeshare, behind: int
+    ) -> Decision:
         if not (seconds := clock.share(waiting.key, behind)):
             spent = Refusal(Reason.TIME_LIMIT, "the gangs ahead of it used up --cycle-time-limit")
             return Decision(waiting, Verdict.UNDECIDED, (spent,))
@@ -93,7 +99,7 @@ class _Decider:
             reason = options.untried or Refusal(Reason.TIME_LIMIT, detail)
             return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
         detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
-        obstacles = diagnosis.obstacles(waiting, situation, self._occupancy, staying)
+        obstacles = diagnosis.obstacles(waiting, self._situation, self._occupancy, staying)
         causes = hopeless or (Refusal(Reason.NO_PLAN, detail), *obstacles)
         return Decision(waiting, Verdict.IMPOSSIBLE, (*causes, *options.refusals(), *self._background()))
 

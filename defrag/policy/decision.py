@@ -45,6 +45,8 @@ class Decision:
     """How long it took to decide."""
     dismissed: tuple[Victim, ...] = ()
     """Elastic workers that are given up, or the members of gangs that are suspended to break a deadlock."""
+    beyond_moves: Refusal | None = None
+    """Why no moves alone could help, if shrinks or suspensions were searched for that reason."""
 
     @property
     def shrinks(self) -> list[Victim]:

@@ -5,6 +5,9 @@ import pytest
 from defrag.cluster.codec import to_plain
 from tests.migration.scenarios import YIELDING
 from tests.migration.simulation import Simulation
+from tests.objects import node
+from tests.offline import waiting_job
+from tests.yielding.jobs import ray
 
 
 def said(result):
@@ -39,3 +42,9 @@ def test_an_anonymized_snapshot_stops_as_many_pods(defrag, save, scenario):
     original = save(YIELDING[scenario])
 
     assert sizes(save(defrag("snapshot", "--anonymize", "-f", original).out, "bug.json")) == sizes(original)
+
+
+def test_a_gang_that_needs_a_shrink_in_a_full_cluster_does_not_wait_for_fragmentation(defrag, save):
+    full = save([node("n1"), *ray(["n1"] * 4), *waiting_job(4)])
+
+    assert said(defrag("explain", "ml/train", "-f", full)).startswith("Cause: capacity")
