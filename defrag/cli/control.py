@@ -21,7 +21,14 @@ from defrag.errors import InputError
 from defrag.growth.store import Store
 from defrag.migration import history, holds
 from defrag.migration.record import MigrationPlan
-from defrag.migration.release import cancel, list_plans, plans_if_installed, resume_gangs, sweep
+from defrag.migration.release import (
+    cancel,
+    give_workers_back,
+    list_plans,
+    plans_if_installed,
+    resume_gangs,
+    sweep,
+)
 from defrag.migration.repayment import LENDERS
 from defrag.policy.document import named
 from defrag.reasons import Reason, Refusal
@@ -107,6 +114,7 @@ def release(
     invocation: Invocation,
     plan: Annotated[str | None, typer.Argument(help="A MigrationPlan. Default: all.")] = None,
     output: Output = Format.TABLE,
+    workers: Annotated[bool, typer.Option("--workers", help="Also undo every shrink, room or not.")] = False,
 ) -> None:
     """Cancel plans and free their nodes now. It does not matter who holds the Lease."""
     api = invocation.connect()
@@ -123,6 +131,8 @@ def release(
     if plan is None and (removed := Store(api, invocation.settings.own_namespace).clear(why.detail)):
         document["removed"] = [named(each.ref) for each in removed]
         summary += f" Removed {plural(len(removed), 'object')} that asked for nodes."
+    if workers:
+        give_workers_back(api)
     if shrunk := [each.ref for each in labelled(api, LENDERS, keys.SHRUNK)]:
         document["shrunk"] = [named(ref) for ref in shrunk]
         summary += f" Still shrunk, until `defrag run` finds room: {', '.join(map(str, shrunk))}."

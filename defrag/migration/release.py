@@ -20,6 +20,7 @@ from defrag.migration import holds, levers, notices
 from defrag.migration.events import announce
 from defrag.migration.performer import perform
 from defrag.migration.record import MigrationPlan
+from defrag.migration.repayment import LENDERS, in_full
 from defrag.reasons import Refusal
 from defrag.workloads.switches import SWITCHES
 
@@ -105,6 +106,17 @@ def resume_gangs(api: Api) -> None:
         if refusals := list(filter(None, [perform(api, [levers.resume(each)]) for each in left])):
             raise StillSuspended(f"cannot resume a gang: {refusals[0].detail}")
     raise StillSuspended(f"{left[0].ref} is still suspended after {_ATTEMPTS} attempts")
+
+
+def give_workers_back(api: Api) -> None:
+    """Every job gets its size back at once. The workers that find no room wait, as any pod does."""
+    for attempt in range(_ATTEMPTS):
+        if not (lenders := labelled(api, LENDERS, keys.SHRUNK)):
+            return
+        time.sleep(0.1 * attempt)
+        for amendment in in_full(Snapshot.of(lenders, datetime.now(UTC))):
+            if refusal := perform(api, [amendment]):
+                log.error("workers_not_given_back", workload=str(amendment.target.ref), detail=refusal.detail)
 
 
 def _live_plans(api: Api) -> list[str]:

@@ -1,13 +1,14 @@
 """Gives borrowed workers back, as room and quota return."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cached_property
 
 from defrag import keys
 from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod, Template
+from defrag.cluster.snapshot import Snapshot
 from defrag.migration import loans
 from defrag.migration.effects import Amend
 from defrag.policy.diagnosis import eligible_nodes
@@ -32,8 +33,22 @@ def repayments(situation: Situation, planned_at: datetime | None = None) -> Iter
 
     `planned_at` is when the waiting gangs were last looked at, if that was before the snapshot.
     """
-    snapshot = situation.snapshot
-    surplus = _Surplus(situation, planned_at or snapshot.now)
+    surplus = _Surplus(situation, planned_at or situation.snapshot.now)
+
+    def affordable(workers: Workers, owed: int) -> int:
+        # The room of workers that it has been given, and has yet to start, still looks free.
+        steady = workers.running == workers.size and not is_winding_down(workers.owner, situation.snapshot)
+        return surplus.take(workers, owed) if steady else 0
+
+    return _repayments(situation.snapshot, affordable)
+
+
+def in_full(snapshot: Snapshot) -> Iterator[Amend]:
+    """Room or not, for an uninstall. Again one write for each job."""
+    return _repayments(snapshot, lambda _, owed: owed)
+
+
+def _repayments(snapshot: Snapshot, grant: Callable[[Workers, int], int]) -> Iterator[Amend]:
     groups = list(find_workers(snapshot))
     for owner in (each for kind in LENDERS for each in snapshot.all(kind)):
         if keys.SHRUNK not in owner.metadata.labels:
@@ -44,9 +59,7 @@ def repayments(situation: Situation, planned_at: datetime | None = None) -> Iter
             continue
         for workers in lent:
             owed = loans.owed(workers)
-            # The room of workers that it has been given, and has yet to start, still looks free.
-            steady = workers.running == workers.size and not is_winding_down(owner, snapshot)
-            if (count := surplus.take(workers, owed) if owed and steady else 0) or not owed:
+            if (count := owed and grant(workers, owed)) or not owed:
                 yield Amend(owner, loans.repay(workers, count))
                 break
 

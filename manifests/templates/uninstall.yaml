@@ -24,5 +24,5 @@ spec:
           {{- include "defrag.container" . | nindent 10 }}
       containers:
         - name: release
-          args: [release]
+          args: [release, --workers]
           {{- include "defrag.container" . | nindent 10 }}

@@ -9,9 +9,12 @@ from tests.e2e.test_crashes import kill_after
 from tests.offline import changed
 from tests.plane import kueue as manager
 from tests.plane import operators, volcano
+from tests.plane.cluster import DEFRAG
 from tests.plane.waiting import wait_for
 from tests.workloads import frameworks
 from tests.yielding.jobs import ELASTIC, marked
+from tests.yielding.jobs import ray as offline_ray
+from tests.yielding.test_repayment import shrunk
 
 PATCHED_OWNER = r"PATCH /apis/.*/(jobs|rayclusters|pytorchjobs)/[^?]*$"
 
@@ -111,6 +114,18 @@ def test_ray_keeps_its_minimum_and_a_size_that_its_owner_sets(cluster):
         cluster.defrag("run", "--once")
 
         assert ray_sizes(cluster) == (1, 10)
+        assert_owed_nothing(cluster, operators.RAY, "ray")
+
+
+def test_release_gives_the_workers_back_without_room_only_if_asked(cluster):
+    with operators.kuberay(cluster):
+        [lent, *_] = shrunk(offline_ray(["n1"] * 4, enableInTreeAutoscaling=True))
+        del lent["metadata"]["resourceVersion"]
+        cluster.create(lent)
+
+        for flags, sizes in (([], (2, 2)), (["--workers"], (4, 10))):
+            assert cluster.start(DEFRAG, "release", *flags, "--kubeconfig", cluster.kubeconfig).wait() == 0
+            assert ray_sizes(cluster) == sizes
         assert_owed_nothing(cluster, operators.RAY, "ray")
 
 
