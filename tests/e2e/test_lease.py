@@ -40,7 +40,7 @@ def test_a_standby_finishes_for_a_frozen_daemon_which_then_evicts_nothing(cluste
     [plan] = cluster.plans()
     with proxied(cluster) as proxy:
         # Between the two evictions of a wave, so that it wakes with the second in hand.
-        evictions = proxy.after_write(1, lambda: frozen.signal(signal.SIGSTOP), "/eviction")
+        evictions = proxy.after_write(1, lambda: frozen.freeze(), "/eviction")
         frozen = cluster.start_defrag("run", *SHORT_LEASE, kubeconfig=proxy.kubeconfig)
         wait_for(lambda: evictions)
         standby = cluster.start_defrag("run")

@@ -1,5 +1,7 @@
 """Child processes that cannot outlive us, however we end."""
 
+import os
+import signal
 import subprocess
 
 
@@ -39,6 +41,11 @@ class Process:
 
     def signal(self, number):
         self._child.send_signal(number)
+
+    def freeze(self):
+        """Waits until all of its threads have stopped: some run on for a moment after the signal."""
+        self.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._child.pid, os.WSTOPPED)
 
     def wait(self, timeout=120):
         self._child.wait(timeout)
