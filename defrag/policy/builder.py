@@ -1,25 +1,38 @@
 """Turns a question about pods into the planner's `Problem`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import planner
 from defrag.cluster.pods import Pod
+from defrag.policy.situation import Situation
 from defrag.policy.victims import Victim
+from defrag.policy.waiting import Waiting
 from defrag.scheduling.neighbours import Constraint, Stance
+from defrag.scheduling.occupancy import Occupancy
 from planner.deadline import Deadline
-
-if TYPE_CHECKING:
-    from defrag.policy.problem import Question
 
 _NO_TALLIES: frozenset[planner.Tally] = frozenset()
 _Group = tuple[frozenset[str], Mapping[str, str]]
 """UIDs of gang pods that must share a domain, and the domain of each node."""
 
 
+@dataclass(frozen=True)
+class Facts:
+    """Who waits, on what cluster, and who may move for it."""
+
+    situation: Situation
+    occupancy: Occupancy
+    waiting: Waiting
+    victims: Sequence[Victim] = ()
+    max_evictions: int = 0
+    only_on: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By UID: narrower choices of nodes for the gang's pods, or for replacements."""
+
+
 class Builder:
-    def __init__(self, question: "Question", deadline: Deadline) -> None:
+    def __init__(self, question: Facts, deadline: Deadline) -> None:
         self._deadline = deadline
         self._question, self._occupancy, self._fit = question, question.occupancy, question.situation.fit
         self._gang, self._victims = question.waiting.pods, question.victims

@@ -1,16 +1,13 @@
 """Puts one gang's question to the planner, and reads its answer back into pods."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import planner
 from defrag.cluster.pods import Pod
-from defrag.policy.builder import Builder
-from defrag.policy.situation import Situation
+from defrag.policy.builder import Builder, Facts
 from defrag.policy.victims import Victim
-from defrag.policy.waiting import Waiting
-from defrag.scheduling.occupancy import Occupancy
 from planner.deadline import Deadline, OutOfTime
 
 _Solver = Callable[[planner.Problem, float], planner.Plan]
@@ -54,16 +51,7 @@ class Answer:
         return bool(self.placements) and self.proven and len(self.moves) == self.plan.lower_bound
 
 
-@dataclass(frozen=True)
-class Question:
-    situation: Situation
-    occupancy: Occupancy
-    waiting: Waiting
-    victims: Sequence[Victim] = ()
-    max_evictions: int = 0
-    only_on: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By UID: narrower choices of nodes for the gang's pods, or for replacements."""
-
+class Question(Facts):
     def without(self, stopped: Sequence[Victim]) -> "Question":
         """With these pods gone, and counted against the most evictions."""
         occupancy, uids = self.occupancy.copy(), {victim.pod.uid for victim in stopped}
