@@ -25,8 +25,9 @@ class Bundles:
         self.contents = np.zeros((len(prices), 1), np.int64)
         """How many of each shape, in a column for each bundle."""
         self.values = np.zeros(1, np.int64)
-        # Small shapes first, since a larger one is needless if a bundle of them beats it.
-        order = np.lexsort((-prices, *shapes[::-1]))
+        # The best value for its size first, since a shape is needless if a bundle of earlier ones beats it.
+        size = (shapes / largest[:, None].clip(min=1)).sum(axis=0)
+        order = np.argsort(size / prices.clip(min=1), kind="stable")
         for k in order[((prices > 0) & (shapes <= largest[:, None]).all(axis=0))[order]]:
             if prices[k] > self.values[(self._needs <= shapes[:, [k]]).all(axis=0)].max():
                 deadline.check()
@@ -55,7 +56,7 @@ class Bundles:
             self._needs = np.hstack((self._needs, more.take(fits, axis=1)))
             self.contents = np.hstack((self.contents, contents))
             self.values = np.append(self.values, self.values[fits] + copies * price)
-            if len(self.values) > MAX_BUNDLES // 8:
+            if len(self.values) > MAX_BUNDLES // 2:
                 self._prune()
         raise TooManyBundles
 
@@ -79,5 +80,5 @@ def _fitting(needs: Ints, rooms: Ints) -> NDArray[np.uint64]:
         smallest = np.zeros((len(order) + 1, word[-1] + 1), np.uint64)
         smallest[position + 1, word[order]] = bit[order]
         covered = needs[row, order].searchsorted(rooms[row], side="right")
-        fitting &= smallest.cumsum(axis=0).take(covered, axis=0)
+        fitting &= smallest.cumsum(axis=0, out=smallest).take(covered, axis=0)
     return fitting

@@ -8,8 +8,7 @@ Those *fit cuts* let two shapes each count on the same room. A *packing cut* doe
 it prices the shapes, and a room counts for the most valuable bundle of them that it holds.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
 
@@ -33,8 +32,11 @@ ROOMS_A_BATCH = 50_000
 MAX_NODE_CLASSES = 32
 PLENTY = 4
 """A shape that fits this many times for each homeless pod is not worth a price."""
-TOP_PRICE = 24
-"""Prices are whole numbers up to this one, so that the cut is exact."""
+TOP_PRICE, FINE_PRICE = 12, 96
+"""Prices are whole numbers, so that the cut is exact. A device's is at most the first of these to start with.
+Finer prices, up to the second, find more cuts but make more bundles."""
+PRICED_DEVICES = 8
+"""A pod with more has no higher a price, which keeps a cut within 32 bits."""
 NOWHERE = 2**62
 """What a shape counts for until some class of nodes is found to take it."""
 
@@ -45,6 +47,8 @@ class Cut:
 
     usage: NDArray[np.int32]
     supply: int
+    demand: Ints = field(default_factory=lambda: np.arange(0))
+    """What a pod of each shape counts for."""
 
 
 class _Rooms(NamedTuple):
@@ -68,7 +72,12 @@ class Separator:
         self._reach = np.array([numbers[shape.nodes, shape.rules] for shape in shapes])
         self._reaches = np.array([cluster.allowed(shape) for shape in reaches.values()])
         self._kind = cluster.kind[patterns.pods]
+        self._top_price, self._finest = TOP_PRICE, FINE_PRICE
         self._largest = np.maximum(patterns.room.max(axis=1), self._requests.max(axis=1))[:, None]
+
+    def refine(self) -> None:
+        """Doubles the resolution of the prices in packing cuts."""
+        self._top_price = min(2 * self._top_price, self._finest)
 
     def violated(self, chosen: Ints, amounts: Floats, packing: bool, deadline: Deadline) -> list[Cut]:
         """A few of the cuts that these amounts of these patterns break."""
@@ -86,14 +95,8 @@ class Separator:
         cuts = self._fit_cuts(homeless, rooms, deadline)
         if cuts or not packing:
             return cuts
-        # Pods without devices make the most bundles, so they are left out if there are too many.
-        for priced in (homeless, homeless * (self._requests[0] > 0)):
-            with suppress(TooManyBundles):
-                if not (prices := self._price(priced, rooms, deadline)).any():
-                    return []
-                cut = self._packing_cut(prices, deadline)
-                return [cut] if cut.usage[chosen] @ amounts > cut.supply + 0.01 * TOP_PRICE else []
-        return []
+        cut = self._find_packing_cut(homeless, rooms, deadline)
+        return [cut] if cut and cut.usage[chosen] @ amounts > cut.supply + 0.01 * self._top_price else []
 
     def _fit_cuts(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> list[Cut]:
         kinds = np.flatnonzero(homeless)
@@ -135,6 +138,19 @@ class Separator:
         demand = capacity(self._requests, requests, MAX_FITS) * confined
         return self._cut(demand, capacity(patterns.room, requests, MAX_FITS) * area[patterns.node])
 
+    def _find_packing_cut(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> Cut | None:
+        """With too many bundles, prices get coarser for good. Then pods without devices are left out."""
+        for priced in (homeless, homeless * (self._requests[0] > 0)):
+            while True:
+                try:
+                    prices = self._price(priced, rooms, deadline)
+                    return self._packing_cut(prices, deadline) if prices.any() else None
+                except TooManyBundles:
+                    if self._top_price == TOP_PRICE:
+                        break
+                    self._top_price = self._finest = self._top_price // 2
+        return None
+
     def _price(self, homeless: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
         """The dual prices of packing the homeless into the rooms, in fractions. All zero if they fit."""
         kinds, prices = np.flatnonzero(homeless), np.zeros(len(homeless), np.int64)
@@ -149,9 +165,10 @@ class Separator:
         allowed, node_class = self._node_classes(kinds)
         places: Ints = np.vstack((node_class[rooms.nodes], rooms.sizes))[:, useful]
         places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
-        program = LinearProgram(np.bincount(place.ravel(), rooms.amounts[useful]).astype(float), TOP_PRICE)
+        supply = np.bincount(place.ravel(), rooms.amounts[useful]).astype(float)
+        program = LinearProgram(supply, self._top_price)
         for kind in kinds:
-            program.add_soft_row([], -homeless[kind])
+            program.add_soft_row([], -homeless[kind], self._requests[0, kind].clip(1, PRICED_DEVICES))
         # To start with, each shape has to itself the rooms that the fewest others could use.
         fits = fits[:, useful[first]]
         least_wanted = np.argsort((fits > 0).sum(axis=0), kind="stable")
@@ -210,7 +227,7 @@ class Separator:
         patterns = self._patterns
         before = after[patterns.idle]
         usage = patterns.total(demand[self._kind] * ~patterns.blurred) + before[patterns.node] - after
-        return Cut(usage.astype(np.int32), int(before.sum() - demand @ self._waiting))
+        return Cut(usage.astype(np.int32), int(before.sum() - demand @ self._waiting), demand)
 
 
 def _fits(vectors: Ints, units: Ints) -> Ints:

@@ -1,38 +1,61 @@
 """Finds destinations for victims that are already chosen."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 
 from planner.cluster import Cluster, Ints, covers
 from planner.deadline import Deadline
+from planner.displace import Displacement
 from planner.master import Choice
+from planner.relief import Relief
 from planner.state import State, Step
 
-ATTEMPTS = 4
 NODES_COMPARED = 64
+TURNS_A_VICTIM = 30
+MAX_TURNS = 2000
+TURNS_AN_ALLOWANCE = 150
+"""After so many turns, `mend` allows another eviction for each pod that is still homeless."""
+ATTEMPTS = 8
+"""How often `mend` may house everyone, only to find that a move cannot be made."""
 
 
 def rehome(cluster: Cluster, role: int, choice: Choice, deadline: Deadline) -> State:
-    """The cluster after as many of the victims have moved as find room outside the role's seats.
+    """The cluster after as many of the victims have moved as find room outside the role's seats."""
+    room = _room(cluster, role, choice).clip(min=0)
+    return _carry_out(cluster, _assign(cluster, choice.victims, room, deadline), deadline)
 
-    Packs them again, a few times, while some are left over.
-    """
+
+def mend(
+    start: State, relief: Relief, role: int, choice: Choice, max_evictions: int, deadline: Deadline, seed: int
+) -> State | None:
+    """Goes on from `rehome` until every victim has a home, with other victims and then more if need be."""
+    cluster, allowance = start.cluster, len(choice.victims)
+    room = _room(cluster, role, choice)
+    search = Displacement(cluster, relief, room, choice.victims, start.steps, choice.prices, seed)
+    checks = 0
+    for turn in range(1, min(TURNS_A_VICTIM * len(choice.victims), MAX_TURNS)):
+        deadline.check()
+        search.take_turn(min(allowance, max_evictions))
+        if not search.homeless:
+            steps = search.steps()
+            state = _carry_out(cluster, steps, deadline)
+            if len(state.steps) == len(steps):
+                return state
+            checks += 1
+            if checks == ATTEMPTS:
+                break
+            search.forbid([step for step in steps if step not in state.steps])
+        if turn % TURNS_AN_ALLOWANCE == 0:
+            allowance += len(search.homeless)
+    return None
+
+
+def _room(cluster: Cluster, role: int, choice: Choice) -> Ints:
     room = cluster.free.copy()
     np.add.at(room.T, cluster.source[choice.victims], cluster.holds[:, choice.victims].T)
     np.subtract.at(room.T, choice.seats, cluster.roles[role].shape.requests)
-    best = State.initial(cluster)
-    failures: Counter[int] = Counter()
-    for _ in range(ATTEMPTS):
-        steps = _assign(cluster, choice.victims, room.clip(min=0), failures, deadline)
-        state = _carry_out(cluster, steps, deadline)
-        best = max(best, state, key=lambda state: len(state.steps))
-        # Those without any destination are the cause, if there are such; the rest may only wait for them.
-        stranded = set(choice.victims) - set(dict(steps if len(steps) < len(choice.victims) else state.steps))
-        if not stranded:
-            break
-        failures.update(set(cluster.kind[list(stranded)].tolist()))
-    return best
+    return room
 
 
 def _carry_out(cluster: Cluster, steps: list[Step], deadline: Deadline) -> State:
@@ -51,13 +74,8 @@ def _carry_out(cluster: Cluster, steps: list[Step], deadline: Deadline) -> State
         steps = stuck
 
 
-def _assign(
-    cluster: Cluster, victims: list[int], room: Ints, failures: Counter[int], deadline: Deadline
-) -> list[Step]:
-    """The shape that is shortest of room goes first, to the node where it takes the least from the others.
-
-    Each of a shape's earlier `failures` makes its room count as scarcer.
-    """
+def _assign(cluster: Cluster, victims: list[int], room: Ints, deadline: Deadline) -> list[Step]:
+    """The shape that is shortest of room goes first, to the node where it takes the least from the others."""
     by_kind = defaultdict(list)
     for pod in victims:
         by_kind[cluster.kind[pod]].append(pod)
@@ -78,10 +96,10 @@ def _assign(
     seats = fits(room, np.arange(cluster.size)).astype(float)
     supply = seats.sum(axis=1)
     left, steps = np.array([len(pods) for pods in queues]), []
-    free, urgency = cluster.free.copy(), np.array([3.0 ** failures[kind] for kind in by_kind])
-    while (pressure := urgency * left / np.maximum(supply, 1) * (supply > 0)).any():
+    free = cluster.free.copy()
+    while (pressure := left / np.maximum(supply, 1) * (supply > 0)).any():
         deadline.check()
-        k = int(np.where(pressure > 0, supply / urgency, np.inf).argmin())
+        k = int(np.where(pressure > 0, supply, np.inf).argmin())
         nodes = np.flatnonzero(seats[k])
         wanted = (pressure @ seats).round(9)[nodes]
         nodes = nodes[np.argsort(wanted, kind="stable")[:NODES_COMPARED]]

@@ -6,7 +6,7 @@ and its choice of victims is usually that of a minimal plan.
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,8 @@ class Choice:
     victims: list[int]
     seats: list[int]
     """A node for each pod of the master's role."""
+    prices: Floats = field(default_factory=lambda: np.zeros(1), compare=False)
+    """For each of the cluster's shapes, how many evictions the room for one is worth."""
 
 
 class Master:
@@ -56,7 +58,7 @@ class Master:
         self._separator = Separator(cluster, patterns, self.role)
         harm = np.lexsort((patterns.pods, *cluster.harm[::-1, patterns.pods])).argsort() / len(patterns.pods)
         self._steer = patterns.total(harm * HARM_COST)
-        self._failures, self._packing = np.zeros_like(patterns.evictions), False
+        self._packing = False
         self._cuts: list[Cut] = []
         self._prices = np.zeros(0)
         self.bounds = np.zeros(self._domain.max() + 1, np.int64)
@@ -78,18 +80,22 @@ class Master:
                     return None
                 chosen = found
             if not self._separate(chosen, np.ones(len(chosen))):
-                victims = [p for _, at in patterns.victims(chosen) for p in patterns.pods[at].tolist()]
-                return Choice(victims, np.repeat(patterns.node[chosen], patterns.seats[chosen]).tolist())
+                return self._describe(chosen)
 
     def avoid(self, stranded: list[int]) -> None:
-        """These victims found no home: cut harder and, after that, prefer other shapes."""
+        """These victims found no home: cut harder and, from the second time on, also prefer other shapes."""
         if self._packing:
-            failures = self._patterns.total(
-                np.isin(self._kind, self._cluster.kind[stranded]).astype(np.int64)
-            )
-            self._failures += failures
-            self._steer += FAILURE_COST * failures
+            self._separator.refine()
+            failed = np.isin(self._kind, self._cluster.kind[stranded]).astype(np.int64)
+            self._steer += FAILURE_COST * self._patterns.total(failed)
         self._packing = True
+
+    def _describe(self, chosen: Ints) -> Choice:
+        patterns, prices = self._patterns, np.zeros(len(self._cluster.shapes))
+        victims = [p for _, at in patterns.victims(chosen) for p in patterns.pods[at].tolist()]
+        for cut, price in zip(self._cuts, self._prices, strict=False):
+            prices += price * cut.demand[: len(prices)]
+        return Choice(victims, np.repeat(patterns.node[chosen], patterns.seats[chosen]).tolist(), prices)
 
     def _relax(self, domain: int, barred: Floats, at_most: int) -> tuple[Ints, Floats, Floats, float]:
         """Generates columns and cuts. Returns the columns and their amounts, each pattern's regret, and a
@@ -205,7 +211,5 @@ class Master:
         program.exactly(list(enumerate(patterns.seats[columns].tolist())), self._count)
         for cut in self._cuts:
             program.at_most(enumerate(cut.usage[columns].tolist()), cut.supply)
-        failures = self._failures[columns]
-        costs = patterns.evictions[columns] * (4 * failures.max(initial=0) + 1) + failures
-        outcome = program.minimise(list(enumerate(costs.tolist())), self._deadline, TREE_NODES)
+        outcome = program.minimise(evictions, self._deadline, TREE_NODES)
         return None if outcome.values is None else columns[np.flatnonzero(outcome.values)], outcome.bound

@@ -12,8 +12,8 @@ from planner.bound import lower_bound
 from planner.cluster import Cluster
 from planner.deadline import Deadline, OutOfTime
 from planner.greedy import Greedy
-from planner.homes import rehome
-from planner.master import Master
+from planner.homes import mend, rehome
+from planner.master import Choice, Master
 from planner.model import Model
 from planner.patterns import TooManyPatterns
 from planner.problem import Move, Placement, Plan, Problem, Verdict
@@ -25,8 +25,9 @@ from planner.state import State
 from planner.waves import Schedule, arrange, schedule
 
 # Effort is limited by size and not by time, so that the answer does not depend on the machine.
-MASTER_SETBACKS = 16
+MASTER_SETBACKS = 32
 SETBACKS_AN_EVICTION = 3
+NEAR_MISS = 2
 PATIENCE = 32
 REPAIR_PATIENCE = 8
 MAX_VARIABLES = 60_000
@@ -136,7 +137,7 @@ class Search:
     def _follow_master(self, relief: Relief, greedy: Greedy) -> None:
         """Tries to carry out the master's choices, in the domain with the lowest bound first."""
         master = Master(self.cluster, relief, self._target, self.deadline)
-        setbacks, last = np.zeros(len(master.bounds)), None
+        setbacks = np.zeros(len(master.bounds), np.int64)
         try:
             while setbacks.sum() < MASTER_SETBACKS and master.bounds.min(initial=NEVER) <= self._target:
                 # A domain that keeps failing gives way to the next.
@@ -150,18 +151,25 @@ class Search:
                 if master.bounds[domain] > at_most:
                     continue
                 setbacks[domain] += 1
-                if not choice or choice == last or len(choice.victims) > self._target:
+                if not choice or len(choice.victims) > self._target:
                     setbacks[domain] += SETBACKS_AN_EVICTION
                     master.avoid([])
                 else:
-                    last = choice
-                    state = rehome(self.cluster, master.role, choice, self.deadline)
-                    # Chains are slow to look for, and the master's next choices seldom need them.
-                    early = setbacks.sum() <= SETBACKS_AN_EVICTION
-                    self._complete(replace(greedy, chain_depth=0) if early else greedy, state)
-                    master.avoid(sorted(set(choice.victims) - set(dict(state.steps))))
+                    master.avoid(self._try_choice(choice, master.role, greedy, int(setbacks.sum())))
         finally:
             self.bound = max(self.bound, int(master.bounds.min(initial=self._target + 1)))
+
+    def _try_choice(self, choice: Choice, role: int, greedy: Greedy, attempt: int) -> list[int]:
+        """Returns the victims that packing left without a home."""
+        state = rehome(self.cluster, role, choice, self.deadline)
+        stranded = sorted(set(choice.victims) - set(dict(state.steps)))
+        # The first choice is made without packing cuts, and is often far from any plan.
+        if stranded and (attempt > 1 or len(stranded) <= NEAR_MISS):
+            state = mend(state, greedy.relief, role, choice, self._target, self.deadline, attempt) or state
+        # Chains are slow to look for, and the master's next choices seldom need them.
+        with_chains = not self.best and attempt > SETBACKS_AN_EVICTION
+        self._complete(greedy if with_chains else replace(greedy, chain_depth=0), state)
+        return stranded
 
     def _complete(self, greedy: Greedy, start: State) -> None:
         if not self._settled:

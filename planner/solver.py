@@ -127,9 +127,9 @@ class LinearProgram:
         self._hard_rows, self._shortfall_cost = hard_rows, shortfall_cost
         self._columns = np.arange(0)
 
-    def add_soft_row(self, coefficients: Sequence[int], limit: float) -> None:
+    def add_soft_row(self, coefficients: Sequence[int], limit: float, weight: float = 1) -> None:
         self._highs.addRow(-np.inf, limit, len(self._columns), self._columns, coefficients)
-        self._highs.addCol(self._shortfall_cost, 0, np.inf, 1, [self._highs.getNumRow() - 1], [-1])
+        self._highs.addCol(weight * self._shortfall_cost, 0, np.inf, 1, [self._highs.getNumRow() - 1], [-1])
 
     def add_columns(self, costs: Floats, hard_row: Ints, soft_rows: Ints) -> None:
         count, height = len(costs), len(soft_rows) + 1

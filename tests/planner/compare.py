@@ -24,9 +24,10 @@ def bounds(problem):
     if counting == NEVER or not len(relief.pods):
         return counting, counting
     master = Master(cluster, relief, problem.max_evictions, deadline)
-    master.avoid([])
-    for domain in range(len(master.bounds)):
-        master.choose(domain, len(problem.pods))
+    for _ in range(4):  # From the coarsest prices to the finest.
+        master.avoid([])
+        for domain in range(len(master.bounds)):
+            master.choose(domain, len(problem.pods))
     return counting, master.bounds.min()
 
 
