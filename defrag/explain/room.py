@@ -12,6 +12,7 @@ from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
 from defrag.policy.protection import of_daemon_set
 from defrag.policy.stays import refuse_own
 from defrag.scheduling import node_rules
+from defrag.text import plural
 
 _COPY = "+"  # No real node has this in its name.
 
@@ -112,7 +113,7 @@ def _add(model: Node, daemons: Sequence[Pod], count: int) -> Change:
                 twin = replace(pod.with_spec(node_name=name), metadata=metadata)
                 draft.objects[Pod][twin.key] = twin
 
-    return Change(Remedy.ADD_NODES, f"add {count} node{'s' * (count > 1)} like {model.name}", apply)
+    return Change(Remedy.ADD_NODES, f"add {plural(count, 'node')} like {model.name}", apply)
 
 
 def ending(trial: Trial) -> Iterator[Change]:
@@ -141,5 +142,5 @@ def _end(pod: Pod, trial: Trial) -> Change:
     else:
         pods, uids, subject = [pod], {pod.uid}, f"{pod.ref} for good"
     gpus = sum(map(trial.situation.gpus, pods))
-    message = f"end {subject}" + (f", which frees {gpus} GPU{'s' * (gpus > 1)}" if gpus else "")
+    message = f"end {subject}" + (f", which frees {plural(gpus, 'GPU')}" if gpus else "")
     return Change(Remedy.END_WORK, message, lambda draft: draft.ended.update(uids), {p.node for p in pods})

@@ -15,7 +15,7 @@ from defrag.policy.decide import decide
 from defrag.policy.situation import Situation
 from defrag.policy.victims import Judge
 from defrag.policy.waiting import Waiting, find_waiting
-from defrag.reasons import Reason, Refusal
+from defrag.reasons import Refusal
 
 
 class State(StrEnum):
@@ -126,7 +126,7 @@ def _standings(situation: Situation, pods: Sequence[Pod], queue: Sequence[Waitin
     for pod in pods:
         if _state(pod) is State.RUNNING:
             verdict = judge.verdict(pod)
-            stays[pod.uid] = verdict if isinstance(verdict, Refusal) else _refuse_node(pod, situation)
+            stays[pod.uid] = verdict if isinstance(verdict, Refusal) else situation.refuse_node(pod.node)
     may_yield = situation.elastic or situation.restartable or situation.settings.break_deadlocks
     decisions = decide(situation, queue) if None in stays.values() or (stays and may_yield) else ()
     planned = {
@@ -143,14 +143,6 @@ def _yields(pod: Pod, situation: Situation) -> str:
     if is_marked and any(pod in each.pods for each in situation.elastic):
         return "shrink"
     return "restart" if situation.gang_of.get(pod.uid) in situation.restartable else ""
-
-
-def _refuse_node(pod: Pod, situation: Situation) -> Refusal | None:
-    """Nothing is moved off a node that plans leave out."""
-    if pod.node not in situation.actual.nodes:
-        return Refusal(Reason.NODE_GONE, f"node {pod.node} is gone")
-    refusal = situation.fit.left_out.get(pod.node)
-    return refusal and refusal.about(f"node {pod.node}")
 
 
 def _state(pod: Pod) -> State:

@@ -78,7 +78,7 @@ class _Step:
         late = self.now >= status.deadline
         if status.phase is Phase.UNWINDING:
             homes = holds.held_nodes(self.plan)
-            if late or self.seen.refused or all(self._refuse_node(node) for node in homes):
+            if late or self.seen.refused or all(self.situation.refuse_node(node) for node in homes):
                 return self._stop_holding(), [Reread()]
         elif late and not self.evictions:
             why = timed_out(self.plan, self.snapshot)
@@ -107,7 +107,7 @@ class _Step:
             move.destination for move in self.plan.spec.moves if not self.plan.progress(move).housed
         )
         for node in (*self.plan.slot, *filter(None, unfinished)):
-            if refusal := self._refuse_node(node):
+            if refusal := self.situation.refuse_node(node):
                 return refusal
         if self.plan.status.phase is Phase.ADMITTING:
             return self._admit(self.waiting)
@@ -204,12 +204,6 @@ class _Step:
             if daemons and leaves_room(plan, self.waiting, situation, daemons):
                 passes += (steering.Pass(pod, [node]) for pod, node in daemons)
         return passes
-
-    def _refuse_node(self, name: str) -> Refusal | None:
-        if name not in self.situation.actual.nodes:
-            return Refusal(Reason.NODE_GONE, f"node {name} is gone")
-        refusal = self.situation.fit.left_out.get(name)
-        return refusal.about(f"node {name}") if refusal else None
 
     def _update(self, **changes: object) -> None:
         self.plan = self.plan.with_status(**changes)

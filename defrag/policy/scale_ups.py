@@ -1,10 +1,8 @@
 """Is an autoscaler adding nodes for a gang? Then an eviction for it would be needless."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from weakref import WeakKeyDictionary
 
 from defrag import keys
 from defrag.cluster.pods import Pod
@@ -24,7 +22,6 @@ _TRIGGERED, _NOT_TRIGGERED, _NOMINATED = "TriggeredScaleUp", "NotTriggerScaleUp"
 
 _Sign = tuple[datetime, str]
 """When a scale-up began, and how we know of it."""
-_indexes: WeakKeyDictionary[Snapshot, Mapping[str, Sequence[PodEvent]]] = WeakKeyDictionary()
 
 
 def digest(*parts: object) -> str:
@@ -44,7 +41,7 @@ def refuse_growing(key: str, gang: Gang, pods: Sequence[Pod], situation: Situati
         for each in filter(None, (ours, *_requests_of(gang, pods, snapshot)))
         if not (each.ending or each.deleting or each.spec.provisioning_class_name == CHECK_CAPACITY)
     )
-    events = _events_by_pod(snapshot)
+    events = situation.pod_events
     if events and isinstance(reservation := snapshot.find(gang.ref), Reservation):
         # An autoscaler sees only its owners, and a node for them is a node for it.
         pods = [pod for pod in snapshot.all(Pod) if pod.pending and reservation.is_owned_by(pod)]
@@ -56,7 +53,7 @@ def refuse_growing_headroom(situation: Situation) -> Refusal | None:
     ours = (situation.settings.own_namespace, True)
     histories = (
         events
-        for events in _events_by_pod(situation.snapshot).values()
+        for events in situation.pod_events.values()
         if (events[0].namespace, events[0].involved_object.name.startswith(f"{keys.PLACEHOLDER}-")) == ours
     )
     return _refuse(_announced(histories), situation)
@@ -80,21 +77,13 @@ def _requests_of(gang: Gang, pods: Sequence[Pod], snapshot: Snapshot) -> Iterato
 
 
 def _announced(histories: Iterable[Sequence[PodEvent]]) -> Iterator[_Sign]:
-    for events in filter(None, histories):
+    for history in histories:
+        events = [each for each in history if each.reason in (_TRIGGERED, _NOT_TRIGGERED, _NOMINATED)]
         # Cluster Autoscaler says that a pod triggers nothing only when no node is coming for it.
-        if (last := max(events, key=_time)).reason != _NOT_TRIGGERED:
+        if events and (last := max(events, key=_time)).reason != _NOT_TRIGGERED:
             yield _time(last), f"{last.involved_object} has the event {last.reason}"
 
 
 def _time(event: PodEvent) -> datetime:
     # Karpenter repeats a nomination for as long as the pod waits; each trigger is a new order of nodes.
     return (event.first_timestamp if event.reason == _NOMINATED else event.last_timestamp) or event.created
-
-
-def _events_by_pod(snapshot: Snapshot) -> Mapping[str, Sequence[PodEvent]]:
-    if snapshot not in _indexes:
-        _indexes[snapshot] = index = defaultdict[str, list[PodEvent]](list)
-        for event in snapshot.all(PodEvent):
-            if event.reason in (_TRIGGERED, _NOT_TRIGGERED, _NOMINATED):
-                index[event.involved_object.uid].append(event)
-    return _indexes[snapshot]

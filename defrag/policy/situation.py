@@ -1,6 +1,6 @@
 """A snapshot, with everything that we derive from it once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -12,11 +12,13 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.policy.brakes import Brakes
 from defrag.policy.seats import SeatedOccupancy, seated
+from defrag.reasons import Reason, Refusal
 from defrag.scheduling import volumes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
 from defrag.workloads.adapter import Gang
+from defrag.workloads.autoscaling import PodEvent
 from defrag.workloads.elastic import Workers
 from defrag.workloads.registry import find_gangs, find_workers
 
@@ -82,6 +84,13 @@ class Situation:
     def fit(self) -> Fit:
         return Fit(self.actual, self.reserved_for_us, self.settings.node_selector)
 
+    def refuse_node(self, name: str) -> Refusal | None:
+        """Nothing is moved to or from a node that plans leave out."""
+        if name not in self.actual.nodes:
+            return Refusal(Reason.NODE_GONE, f"node {name} is gone")
+        refusal = self.fit.left_out.get(name)
+        return refusal and refusal.about(f"node {name}")
+
     @cached_property
     def gangs(self) -> Sequence[Gang]:
         return seated(list(find_gangs(self.snapshot)), self.snapshot)
@@ -92,16 +101,28 @@ class Situation:
         return {pod.uid: gang for gang in self.gangs for pod in gang.members}
 
     @cached_property
+    def pod_events(self) -> Mapping[str, Sequence[PodEvent]]:
+        """By pod UID."""
+        events = defaultdict(list)
+        for event in self.snapshot.all(PodEvent):
+            events[event.involved_object.uid].append(event)
+        return dict(events)
+
+    @cached_property
+    def _workers(self) -> Sequence[Workers]:
+        return list(find_workers(self.snapshot))
+
+    @cached_property
     def elastic(self) -> Sequence[Workers]:
         """The groups of workers of which some are marked to be given up."""
         nearest = self.snapshot.nearest
-        groups = find_workers(self.snapshot)
+        groups = self._workers
         return [each for each in groups if any(nearest(pod, keys.ELASTIC) == "true" for pod in each.pods)]
 
     @cached_property
     def spare_workers(self) -> Collection[str]:
         """The UIDs of the pending pods that their jobs can work without, marked or not."""
-        groups = (each for each in find_workers(self.snapshot) if each.has_minimum)
+        groups = (each for each in self._workers if each.has_minimum)
         return {pod.uid for each in groups for pod in each.pods if pod.pending}
 
     def is_stalled(self, gang: Gang) -> bool:

@@ -1,4 +1,4 @@
-import json
+from copy import deepcopy
 from datetime import timedelta
 
 import pytest
@@ -9,6 +9,7 @@ from defrag.migration.repayment import repayments
 from defrag.workloads.registry import find_workers
 from tests import kueue_objects as kueue
 from tests import objects
+from tests.migration.world import patched
 from tests.objects import GPU, NAMESPACE, node
 from tests.offline import NOW, ago, changed, situation, snapshot, waiting_job
 from tests.plane import volcano
@@ -17,21 +18,11 @@ from tests.yielding.jobs import indexed, marked, ray
 from tests.yielding.test_shrinks import volcano_job
 
 
-def patched(item, patch):
-    item = json.loads(json.dumps(item))
-    for change in patch:
-        *parents, last = change["path"].split("/")[1:]
-        inner = item
-        for part in parents:
-            inner = inner[int(part) if isinstance(inner, list) else part]
-        inner[last] = change["value"]
-    return item
-
-
 def shrunk(items, count=2):
     """The owner comes first, and the workers that go come last."""
     [workers] = find_workers(snapshot(items))
-    return [patched(items[0], loans.borrow(workers, workers.pods[-count:], "plan")), *items[1:-count]]
+    patch = loans.borrow(workers, workers.pods[-count:], "plan")
+    return [patched(deepcopy(items[0]), patch), *items[1:-count]]
 
 
 def lender(name="ray", home="n1", **spec):
@@ -42,7 +33,10 @@ def lender(name="ray", home="n1", **spec):
 def repaid(items, **flags):
     """The owners that are written to, as they then are."""
     by_uid = {item["metadata"]["uid"]: item for item in items}
-    return [patched(by_uid[each.target.uid], each.patch) for each in repayments(situation(items, **flags))]
+    return [
+        patched(deepcopy(by_uid[each.target.uid]), each.patch)
+        for each in repayments(situation(items, **flags))
+    ]
 
 
 def group(cluster):
