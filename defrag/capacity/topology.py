@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from defrag.cluster.nodes import HOSTNAME, Node
 from defrag.cluster.snapshot import Snapshot
-from defrag.workloads import kai
+from defrag.workloads import groups, kai
 from defrag.workloads.hypernodes import Network
 from defrag.workloads.kueue.objects import Topology
 
@@ -55,15 +55,11 @@ def find_levels(snapshot: Snapshot, asked: Sequence[str] = ()) -> list[Level]:
         *_WELL_KNOWN,
     ]
     known = dict.fromkeys(name for hierarchy in hierarchies for name in hierarchy)
-    values = {name: tiers.get(name) or _by_label(snapshot, name) for name in (*known, *asked)}
+    values = {name: tiers.get(name) or groups.domains(snapshot, [name], 1) for name in (*known, *asked)}
     values[CLUSTER] = {node.name: "all" for node in snapshot.all(Node)}
     found = [CLUSTER, *(name for name in known if values[name] and name != HOSTNAME)]
     names = dict.fromkeys(asked or found)
     return [_level(name, _wider(name, hierarchies, asked), values) for name in names]
-
-
-def _by_label(snapshot: Snapshot, label: str) -> _Values:
-    return {n.name: n.metadata.labels[label] for n in snapshot.all(Node) if label in n.metadata.labels}
 
 
 def _wider(name: str, hierarchies: Sequence[Sequence[str]], asked: Sequence[str]) -> Sequence[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import product
 
 from defrag.cluster.objects import Struct
 
@@ -67,3 +68,22 @@ class NodeSelector(Struct):
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return any(term.matches(name, labels) for term in self.node_selector_terms)
+
+    @property
+    def choices(self) -> list[NodeTerm]:
+        """The terms that can match a node."""
+        return [term for term in self.node_selector_terms if term != NodeTerm()]
+
+
+def intersection(*selectors: NodeSelector | None) -> NodeSelector | None:
+    """Matches the nodes that all of them match. None stands for every node."""
+    if not (given := [each.choices for each in selectors if each]):
+        return None
+    terms = tuple(
+        NodeTerm(
+            tuple(dict.fromkeys(rule for term in together for rule in term.match_expressions)),
+            tuple(dict.fromkeys(rule for term in together for rule in term.match_fields)),
+        )
+        for together in product(*given)
+    )
+    return NodeSelector(terms or (NodeTerm(),))  # The API wants at least one.

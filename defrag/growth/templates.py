@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
-from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +10,7 @@ from defrag import keys
 from defrag.cluster.codec import encode, to_plain
 from defrag.cluster.nodes import HOSTNAME
 from defrag.cluster.pods import Affinity, NodeAffinity, Pod, PodTerms
-from defrag.cluster.selectors import NodeSelector, NodeTerm, Requirement
+from defrag.cluster.selectors import NodeSelector, intersection
 from defrag.policy.situation import Situation
 from defrag.scheduling.volumes import mounts
 
@@ -33,7 +31,7 @@ def pod_sets(pods: Sequence[Pod], situation: Situation) -> list[tuple[dict[str, 
 
 def is_pinned(pod: Pod) -> bool:
     """To nodes by name, so that no new one could take it."""
-    terms = (pod.spec.affinity.node_affinity.required or NodeSelector()).node_selector_terms
+    terms = (pod.spec.affinity.node_affinity.required or NodeSelector()).choices
     named = (
         any(r.operator == "In" and r.key in (HOSTNAME, "metadata.name") for r in rules)
         for rules in (term.match_expressions + term.match_fields for term in terms)
@@ -88,21 +86,4 @@ def _seen_from(namespace: str, terms: PodTerms, pod: Pod) -> PodTerms:
 def _reach(pod: Pod, situation: Situation) -> NodeSelector | None:
     """Its claims cannot be named from our namespace, so their volumes' affinity joins its own."""
     volumes = (mount.volume.spec.node_affinity for mount in mounts(situation.snapshot, pod))
-    selectors = [pod.spec.affinity.node_affinity.required, *(each.required for each in volumes)]
-    given = [each for each in selectors if each]
-    return reduce(_both, given, NodeSelector((NodeTerm(),))) if given else None
-
-
-def _both(first: NodeSelector, second: NodeSelector) -> NodeSelector:
-    pairs = product(first.node_selector_terms, second.node_selector_terms)
-    return NodeSelector(
-        tuple(
-            NodeTerm(a.match_expressions + b.match_expressions, a.match_fields + _singly(b.match_fields))
-            for a, b in pairs
-        )
-    )
-
-
-def _singly(fields: Sequence[Requirement]) -> tuple[Requirement, ...]:
-    """The API takes one name at a time, where an imagined pod may be barred from several nodes at once."""
-    return tuple(replace(each, values=(name,)) for each in fields for name in each.values)
+    return intersection(pod.spec.affinity.node_affinity.required, *(each.required for each in volumes))

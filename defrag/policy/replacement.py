@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from defrag.cluster.objects import Metadata
 from defrag.cluster.pods import Affinity, Container, NodeAffinity, Pod, PodSpec, PodTerms, Resources
 from defrag.cluster.quantities import Quantity, largest
-from defrag.cluster.selectors import NodeSelector, NodeTerm
+from defrag.cluster.selectors import intersection
 
 T = TypeVar("T")
 
@@ -61,22 +61,10 @@ def _affinity(new: Affinity, old: Affinity) -> Affinity:
     if new == old:
         return old
     return Affinity(
-        NodeAffinity(_intersection(new.node_affinity.required, old.node_affinity.required)),
+        NodeAffinity(intersection(new.node_affinity.required, old.node_affinity.required)),
         PodTerms(_both(new.pod_affinity.required, old.pod_affinity.required)),
         PodTerms(_both(new.pod_anti_affinity.required, old.pod_anti_affinity.required)),
     )
-
-
-def _intersection(first: NodeSelector | None, second: NodeSelector | None) -> NodeSelector | None:
-    if first is None or second is None:
-        return first or second
-    terms = (
-        NodeTerm(_both(a.match_expressions, b.match_expressions), _both(a.match_fields, b.match_fields))
-        for a in first.node_selector_terms
-        for b in second.node_selector_terms
-        if NodeTerm() not in (a, b)  # An empty term matches nothing.
-    )
-    return NodeSelector(tuple(terms))
 
 
 def _containers(templates: tuple[Container, ...], running: tuple[Container, ...]) -> tuple[Container, ...]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from defrag.cluster.objects import Condition, Metadata
 from defrag.cluster.pods import Container, NodeAffinity, Pod, PodSpec, PodStatus, Resources
 from defrag.cluster.quantities import Amounts, Quantity, amounts
-from defrag.cluster.selectors import NodeSelector, NodeTerm, Requirement
+from defrag.cluster.selectors import NodeSelector, NodeTerm, Requirement, intersection
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Gang, Promise
@@ -55,12 +55,9 @@ def on_nodes(pod: Pod, operator: str, *names: str) -> Pod:
     """With a further required node affinity for each name: the API takes one value in a rule on a field."""
     if not names:
         return pod
-    affinity, rules = pod.spec.affinity, [Requirement("metadata.name", operator, (name,)) for name in names]
-    old = affinity.node_affinity.required or NodeSelector((NodeTerm(),))
-    terms = tuple(
-        replace(term, match_fields=(*term.match_fields, *rules)) for term in old.node_selector_terms
-    )
-    return pod.with_spec(affinity=replace(affinity, node_affinity=NodeAffinity(NodeSelector(terms))))
+    affinity, rules = pod.spec.affinity, tuple(Requirement("metadata.name", operator, (n,)) for n in names)
+    required = intersection(affinity.node_affinity.required, NodeSelector((NodeTerm(match_fields=rules),)))
+    return pod.with_spec(affinity=replace(affinity, node_affinity=NodeAffinity(required)))
 
 
 def stand_in(metadata: Metadata, room: Amounts, like: PodSpec | None = None) -> Pod:

@@ -160,3 +160,15 @@ def test_a_template_keeps_what_decides_the_node():
     }
     assert spec["affinity"]["podAntiAffinity"][required] == [apart | {"namespaces": ["ml", "defrag-system"]}]
     assert asked.body["spec"]["podSets"] == [{"podTemplateRef": {"name": template.name}, "count": 2}]
+
+
+def test_an_empty_term_of_node_affinity_opens_no_node_to_the_autoscaler():
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    in_pool = {"matchExpressions": [{"key": "pool", "operator": "In", "values": ["a"]}]}
+    affinity = {"nodeAffinity": {required: {"nodeSelectorTerms": [{}, in_pool]}}}
+    job = offline.waiting_job(8, affinity=affinity)
+
+    template, _ = writes([objects.node("small", 4, labels=POOL), *job])
+
+    written = to_plain(template.body)["template"]["spec"]["affinity"]["nodeAffinity"]
+    assert written[required] == {"nodeSelectorTerms": [in_pool]}
