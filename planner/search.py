@@ -27,7 +27,6 @@ from planner.waves import Schedule, arrange, schedule
 # Effort is limited by size and not by time, so that the answer does not depend on the machine.
 MASTER_SETBACKS = 32
 SETBACKS_AN_EVICTION = 3
-NEAR_MISS = 2
 PATIENCE = 32
 REPAIR_PATIENCE = 8
 MAX_VARIABLES = 60_000
@@ -138,6 +137,7 @@ class Search:
         """Tries to carry out the master's choices, in the domain with the lowest bound first."""
         master = Master(self.cluster, relief, self._target, self.deadline)
         setbacks = np.zeros(len(master.bounds), np.int64)
+        tried: list[Choice] = []
         try:
             while setbacks.sum() < MASTER_SETBACKS and master.bounds.min(initial=NEVER) <= self._target:
                 # A domain that keeps failing gives way to the next.
@@ -156,18 +156,21 @@ class Search:
                     master.avoid([])
                 else:
                     master.avoid(self._try_choice(choice, master.role, greedy, int(setbacks.sum())))
+                    # Another seed may yet mend a choice that comes again, but each time that is less likely.
+                    setbacks[domain] += tried.count(choice)
+                    tried.append(choice)
         finally:
             self.bound = max(self.bound, int(master.bounds.min(initial=self._target + 1)))
 
-    def _try_choice(self, choice: Choice, role: int, greedy: Greedy, attempt: int) -> list[int]:
+    def _try_choice(self, choice: Choice, role: int, greedy: Greedy, setbacks: int) -> list[int]:
         """Returns the victims that packing left without a home."""
         state = rehome(self.cluster, role, choice, self.deadline)
         stranded = sorted(set(choice.victims) - set(dict(state.steps)))
-        # The first choice is made without packing cuts, and is often far from any plan.
-        if stranded and (attempt > 1 or len(stranded) <= NEAR_MISS):
-            state = mend(state, greedy.relief, role, choice, self._target, self.deadline, attempt) or state
+        # The first choice has no packing cuts. The second often does less harm than mending it would.
+        if stranded and setbacks > 1:
+            state = mend(state, greedy.relief, role, choice, self._target, self.deadline, setbacks) or state
         # Chains are slow to look for, and the master's next choices seldom need them.
-        with_chains = not self.best and attempt > SETBACKS_AN_EVICTION
+        with_chains = not self.best and setbacks > SETBACKS_AN_EVICTION
         self._complete(greedy if with_chains else replace(greedy, chain_depth=0), state)
         return stranded
 

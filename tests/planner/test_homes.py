@@ -1,5 +1,6 @@
 """Mending a choice of victims that packing could not house. The gang's seat is on node `a` throughout."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -21,7 +22,7 @@ def everything(cluster):
     return Relief(cluster, np.arange(len(cluster.pods)), Deadline(60))
 
 
-def mended(free, pods, gang, *, victims, housed=()):
+def mended(free, pods, gang, *, victims, housed=(), seed=0):
     """Each victim's destination, or None. No eviction may be added."""
     cluster = Cluster(problem(free, pods, gang))
     pod_names, node_names = [each.name for each in pods], list(free)
@@ -29,7 +30,7 @@ def mended(free, pods, gang, *, victims, housed=()):
     for name, node in dict(housed).items():
         start = start.move(Step(pod_names.index(name), node_names.index(node)))
     choice = Choice([pod_names.index(name) for name in victims], seats=[0])
-    state = mend(start, everything(cluster), 0, choice, len(victims), Deadline(60), seed=0)
+    state = mend(start, everything(cluster), 0, choice, len(victims), Deadline(60), seed)
     return state and {pod_names[p]: node_names[n] for p, n in state.steps}
 
 
@@ -47,6 +48,22 @@ def test_a_victim_without_a_home_stays_and_its_neighbour_goes_instead():
     pods = [pod("a-stuck", 2, on="ab"), pod("a-free", 2)]
 
     assert mended({"a": 0, "b": 0, "c": 2}, pods, role(2), victims=["a-stuck"]) == {"a-free": "c"}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_neighbour_that_goes_instead_is_the_one_that_does_less_harm(seed):
+    dear, cheap = replace(pod("a-dear", 2), harm=(9,)), replace(pod("a-cheap", 2, on="ac"), harm=(1,))
+    pods = [pod("a-stuck", 2, on="ab"), dear, cheap]
+
+    assert mended({"a": 0, "b": 0, "c": 2}, pods, role(2), victims=["a-stuck"], seed=seed) == {"a-cheap": "c"}
+
+
+def test_of_two_equal_victims_the_one_that_does_more_harm_returns():
+    dear, cheap = replace(pod("a-dear", 2), harm=(9,)), replace(pod("a-cheap", 2), harm=(1,))
+
+    homes = mended({"a": 0, "b": 2}, [dear, cheap], role(2), victims=["a-dear", "a-cheap"])
+
+    assert homes == {"a-cheap": "b"}
 
 
 def test_a_destination_that_a_rule_forbids_is_given_up_for_another():
