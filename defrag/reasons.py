@@ -9,6 +9,7 @@ class Reason(StrEnum):
     NODE_NOT_READY = "NodeNotReady"
     NODE_CORDONED = "NodeCordoned"
     NODE_LEAVING = "NodeLeaving"
+    NODE_PRESSURE = "NodePressure"
     NODE_RESERVED = "NodeReserved"
     SHARED_GPUS = "SharedGpus"
     DYNAMIC_RESOURCES = "DynamicResources"
@@ -25,6 +26,7 @@ class Reason(StrEnum):
     TOPOLOGY_SPREAD = "TopologySpread"
     UNBOUND_VOLUME = "UnboundVolume"
     UNMODELLED_RULE = "UnmodelledRule"
+    OTHER_HARDWARE = "OtherHardware"
 
     # Why a pod stays.
     OWN_POD = "OwnPod"
@@ -34,6 +36,8 @@ class Reason(StrEnum):
     OWNER_ABSENT = "OwnerAbsent"
     UNKNOWN_OWNER = "UnknownOwner"
     NOT_REPLACED = "NotReplaced"
+    OTHER_REVISION = "OtherRevision"
+    POD_SECURITY = "PodSecurity"
     NOTEBOOK = "Notebook"
     RAY_HEAD = "RayHead"
     GANG_MEMBER = "GangMember"
@@ -43,6 +47,8 @@ class Reason(StrEnum):
     OPTED_OUT = "OptedOut"
     LOCAL_DATA = "LocalData"
     ONLY_REPLICA = "OnlyReplica"
+    LAST_READY_REPLICA = "LastReadyReplica"
+    NEEDED_NEARBY = "NeededNearby"
     HIGHER_PRIORITY = "HigherPriority"
     BUDGET_EXHAUSTED = "BudgetExhausted"
     BUDGET_STALE = "BudgetStale"
@@ -72,6 +78,7 @@ class Reason(StrEnum):
     OUTSIDE_WINDOW = "OutsideWindow"
     NO_FENCE = "NoFence"
     SCALING_UP = "ScalingUp"
+    NOT_WORTH_IT = "NotWorthIt"
 
     # Why a gang has no plan, or needs none.
     NO_MATCHING_NODE = "NoMatchingNode"

@@ -100,6 +100,8 @@ class Pod:
     limits: tuple[Limit, ...] = ()
     harm: tuple[int, ...] = ()
     """Summed over the victims and compared in order, to choose between plans of equal size. Not negative."""
+    loss: int = 0
+    """The work that its eviction destroys, in the unit of `Problem.max_loss`. Not negative."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Problem:
     roles: tuple[Role, ...]
     together: tuple[Together, ...] = ()
     max_evictions: int = 64
+    max_loss: int | None = None
+    """The victims' losses add up to this at most. Bounds and proofs speak only of such plans."""
 
 
 class Verdict(StrEnum):
