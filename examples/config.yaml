@@ -21,7 +21,13 @@ max-grace: 10m
 # The most pods of one owner in one wave; 0 leaves it to budgets.
 max-per-owner: 0
 
-# Do not move a workload's only replica.
+# A plan may lose this many times the gang's GPUs x (its wait + 1h); inf is no limit.
+loss-ratio: 1
+
+# The most work that a pod loses if it states no checkpoint.
+assume-checkpoint: never
+
+# Never move a workload's only Ready replica.
 protect-only-replicas: false
 
 # Resources that are whole devices; * matches.

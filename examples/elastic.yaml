@@ -6,7 +6,7 @@ status: {allocatable: {nvidia.com/gpu: 8, pods: 110}}
 ---
 apiVersion: ray.io/v1
 kind: RayCluster
-metadata: {name: data, namespace: ml, uid: data, annotations: {gpu-defrag.dev/elastic: "true"}}
+metadata: {name: data, namespace: ml, uid: data, annotations: {gpu-defrag.dev/elastic: "true", gpu-defrag.dev/checkpoint: 15m}}
 spec:
   workerGroupSpecs:
     - groupName: gpu

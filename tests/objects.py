@@ -97,7 +97,10 @@ def _pod(name, made, node, namespace, owner):
         status = {"phase": "Pending", "conditions": [refusal]}
     spec = made["spec"] | ({"nodeName": node} if node else {})
     metadata = made["metadata"]
-    return resource("v1", "Pod", name, namespace=namespace, owner=owner, spec=spec, status=status, **metadata)
+    made = resource("v1", "Pod", name, namespace=namespace, owner=owner, spec=spec, status=status, **metadata)
+    if owner and (owner["apiVersion"], owner["kind"]) == ("batch/v1", "Job"):
+        made["metadata"]["finalizers"] = ["batch.kubernetes.io/job-tracking"]
+    return made
 
 
 def _condition(kind, holds):
@@ -150,6 +153,12 @@ def budget(name, labels, allowed=1, *, namespace=NAMESPACE):
         spec={"maxUnavailable": allowed, "selector": {"matchLabels": labels}},
         status={"disruptionsAllowed": allowed, "observedGeneration": 1},
     )
+
+
+def service(name, selector=None, *, namespace=NAMESPACE):
+    """By default it selects the pods labelled `app: name`."""
+    spec = {"selector": {"app": name} if selector is None else selector, "ports": [{"port": 80}]}
+    return resource("v1", "Service", name, namespace=namespace, spec=spec)
 
 
 def pod_group(name, members, *, namespace=NAMESPACE):

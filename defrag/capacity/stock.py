@@ -11,15 +11,11 @@ from defrag.cluster.snapshot import Snapshot
 from defrag.policy.situation import keep_promises
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.fit import Fit
+from defrag.scheduling.hardware import MODEL_LABELS
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
 from defrag.workloads import kueue, reserved_room
 from defrag.workloads.kueue.objects import Workload
-
-MODEL_LABELS = (
-    *("nvidia.com/gpu.product", "amd.com/gpu.product-name"),
-    *("cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator"),
-)
 
 
 class View(StrEnum):

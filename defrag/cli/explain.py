@@ -16,6 +16,7 @@ from defrag.explain.document import document
 from defrag.explain.gang import Wait
 from defrag.explain.search import Suggestion
 from defrag.explain.subject import Explanation, Migration, Standing, State
+from defrag.policy.loss import spoken_loss
 from defrag.reasons import Reason
 from defrag.settings.values import positive_duration
 
@@ -121,7 +122,8 @@ def _suggestion(number: int, suggestion: Suggestion) -> Iterator[tuple[str, obje
         yield ("", f"and {change.message}") if index else (f"{number}.", change.message)
     if len(changes) > _MOST_ROWS:
         yield "", f"and {len(changes) - _MOST_ROWS} more, which -o json lists"
-    price = f"a plan ({decision.price})" if decision.dismissed else plural(len(decision.moves), "eviction")
+    is_costly = decision.dismissed or decision.lost_gpu_minutes
+    price = f"a plan ({decision.price})" if is_costly else plural(len(decision.moves), "eviction")
     result = f"then {price} would make room" if decision.stops else "then it fits"
     yield "", text(result + ("" if suggestion.minimal else "; less might do"), "dim")
 
@@ -130,6 +132,10 @@ def _standing(standing: Standing) -> Iterator[RenderableType]:
     pod = standing.pod
     yield text(pod.ref, "bold") + text(f" is {standing.state}" + (f" on {pod.node}" if pod.node else ""))
     yield indented(text(_prospect(standing)))
+    if loss := standing.lost_gpu_minutes:
+        yield indented(
+            text(f"A move would lose up to {spoken_loss(loss)} of its work, and must be worth that.")
+        )
 
 
 def _prospect(standing: Standing) -> str:
@@ -148,9 +154,7 @@ def _prospect(standing: Standing) -> str:
     offer = _OFFERS.get(standing.yields, "")
     if standing.stays:
         return f"It stays ({standing.stays.reason}): {standing.stays.detail}.{offer}"
-    return (
-        f"It may move for a gang of its priority or above: nothing protects it.{offer} No plan needs it now."
-    )
+    return f"It may move for a gang of its priority or above.{offer} No plan needs it now."
 
 
 def _migration(migration: Migration) -> str:
@@ -158,6 +162,7 @@ def _migration(migration: Migration) -> str:
     when = f"{plan.status.started_at:%Y-%m-%d %H:%M %Z}"
     how = _OUTCOMES[migration.outcome].format("removed" if move.through else "evicted")
     story = f"{when}: {move.pod} {how} {move.source} to make room for {plan.spec.gang}, {move.outlook}."
-    replaced = f" It was replaced by {migration.replacement}." if migration.replacement else ""
+    landed = f" on {migration.landed_on}" if migration.landed_on else ""
+    replaced = f" It was replaced by {migration.replacement}{landed}." if migration.replacement else ""
     ending = f": {plan.status.message}" if plan.status.message else ""
     return f"{story}{replaced} Plan {plan.name} is {plan.status.phase}{ending}."

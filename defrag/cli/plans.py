@@ -34,8 +34,9 @@ def _decision(decision: Decision) -> Iterator[RenderableType]:
     yield indented(
         text(decision.verdict, f"bold {_COLOURS.get(decision.verdict, '')}") + text(_summary(decision))
     )
-    if stops := [_move_row(move, waiting.device) for move in decision.stops]:
-        yield from ("", indented(table(("WAVE", "MOVE", "GPUS", "FROM", "TO"), stops)), "")
+    if stops := [_move_row(move, decision) for move in decision.stops]:
+        headers = ("WAVE", "MOVE", "GPUS", "FROM", "TO", "GPU-HOURS LOST")[: len(stops[0])]
+        yield from ("", indented(table(headers, stops)), "")
         nodes = (_node_row(decision, change) for change in decision.changes)
         yield indented(table(("NODE", "GPUS BEFORE", "GPUS AFTER", "GANG PODS"), nodes))
         yield indented(text("# in use   G the gang   . free", "dim"))
@@ -51,9 +52,11 @@ def _summary(decision: Decision) -> str:
     return f": {decision.price}" if decision.stops else ""
 
 
-def _move_row(move: Move, device: str) -> tuple[int, str, int, str, str]:
+def _move_row(move: Move, decision: Decision) -> tuple[object, ...]:
+    """The loss has a column only in a plan that loses work."""
     pod = move.victim.pod
-    return move.wave, pod.key, pod.requests.get(device, 0), pod.node, move.fate
+    row = (move.wave, pod.key, pod.requests.get(decision.waiting.device, 0), pod.node, move.fate)
+    return (*row, f"{move.gpu_hours_lost:g}") if decision.lost_gpu_minutes else row
 
 
 def _node_row(decision: Decision, change: NodeChange) -> tuple[str, Text, Text, str]:

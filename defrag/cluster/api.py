@@ -99,13 +99,13 @@ class Api:
 
     def patch(
         self, resource: Resource, patch: dict[str, Any] | list[Any], *, query: Mapping[str, str] | None = None
-    ) -> None:
+    ) -> bytes:
         """A list is a JSON patch, and a mapping a merge patch."""
         media = f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"
         url = path(
             resource.KIND, resource.namespace, resource.name, version=resource.api_version.split("/")[-1]
         )
-        self.send("PATCH", url, patch, query=query, media=media)
+        return self.send("PATCH", url, patch, query=query, media=media)
 
     def send(
         self,

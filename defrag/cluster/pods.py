@@ -28,12 +28,29 @@ class Port(Struct):
     protocol: str = "TCP"
 
 
+class Probe(Struct):
+    initial_delay_seconds: int = 0
+    period_seconds: int = 10
+    timeout_seconds: int = 1
+    failure_threshold: int = 3
+    success_threshold: int = 1
+
+    @property
+    def patience_seconds(self) -> int:
+        """The probe allows its container this long to start."""
+        attempts = self.failure_threshold + self.success_threshold - 1
+        return self.initial_delay_seconds + attempts * max(self.period_seconds, self.timeout_seconds)
+
+
 class Container(Struct):
     name: str = ""
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
     """`Always` makes an init container a sidecar."""
+    startup_probe: Probe | None = None
+    readiness_probe: Probe | None = None
+    liveness_probe: Probe | None = None
 
 
 class PodTerm(Struct):

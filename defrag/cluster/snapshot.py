@@ -12,6 +12,7 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.objects import Ref, Resource, key
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget, Namespace, PriorityClass, Quota
+from defrag.cluster.services import Service
 from defrag.cluster.slices import ResourceSlice
 from defrag.cluster.storage import Claim, CsiNode, PersistentVolume
 
@@ -20,7 +21,7 @@ _Inheritance = tuple[Sequence[Resource], Mapping[str, str], Mapping[str, str]]
 """An object's controllers, and the labels and annotations that it has from them and its namespace."""
 
 CORE_KINDS: tuple[type[Resource], ...] = (
-    *(Node, Pod, Namespace, Budget, Quota, PriorityClass),
+    *(Node, Pod, Namespace, Budget, Quota, PriorityClass, Service),
     *(Claim, PersistentVolume, CsiNode, ResourceSlice),
 )
 

@@ -6,6 +6,7 @@ from defrag.explain.closest import Candidate
 from defrag.explain.gang import Wait
 from defrag.explain.subject import Explanation, Migration, Standing
 from defrag.policy.document import entry, named
+from defrag.policy.loss import gpu_hours
 from defrag.reasons import Refusal
 
 
@@ -67,6 +68,7 @@ def _standing(standing: Standing) -> dict[str, Any]:
         "node": standing.pod.node or None,
         "mayMove": standing.may_move,
         "reason": _reason(standing.stays),
+        "gpuHoursLost": gpu_hours(standing.lost_gpu_minutes),
         "planned": planned and {"gang": named(planned[0]), "to": planned[1].destination},
     }
 
@@ -84,4 +86,5 @@ def _migration(migration: Migration) -> dict[str, Any]:
         "from": move.source,
         "to": move.destination,
         "replacement": migration.replacement,
+        "landedOn": migration.landed_on,
     }

@@ -35,6 +35,8 @@ class Standing:
     """The gang for which `defrag plan` would move it."""
     yields: str = ""
     """`shrink` or `restart`, if its owner allows that."""
+    lost_gpu_minutes: int = 0
+    """A move would destroy this much of its work."""
 
     @property
     def may_move(self) -> bool:
@@ -59,6 +61,10 @@ class Migration:
     @property
     def victim(self) -> str:
         return key(self.move.pod.namespace, self.move.pod.name)
+
+    @property
+    def landed_on(self) -> str | None:
+        return self.plan.progress(self.move).landed_on or None
 
     @property
     def replacement(self) -> str | None:
@@ -122,20 +128,21 @@ def _migrations(situation: Situation, name: str, pods: Sequence[Pod]) -> Iterato
 
 
 def _standings(situation: Situation, pods: Sequence[Pod], queue: Sequence[Waiting]) -> Iterator[Standing]:
-    judge, stays = Judge(situation), dict[str, Refusal | None]()
+    judge, stays, losses = Judge(situation), dict[str, Refusal | None](), dict[str, int]()
     for pod in pods:
         if _state(pod) is State.RUNNING:
             verdict = judge.verdict(pod)
             stays[pod.uid] = verdict if isinstance(verdict, Refusal) else situation.refuse_node(pod.node)
+            losses[pod.uid] = 0 if isinstance(verdict, Refusal) else verdict.work.gpu_minutes()
     may_yield = situation.elastic or situation.restartable or situation.settings.break_deadlocks
     decisions = decide(situation, queue) if None in stays.values() or (stays and may_yield) else ()
     planned = {
         move.victim.pod.uid: (each.waiting.gang.ref, move) for each in decisions for move in each.stops
     }
-    return (
-        Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid), _yields(pod, situation))
-        for pod in pods
-    )
+    losses |= {uid: move.victim.work.gpu_minutes() for uid, (_, move) in planned.items()}
+    for pod in pods:
+        yields, loss = _yields(pod, situation), losses.get(pod.uid, 0)
+        yield Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid), yields, loss)
 
 
 def _yields(pod: Pod, situation: Situation) -> str:

@@ -14,8 +14,11 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget, BudgetStatus, Namespace
 from defrag.cluster.selectors import Selector
 from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
+from defrag.policy import marks
+from defrag.policy.diagnosis import refuse_other_hardware
+from defrag.policy.loss import spoken_loss
 from defrag.policy.situation import Situation
-from defrag.policy.stays import notice
+from defrag.policy.stays import seconds_to_stop
 from defrag.policy.victims import Judge
 from defrag.reasons import Reason, Refusal
 from defrag.settings import flag
@@ -32,6 +35,12 @@ def unpinning(trial: Trial) -> Iterator[Change]:
         if isinstance(verdict := judge.for_gang(pod, priority), Refusal):
             pinned[verdict.reason].append(pod)
             yield from _marks(pod, verdict, situation)
+        elif refuse_other_hardware(pod, situation.settled, judge):
+            yield _accept(pod, marks.Concession.OTHER_HARDWARE, situation, ", if it runs on that too")
+    if unaffordable := trial.decision.unaffordable:
+        loss = spoken_loss(unaffordable.gpu_minutes)
+        message = f"raise --loss-ratio to {unaffordable.ratio:.10g}, which gives up {loss} of work"
+        yield _setting("loss_ratio", unaffordable.ratio, message)
     yield from _budgets(pinned[Reason.BUDGET_EXHAUSTED], pinned[Reason.OVERLAPPING_BUDGETS], situation)
     yield from _settings(pinned, situation)
     more = range(situation.settings.max_evictions + 1, min(len(pods), _MOST_EVICTIONS) + 1)
@@ -46,7 +55,11 @@ def _marks(pod: Pod, why: Refusal, situation: Situation) -> Iterator[Change]:
     snapshot = situation.snapshot
     match why.reason:
         case Reason.MARKED_NEVER | Reason.UNKNOWN_MARK:
-            key = next(each for each in (keys.MOVE, keys.COST, keys.NOTICE) if each in why.detail)
+            key = (
+                keys.MOVE
+                if why.reason is Reason.MARKED_NEVER
+                else next(iter(marks.unreadable(pod, snapshot)))
+            )
             for holder in filter(None, (*snapshot.lineage(pod), snapshot.get(Namespace, pod.namespace))):
                 value = holder.metadata.annotations.get(key)
                 if value == "never" or (value is not None and why.reason is Reason.UNKNOWN_MARK):
@@ -57,6 +70,10 @@ def _marks(pod: Pod, why: Refusal, situation: Situation) -> Iterator[Change]:
                     yield _unmark(pod, key, value, [pod.node])
         case Reason.LOCAL_DATA:
             yield _mark(pod, keys.MOVE, "allow", ", which gives up its local data")
+        case Reason.LAST_READY_REPLICA:
+            yield _accept(
+                pod, marks.Concession.DOWNTIME, situation, ", which takes its workload down meanwhile"
+            )
         case Reason.NOT_OPTED_IN:
             yield _mark(pod, keys.OPT_IN, "true")
 
@@ -80,6 +97,11 @@ def _mark(pod: Pod, key: str, value: str, warning: str = "") -> Change:
 
     message = f"annotate {pod.ref} with {key}={value}{warning}"
     return Change(Remedy.ADD_MARK, message, lambda draft: draft.edit(pod, edit), [pod.node])
+
+
+def _accept(pod: Pod, concession: marks.Concession, situation: Situation, warning: str) -> Change:
+    accepted = (each for each in marks.Concession if marks.accepts(pod, situation.snapshot, each))
+    return _mark(pod, keys.ACCEPTS, ",".join(dict.fromkeys((*accepted, concession))), warning)
 
 
 def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], situation: Situation) -> Iterator[Change]:
@@ -109,10 +131,7 @@ def _settings(pinned: dict[Reason, list[Pod]], situation: Situation) -> Iterator
         _setting("min_age", timedelta(minutes=minutes), f"lower --min-age to {minutes}m")
         for minutes in sorted({age_seconds // 60 for age_seconds in map(int, ages)}, reverse=True)
     )
-    graces = {
-        pod.spec.termination_grace_period_seconds + int(notice(pod, situation).total_seconds())
-        for pod in pinned[Reason.SLOW_TO_STOP]
-    }
+    graces = {seconds_to_stop(pod, situation) for pod in pinned[Reason.SLOW_TO_STOP]}
     yield from by_degrees(
         _setting("max_grace", timedelta(seconds=seconds), f"raise --max-grace to {seconds}s")
         for seconds in sorted(each for each in graces if each <= timedelta(days=3650).total_seconds())

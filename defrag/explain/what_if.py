@@ -1,9 +1,10 @@
 """Plans for a gang that nobody has submitted."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from defrag.capacity.topology import find_levels
 from defrag.cluster.nodes import Node, Toleration
@@ -41,7 +42,7 @@ class Size:
 def plan_imagined(
     situation: Situation, size: Size, within: Sequence[str] = (), priority: int | None = None
 ) -> Decision:
-    """On the cluster as it is: no room is set aside for the gangs that really wait."""
+    """Sets no room aside for the gangs that really wait, and allows any loss."""
     device, name = _commonest_device(situation, size), f"{size.pods}x{size.gpus}"
     taints = {taint.key for node in situation.snapshot.all(Node) for taint in node.spec.taints}
     spec = PodSpec(
@@ -55,7 +56,8 @@ def plan_imagined(
     ref = Ref(kind="Gang", namespace=_NAMESPACE, name=name)
     gang = Gang(ref, size.pods, pods, confinements=tuple(_confinements(situation, within)))
     waiting = Waiting(gang.key, gang, pods, device, situation.priority(gang, pods))
-    return next(decide(in_scope(situation, _NAMESPACE), [waiting]))
+    unlimited = replace(situation, settings=replace(situation.settings, loss_ratio=math.inf))
+    return next(decide(in_scope(unlimited, _NAMESPACE), [waiting]))
 
 
 def _commonest_device(situation: Situation, size: Size) -> str:

@@ -3,11 +3,11 @@
 import re
 
 from defrag import keys
-from defrag.capacity.stock import MODEL_LABELS
 from defrag.cluster.nodes import HOSTNAME
 from defrag.migration.record import KINDS
 from defrag.policy.scale_ups import CONSUMES
 from defrag.reasons import Reason
+from defrag.scheduling import hardware
 from defrag.workloads.kueue.objects import GROUP as KUEUE
 
 KUBEFLOW_ROLE = "training.kubeflow.org/replica-type"
@@ -77,7 +77,8 @@ _OTHER_KEYS = """
     yunikorn.apache.org/app-id yunikorn.apache.org/task-group-name applicationId spark-app-selector
 """
 _KEYS = {
-    *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *MODEL_LABELS, *CONSUMES),
+    *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *CONSUMES),
+    *(*hardware.MODEL_CLUES, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
     *(TASK_GROUPS, GANG_GROUPS, GANG_TOPOLOGY, HOSTNAME, keys.TAINT),
 }
 

@@ -47,7 +47,8 @@ def decide_headroom(situation: Situation, gangs: Mapping[str, Decision]) -> Deci
         Refusal(each.reason, each.detail.replace("--max-evictions", "--headroom-evictions"))
         for each in failure.reasons
     )
-    return Decision(whole, failure.verdict, (*reasons, *_short(search.counts, "free", situation)))
+    short = _short(search.counts, "free", situation)
+    return Decision(whole, failure.verdict, (*reasons, *short), unaffordable=failure.unaffordable)
 
 
 class _Search:
@@ -55,6 +56,7 @@ class _Search:
         cap = min(situation.settings.headroom_evictions, situation.settings.max_evictions)
         self._situation = replace(situation, settings=replace(situation.settings, max_evictions=cap))
         self._slots, self._clock = slots, Timeshare(situation.settings)
+        self._free = {slot.uid for own, count in zip(slots, counts, strict=True) for slot in own[:count]}
         self.counts = list(counts)
         self.best: Decision | None = None
         self.failure: Decision | None = None
@@ -68,7 +70,7 @@ class _Search:
     def _opens(self, pool: int, count: int) -> bool:
         counts = [*self.counts[:pool], count, *self.counts[pool + 1 :]]
         chosen = [slot for own, n in zip(self._slots, counts, strict=True) for slot in own[:n]]
-        [decision] = decide(self._situation, [imagine(chosen, self._situation)], self._clock)
+        [decision] = decide(self._situation, [imagine(chosen, self._situation, self._free)], self._clock)
         if decision.placements:
             self.best, self.counts = decision, counts
         else:
@@ -100,7 +102,7 @@ def _as_it_is(decision: Decision, homes: Mapping[str, str], situation: Situation
 
 def _refuse_for_gangs(situation: Situation, gangs: Mapping[str, Decision]) -> Refusal | None:
     for waiting in find_waiting(situation):
-        hopeless = waiting.key in gangs and gangs[waiting.key].verdict is Verdict.IMPOSSIBLE
+        hopeless = waiting.key in gangs and gangs[waiting.key].is_beyond_help
         held = refuse_held(waiting, situation)
         if held.reason in _ABOUT_TO_START if held else not hopeless:
             return Refusal(Reason.EARLIER_GANGS, f"{waiting.gang.ref} waits, and may need the room")

@@ -9,12 +9,13 @@ from defrag.reasons import Reason, Refusal
 
 
 def extended(
-    before: MigrationPlan, plan: MigrationPlan, snapshot: Snapshot, startup: timedelta
+    before: MigrationPlan, plan: MigrationPlan, snapshot: Snapshot, allowance: timedelta
 ) -> MigrationPlan:
     """A pod is not charged for the time that we lost, to an outage or to refused requests."""
     deadline, now = plan.status.deadline, snapshot.now
     for move in plan.spec.moves if plan.status.phase is Phase.MOVING else ():
         was, progress = before.progress(move), plan.progress(move)
+        startup = allowance + timedelta(seconds=move.startup_seconds)
         if progress.evicted and not was.evicted:
             deadline = max(deadline, now + timedelta(seconds=move.grace_seconds) + startup)
         elif progress.housed and not was.housed:

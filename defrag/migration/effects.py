@@ -8,6 +8,9 @@ from defrag.cluster.nodes import Node, Taint, Toleration
 from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod
 
+PROBE = "gpu-defrag-probe"
+"""A dry run binds a pod of this name, which does not exist."""
+
 
 @dataclass(frozen=True)
 class MarkNode:
@@ -38,17 +41,18 @@ class Bind:
 
 
 @dataclass(frozen=True)
-class Evict:
-    pod: Pod
-    dry_run: bool = False
-
-
-@dataclass(frozen=True)
 class Amend:
-    """Changes a job or a Workload, if it is still as it was seen."""
+    """Changes a job, a Workload or a pod, if it is still as it was seen."""
 
     target: Resource
     patch: dict[str, Any] | list[Any]
+
+
+@dataclass(frozen=True)
+class Evict:
+    pod: Pod
+    first: Amend | None = None
+    """The pod is evicted only once this has been accepted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +63,15 @@ class Dismiss(Evict):
 
 
 @dataclass(frozen=True)
+class Rehearse:
+    """Sends a write as a dry run. No eviction follows unless it is accepted."""
+
+    effect: Evict | Tolerate | Bind
+
+
+@dataclass(frozen=True)
 class Reread:
     """The next observation must be read afresh, not taken from the watches."""
 
 
-Effect = MarkNode | MarkPod | Tolerate | Bind | Evict | Amend | Reread
+Effect = MarkNode | MarkPod | Tolerate | Bind | Evict | Amend | Rehearse | Reread

@@ -66,9 +66,19 @@ def news(before: MigrationPlan | None, after: MigrationPlan) -> Iterator[tuple[R
             yield from (
                 (each, reason, message) for each in dict.fromkeys((move.pod, move.owner, move.workload))
             )
+        if before and (landing := _landing(before, after, move)):
+            yield from ((each, "MoveLanded", landing) for each in dict.fromkeys((move.owner, move.workload)))
     if gang and after.finished and not (before and before.finished):
         outcome = "RoomMade" if after.succeeded else "RoomNotMade"
         yield gang, outcome, f"{status.reason} after {status.evictions} eviction(s): {status.message}"
+
+
+def _landing(before: MigrationPlan, after: MigrationPlan, move: Move) -> str | None:
+    progress = after.progress(move)
+    if not progress.evicted or progress.landed_on in ("", before.progress(move).landed_on):
+        return None
+    planned = "as planned" if progress.landed_on == move.destination else f"and not on {move.destination}"
+    return f"{progress.replacement} replaces {move.pod} on {progress.landed_on}, {planned}"
 
 
 def _fate(move: Move) -> tuple[str, str, str]:
@@ -77,4 +87,4 @@ def _fate(move: Move) -> tuple[str, str, str]:
     if not move.destination:
         return "SuspendedForGang", "Removed", "its gang is suspended to break a deadlock, and then resumed"
     verb = "Restarting its whole gang, removed" if move.through else "Evicted"
-    return "MovedForGang", verb, f"its new home is {move.destination}"
+    return "MovedForGang", verb, f"its planned home is {move.destination}"

@@ -11,25 +11,24 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.migration import loans
 from defrag.migration.effects import Amend, Dismiss, Evict
+from defrag.migration.job_tracking import untrack
 from defrag.migration.record import MigrationPlan, Move, victim_of
 from defrag.workloads.registry import find_workers
 from defrag.workloads.switches import SWITCHES
 
 
-def stop(
-    plan: MigrationPlan, due: Sequence[tuple[Move, Pod]], snapshot: Snapshot, *, dry_run: bool = False
-) -> Iterator[Evict]:
+def stop(plan: MigrationPlan, due: Sequence[tuple[Move, Pod]], snapshot: Snapshot) -> Iterator[Evict]:
     for target, group in dict.fromkeys((move.through, move.group) for move, _ in due):
         pods = [pod for move, pod in due if (move.through, move.group) == (target, group)]
         if target is None:
-            yield from (Evict(pod, dry_run) for pod in pods)
+            yield from (Evict(pod, untrack(pod, plan.name)) for pod in pods)
         elif (found := snapshot.find(target)) and not group:
-            yield Dismiss(pods[0], dry_run, change=_switch(found, plan.name))
+            yield Dismiss(pods[0], change=_switch(found, plan.name))
         elif found:
             workers = next(
                 each for each in find_workers(snapshot) if each.owner is found and each.name == group
             )
-            yield Dismiss(pods[0], dry_run, change=Amend(found, loans.borrow(workers, pods, plan.name)))
+            yield Dismiss(pods[0], change=Amend(found, loans.borrow(workers, pods, plan.name)))
 
 
 def is_pulled(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> bool:

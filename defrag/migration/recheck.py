@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
 from defrag.cluster.pods import Pod
 from defrag.migration.record import MigrationPlan, Move, Phase, victim_of
 from defrag.migration.rejudge import rejudge
 from defrag.migration.tracking import expected_pod, lingering_victims
 from defrag.policy import problem
+from defrag.policy.loss import allowance_of, spoken_loss, total_loss
 from defrag.policy.problem import Answer, Question
 from defrag.policy.protection import refuse_unfenced
 from defrag.policy.situation import Situation
@@ -21,11 +21,18 @@ from defrag.scheduling.occupancy import Occupancy
 
 _SECONDS = 5.0
 _CLOSED_BUDGET = (Reason.BUDGET_EXHAUSTED, Reason.BUDGET_STALE)
+# The first because a StatefulSet replaces no pod while an earlier one is starting.
+_SIBLING_IS_DOWN = (Reason.NOT_REPLACED, Reason.LAST_READY_REPLICA, Reason.ONLY_REPLICA)
 
 
-class Finding(Enum):
-    HOLDS = auto()
-    ROOM_ALREADY = auto()
+@dataclass(frozen=True)
+class Holds:
+    victims: Mapping[str, Victim]
+    """These have yet to be stopped, by UID."""
+
+
+@dataclass(frozen=True)
+class RoomAlready:
     """The gang fits on the reserved nodes without the remaining evictions."""
 
 
@@ -49,7 +56,9 @@ def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
     return occupancy
 
 
-def recheck(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Finding | NotYet | Refusal:
+def recheck(
+    plan: MigrationPlan, waiting: Waiting, situation: Situation
+) -> Holds | RoomAlready | NotYet | Refusal:
     if refusal := refuse_held(waiting, situation) or refuse_unfenced(waiting, situation):
         return refusal
     start = with_replacements(plan, situation.settled)
@@ -57,10 +66,12 @@ def recheck(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Find
         if pod.live:
             start.remove(pod)  # Its framework has yet to stop it.
     if place_gang(plan, waiting, situation, start).placements:
-        return Finding.ROOM_ALREADY
+        return RoomAlready()
     victims = _judge_again(plan, waiting, situation)
     if not isinstance(victims, dict):
         return victims
+    if refusal := _refuse_loss(plan, waiting, situation, victims):
+        return refusal
     replay = _Replay(plan, waiting, situation, victims)
     if _fewer_would_do(replay, start):
         return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
@@ -68,7 +79,7 @@ def recheck(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Find
         return refusal
     if refusal := replay.on(_without_our_victims(plan, with_replacements(plan, situation.actual))):
         return NotYet(Refusal(Reason.PODS_TERMINATING, f"terminating pods hold room: {refusal.detail}"))
-    return next(_exceeded_limits(plan, victims), Finding.HOLDS)
+    return next(_exceeded_limits(plan, victims), Holds(victims))
 
 
 def leaves_room(
@@ -102,6 +113,22 @@ def _judge_again(
     return closed or victims
 
 
+def _refuse_loss(
+    plan: MigrationPlan, waiting: Waiting, situation: Situation, victims: Mapping[str, Victim]
+) -> Refusal | None:
+    """What earlier waves destroyed counts too."""
+    allowance = allowance_of(waiting, situation)
+    allowed = replace(allowance, gpus=plan.spec.gang_gpus or allowance.gpus).gpu_minutes()
+    lost = sum(plan.lost_gpu_minutes(move) or 0 for move in plan.spec.moves if plan.progress(move).evicted)
+    to_lose = total_loss(victim.work for victim in victims.values())
+    if allowed is None or not to_lose or lost + to_lose <= allowed:
+        return None
+    detail = (
+        f"it would now lose {spoken_loss(lost + to_lose)} of work, and {spoken_loss(allowed)} are allowed"
+    )
+    return Refusal(Reason.NOT_WORTH_IT, detail)
+
+
 def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) -> Iterator[Move]:
     """From a job that we have yet to change. It makes another pod, which our change would take instead."""
     yield from (move for move, pod in left if move.through and not (pod and pod.live))
@@ -114,9 +141,8 @@ def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) ->
 
 def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:
     """Could it be the passing result of our own evictions?"""
-    if refusal.reason is Reason.NOT_REPLACED:
-        # A StatefulSet replaces no pod while an earlier one is starting.
-        siblings = (plan.progress(each) for each in plan.spec.moves if each.owner == move.owner)
+    if refusal.reason in _SIBLING_IS_DOWN:
+        siblings = (plan.progress(each) for each in plan.spec.moves if each.workload == move.workload)
         return any(each.evicted and not each.done for each in siblings)
     # A budget reopens a little after the pods of the last wave are Ready.
     return refusal.reason in _CLOSED_BUDGET and plan.status.evictions > 0

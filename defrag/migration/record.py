@@ -16,8 +16,10 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.policy import problem
 from defrag.policy.decision import Decision
+from defrag.policy.loss import allowance_of
+from defrag.policy.marks import notice
 from defrag.policy.situation import Situation
-from defrag.policy.stays import notice
+from defrag.policy.startup import startup_seconds
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 from defrag.workloads import registry
@@ -52,11 +54,15 @@ class Move(Struct):
     was_ready: bool = True
     queue_chooses_node: bool = False
     lost_gpu_minutes: int | None = None
-    """The victim's GPUs times its run time, if its work is lost with it. Older records do not say."""
+    """The work that the victim stood to lose when the plan was made. Not every record says."""
     through: Ref | None = None
     """The object that is changed to stop it, if it is not evicted. Without a destination it is in wave 0."""
     group: str = ""
     """The elastic group that gives it up. Without one, `through` is suspended."""
+    startup_seconds: int = 0
+    """The replacement may take this long to be Ready, on top of `startup-allowance`."""
+    name_stem: str = ""
+    """The fence knows the replacement by this start of its name. Without one it is not steered."""
 
     @property
     def outlook(self) -> str:
@@ -65,9 +71,8 @@ class Move(Struct):
             return "shrinking its job until room and quota return"
         if not self.destination:
             return "suspending its gang for a moment to break a deadlock"
-        return (
-            f"{'restarting its whole gang, ' if self.through else ''}with {self.destination} as its new home"
-        )
+        restart = "restarting its whole gang, " if self.through else ""
+        return f"{restart}with {self.destination} as its planned home"
 
 
 class Placement(Struct):
@@ -87,6 +92,8 @@ class Spec(Struct):
     gang_identity: str = ""
     first_member: Ref | None = None
     """Gets the Events of a gang that has no object of its own."""
+    gang_gpus: int | None = None
+    """The loss allowance rests on this many GPUs."""
 
 
 class Siblings(Struct):
@@ -116,6 +123,12 @@ class Progress(Struct):
     housed: bool = False
     """The replacement is bound, or its owner wants none."""
     done: bool = False
+    steered: bool = False
+    """The fence holds the owner's new pods. It is set just before the eviction, so as to hold few others."""
+    landed_on: str = ""
+    """The replacement is bound to this node."""
+    lost_gpu_minutes: int | None = None
+    """The work that the victim stood to lose when it was stopped."""
 
     @property
     def evicted(self) -> bool:
@@ -140,6 +153,8 @@ class Status(Struct):
     opened: bool = False
     """The taints are off, for a queue to choose the gang's nodes."""
     fence: dict[str, tuple[str, ...]] = {}
+    steered: dict[str, tuple[str, ...]] = {}
+    """The pods whose namespace/name has one of these stems bind only to reserved nodes, bar those listed."""
     fence_down_since: datetime | None = None
     reason: str = ""
     message: str = ""
@@ -173,6 +188,7 @@ class MigrationPlan(Resource, kw_only=True):
             Reason.CANCELLED,
             Reason.OUTSIDE_WINDOW,
             Reason.SCALING_UP,
+            Reason.NOT_WORTH_IT,
         )
         return self.status.phase is Phase.ABORTED and self.status.reason not in needless
 
@@ -189,6 +205,14 @@ class MigrationPlan(Resource, kw_only=True):
     def progress(self, move: Move) -> Progress:
         return self.status.progress[move.pod.uid]
 
+    def lost_gpu_minutes(self, move: Move) -> int | None:
+        stopped = self.progress(move).lost_gpu_minutes
+        return move.lost_gpu_minutes if stopped is None else stopped
+
+    def with_progress(self, moves: Iterable[Move], **changes: Any) -> "MigrationPlan":
+        changed = {move.pod.uid: replace(self.progress(move), **changes) for move in moves}
+        return self.with_status(progress=self.status.progress | changed)
+
     def unhoused(self) -> list[Move]:
         """The moves whose victim has stopped, and whose replacement has no node yet."""
         started = (move for move in self.spec.moves if move.wave <= self.status.wave)
@@ -200,7 +224,7 @@ class MigrationPlan(Resource, kw_only=True):
     def releasing(self, why: Refusal) -> "MigrationPlan":
         """The first reason to stop is the one that is kept."""
         reason, message = (self.status.reason, self.status.message) if self.status.reason else astuple(why)
-        return self.with_status(phase=Phase.RELEASING, fence={}, reason=reason, message=message)
+        return self.with_status(phase=Phase.RELEASING, fence={}, steered={}, reason=reason, message=message)
 
     def closed(self, now: datetime) -> "MigrationPlan":
         phase = Phase.SUCCEEDED if self.status.reason == Reason.GANG_STARTED else Phase.ABORTED
@@ -231,8 +255,8 @@ def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
 
 
 def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Settings) -> datetime:
-    grace = max(move.grace_seconds + move.notice_seconds for move in moves if move.wave == wave)
-    return now + timedelta(seconds=grace) + settings.startup_allowance
+    seconds = max(m.notice_seconds + m.grace_seconds + m.startup_seconds for m in moves if m.wave == wave)
+    return now + timedelta(seconds=seconds) + settings.startup_allowance
 
 
 def new_plan(decision: Decision, situation: Situation, suffix: str) -> MigrationPlan:
@@ -253,6 +277,7 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
         decision.waiting.lone_owner,
         decision.waiting.identity,
         next((pod.ref for pod in decision.waiting.gang.members), None),
+        allowance_of(decision.waiting, situation).gpus,
     )
     status = Status(
         Phase.RESERVING,
@@ -277,11 +302,13 @@ def _recorded(move: problem.Move, situation: Situation) -> Move:
         requests=dict(victim.replacement.requests),
         grace_seconds=pod.spec.termination_grace_period_seconds,
         workload=situation.snapshot.lineage(pod)[-1].ref,
-        notice_seconds=math.ceil(notice(pod, situation).total_seconds()),
+        notice_seconds=math.ceil(notice(pod, situation.snapshot).total_seconds()),
         replacement_labels=dict(victim.successor.labels),
         was_ready=pod.ready,
         queue_chooses_node=victim.terms.queue_chooses_node,
-        lost_gpu_minutes=victim.lost_gpu_minutes,
+        lost_gpu_minutes=victim.work.gpu_minutes(),
         through=victim.through.ref if victim.through else None,
         group=victim.workers.name if victim.workers else "",
+        startup_seconds=startup_seconds(victim) if move.destination else 0,
+        name_stem=victim.owner.name_stem(pod) if victim.terms.is_steered else "",
     )

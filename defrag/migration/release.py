@@ -18,6 +18,7 @@ from defrag.cluster.snapshot import Snapshot
 from defrag.errors import ClusterError
 from defrag.migration import holds, levers, notices
 from defrag.migration.events import announce
+from defrag.migration.job_tracking import retrack
 from defrag.migration.performer import perform
 from defrag.migration.record import MigrationPlan
 from defrag.migration.repayment import LENDERS, in_full
@@ -82,7 +83,7 @@ def _with_true_count(api: Api, plan: MigrationPlan) -> MigrationPlan:
 
 
 def sweep(api: Api) -> list[str]:
-    """Frees the nodes and resumes the gangs that no live plan holds. Returns the names of those nodes."""
+    """Undoes what no live plan owns, on nodes, gangs and pods. Returns the names of the nodes."""
     try:
         return _free_nodes(api)
     finally:
@@ -91,6 +92,18 @@ def sweep(api: Api) -> list[str]:
         except StillSuspended as error:
             # One job's webhook must not stop the work for all others.
             log.error("gang_not_resumed", detail=str(error))
+        _retrack_pods(api)
+
+
+def _retrack_pods(api: Api) -> None:
+    for attempt in range(_ATTEMPTS):
+        pods = list_all(api, Pod, {"labelSelector": keys.UNTRACKED_BY}).items
+        if not (any(retrack(pods)) and (amendments := list(retrack(pods, _live_plans(api))))):
+            return
+        time.sleep(0.1 * attempt)
+        for amendment in amendments:
+            if refusal := perform(api, [amendment]):
+                log.error("pod_not_retracked", pod=amendment.target.key, detail=refusal.detail)
 
 
 def resume_gangs(api: Api) -> None:

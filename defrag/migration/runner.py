@@ -17,7 +17,7 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.snapshot import Snapshot
 from defrag.errors import ClusterError, Interrupted
-from defrag.migration.effects import Evict, Reread
+from defrag.migration.effects import PROBE, Evict, Reread
 from defrag.migration.events import announce
 from defrag.migration.performer import fence_works, perform
 from defrag.migration.record import MigrationPlan, Phase, resumed
@@ -169,5 +169,10 @@ class _Runner:
             return Observation(Snapshot.of(held, datetime.now(UTC)), fresh=True)
         snapshot = read_cluster(self._api, KINDS) if self._reread else self._mirror.snapshot()
         probe = plan.spec.fenced and plan.status.phase is Phase.MOVING
-        works = not probe or fence_works(self._api, plan.name, plan.slot[0])
-        return Observation(snapshot, self._reread, works, self._refused)
+        return Observation(snapshot, self._reread, not probe or self._fence_works(plan), self._refused)
+
+    def _fence_works(self, plan: MigrationPlan) -> bool:
+        """The fence sees a record whole, so one stem shows whether it knows them all."""
+        if stem := next(iter(plan.status.steered), None):
+            return fence_works(self._api, plan.name, PROBE, pod=f"{stem}probe")
+        return fence_works(self._api, plan.name, plan.slot[0])

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.pods import Pod
+from defrag.cluster.objects import key
+from defrag.cluster.pods import Pod, Template
 from defrag.migration import holds
-from defrag.migration.effects import Bind, Effect, Tolerate
-from defrag.migration.record import MigrationPlan
+from defrag.migration.effects import PROBE, Bind, Effect, Rehearse, Tolerate
+from defrag.migration.record import MigrationPlan, Move
 from defrag.migration.tracking import replacement_of
+from defrag.policy.homes import Homes
 from defrag.policy.protection import of_daemon_set, tolerant_pending
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import Waiting
@@ -24,14 +26,28 @@ class Pass:
 
 def replacement_passes(plan: MigrationPlan, situation: Situation) -> Iterator[Pass]:
     for move in plan.unhoused():
-        if not (pod := replacement_of(plan, move, situation.snapshot)):
-            continue
-        if move.queue_chooses_node:
-            yield Pass(pod, plan.status.untainted)
-        else:
-            # Siblings go to different nodes, which a scheduler that judges them together cannot be told.
-            bind = scheduler_of(pod).judges_roles_together or _taints_cannot_steer(pod, plan)
-            yield Pass(pod, [move.destination], move.destination if bind else None)
+        if pod := replacement_of(plan, move, situation.snapshot):
+            yield _elsewhere(plan, move, pod, situation) or _home(plan, move, pod)
+
+
+def _home(plan: MigrationPlan, move: Move, pod: Pod) -> Pass:
+    if move.queue_chooses_node:
+        return Pass(pod, plan.status.untainted)
+    # Siblings go to different nodes, which a scheduler that judges them together cannot be told.
+    bind = move.name_stem or scheduler_of(pod).judges_roles_together or _taints_cannot_steer(pod, plan)
+    return Pass(pod, [move.destination], move.destination if bind else None)
+
+
+def _elsewhere(plan: MigrationPlan, move: Move, pod: Pod, situation: Situation) -> Pass | None:
+    """A steered replacement whose home will not take it is bound to any other node that suits it."""
+    fit = situation.fit
+    if not (move.name_stem and may_bind(pod) and fit.refusal(pod, move.destination, situation.settled)):
+        return None
+    suitable = Homes(situation).suitable(pod.with_spec(node_name=move.source), pod)
+    others = sorted((fit.allowed_nodes(pod) & suitable).difference(plan.nodes))
+    return next(
+        (Pass(pod, (), node) for node in others if not fit.refusal(pod, node, situation.actual)), None
+    )
 
 
 def promised_passes(situation: Situation) -> Iterator[Pass]:
@@ -79,6 +95,24 @@ def pending_daemons(plan: MigrationPlan, situation: Situation) -> Iterator[Pass]
                 yield Pass(pod, nodes)
 
 
+def rehearsals(
+    plan: MigrationPlan, victims: Sequence[tuple[Move, Pod]], waiting: Waiting, situation: Situation
+) -> list[Rehearse]:
+    """Tries now what steering will write after the evictions. A victim stands in for its replacement."""
+    existing = {pod.key for pod in waiting.gang.members}
+    seats = {each.pod: each.node for each in plan.spec.placements if each.pod in existing}
+    passes = [_home(plan, move, pod) for move, pod in victims if move.destination]
+    passes += () if waiting.gang.queued else gang_passes(plan.with_status(admitted=seats), waiting, situation)
+    alike: dict[object, Bind | Tolerate] = {}
+    for each in passes:
+        namespace = each.pod.namespace
+        if each.bind_to and may_bind(each.pod):
+            alike[namespace] = Bind(Template().pod(namespace, PROBE), PROBE)
+        elif tolerate := _tolerate(plan, each):
+            alike[namespace, each.pod.controller] = tolerate
+    return [Rehearse(effect) for effect in alike.values()]
+
+
 def steer(
     plan: MigrationPlan, passes: Sequence[Pass], situation: Situation
 ) -> tuple[MigrationPlan, list[Effect]]:
@@ -92,10 +126,30 @@ def steer(
                 occupancy.add(each.pod, each.bind_to)
                 effects.append(Bind(each.pod, each.bind_to))
             continue
-        tainted = (node for node in each.nodes if node in fence and holds.is_tainted(plan, node))
-        if closed := [node for node in tainted if not each.pod.tolerates(holds.taint(plan.name, node))]:
-            effects.append(Tolerate(each.pod, tuple(holds.toleration(plan.name, node) for node in closed)))
-    return plan.with_status(fence=fence), effects
+        if tolerate := _tolerate(plan, each):
+            effects.append(tolerate)
+    return plan.with_status(fence=fence, steered=_steered(plan, passes, situation)), effects
+
+
+def _tolerate(plan: MigrationPlan, allowed: Pass) -> Tolerate | None:
+    held, pod = holds.held_nodes(plan), allowed.pod
+    tainted = (node for node in allowed.nodes if node in held and holds.is_tainted(plan, node))
+    closed = [node for node in tainted if not pod.tolerates(holds.taint(plan.name, node))]
+    return Tolerate(pod, tuple(holds.toleration(plan.name, node) for node in closed)) if closed else None
+
+
+def _steered(plan: MigrationPlan, passes: Sequence[Pass], situation: Situation) -> dict[str, tuple[str, ...]]:
+    """For each stem, lists the pending pods that have it and are not being sent to a reserved node."""
+    awaited = (
+        move for move in plan.spec.moves if plan.progress(move).steered and not plan.progress(move).housed
+    )
+    sent, steered = {each.pod.uid for each in passes if each.nodes}, {}
+    for move in awaited:
+        namespace, stem = move.pod.namespace, move.name_stem
+        pods = situation.snapshot.within(Pod, namespace)
+        alike = (pod for pod in pods if pod.pending and stem in (pod.name, pod.name[:-5]))
+        steered[key(namespace, stem)] = tuple(pod.key for pod in alike if pod.uid not in sent)
+    return steered
 
 
 def _taints_cannot_steer(pod: Pod, plan: MigrationPlan) -> bool:

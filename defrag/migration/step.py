@@ -3,22 +3,24 @@
 The runner stores the record before it performs the effects, and only if nobody has changed it meanwhile.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from msgspec.structs import replace
-
 from defrag.cluster.nodes import Node
+from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.migration import holds, levers, notices, steering
 from defrag.migration.admission import admit
 from defrag.migration.deadlines import extended, timed_out
-from defrag.migration.effects import Effect, Evict, Reread
+from defrag.migration.effects import Effect, Evict, Rehearse, Reread
 from defrag.migration.gang import fate_of_gang, find_gang
-from defrag.migration.recheck import Finding, NotYet, leaves_room, recheck
+from defrag.migration.job_tracking import retrack
+from defrag.migration.recheck import Holds, NotYet, RoomAlready, leaves_room, recheck
 from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline
 from defrag.migration.tracking import track
 from defrag.policy.situation import Situation
+from defrag.policy.victims import Victim
 from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
@@ -73,7 +75,7 @@ class _Step:
 
     def take(self) -> Outcome:
         if self.plan.status.phase is not Phase.UNWINDING and (why := self.seen.refused or self._advance()):
-            self._update(phase=Phase.UNWINDING, reason=why.reason, message=why.detail)
+            self._stand_down(phase=Phase.UNWINDING, reason=why.reason, message=why.detail)
         status = self.plan.status
         late = self.now >= status.deadline
         if status.phase is Phase.UNWINDING:
@@ -85,10 +87,13 @@ class _Step:
             return self.plan.with_status(message="").releasing(why), [Reread()]
         plan, effects = steering.steer(self.plan, self._passes(), self.situation)
         effects += levers.resume_restarts(plan, self.snapshot)
+        if not self.evictions:
+            victims = (self.snapshot.get(Pod, move.pod.name, move.pod.namespace) for move in plan.spec.moves)
+            effects += retrack(filter(None, victims))
         return plan, [*self.evictions, *self.notices, *effects, *holds.mark(plan, self.snapshot)]
 
     def _stop_holding(self) -> MigrationPlan:
-        plan = self.plan.with_status(phase=Phase.RELEASING, fence={})
+        plan = self.plan.with_status(phase=Phase.RELEASING, fence={}, steered={})
         if homeless := [f"{move.pod.namespace}/{move.pod.name}" for move in plan.unhoused()]:
             message = f"{plan.status.message}, but the replacement of {', '.join(homeless)} has no node"
             started = plan.status.reason == Reason.GANG_STARTED
@@ -154,14 +159,19 @@ class _Step:
             case Refusal() as refusal:
                 return refusal
             case NotYet(why):
-                self._update(message=why.detail)
-            case Finding.ROOM_ALREADY:
-                self._update(phase=Phase.ADMITTING, message="")
-            case Finding.HOLDS:
-                self._request_evictions()
+                self._stand_down(message=why.detail)
+            case RoomAlready():
+                self._stand_down(phase=Phase.ADMITTING, message="")
+            case Holds(victims):
+                self._request_evictions(waiting, victims)
         return None
 
-    def _request_evictions(self) -> None:
+    def _stand_down(self, **changes: object) -> None:
+        """While no eviction is about to be sent, the fence holds no pod of the victims' owners."""
+        running = [move for move in self.plan.spec.moves if not self.plan.progress(move).stopped]
+        self.plan = self.plan.with_progress(running, steered=False).with_status(**changes)
+
+    def _request_evictions(self, waiting: Waiting, victims: Mapping[str, Victim]) -> None:
         plan, status = self.plan, self.plan.status
         left = [
             (move, victim_of(move, self.snapshot))
@@ -177,15 +187,23 @@ class _Step:
             self._update(deadline=wave_deadline(plan.spec.moves, status.wave, self.now, self.settings))
         elif self.now >= status.deadline:
             return
-        progress = dict(status.progress)
+        if unsteered := [move for move, _ in due if move.name_stem and not plan.progress(move).steered]:
+            # A step ahead of the evictions, so that the fence is seen to know of it.
+            self.plan = self.plan.with_progress(unsteered, steered=True)
+            return
         for move, pod in due:
             siblings = Siblings.of(self.snapshot.pods_of(move.owner.uid))
-            progress[pod.uid] = replace(progress[pod.uid], requested=True, siblings=siblings)
-        self._update(progress=progress, not_before=self.now + SETTLE, message="")
-        if len(left) > 1 and not status.evictions:
-            # A webhook that would refuse the last eviction should do so before the first is wasted.
-            self.evictions += levers.stop(
-                plan, [(m, pod) for m, pod in left if pod], self.snapshot, dry_run=True
+            lost = victims[pod.uid].work.gpu_minutes()
+            self.plan = self.plan.with_progress(
+                [move], requested=True, siblings=siblings, lost_gpu_minutes=lost
+            )
+        self._update(not_before=self.now + SETTLE, message="")
+        if not status.evictions:
+            # A webhook that would refuse a later write should do so before the first eviction is wasted.
+            running = [(move, pod) for move, pod in left if pod]
+            self.evictions += steering.rehearsals(plan, running, waiting, self.situation)
+            self.evictions += map(
+                Rehearse, levers.stop(plan, running, self.snapshot) if len(left) > 1 else ()
             )
         self.evictions += levers.stop(plan, due, self.snapshot)
 

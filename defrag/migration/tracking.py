@@ -72,7 +72,6 @@ def _advance(plan: MigrationPlan, move: Move, snapshot: Snapshot, claimed: set[t
         if move.through:
             # It wants no pod while it is suspended, and its queue may take a while to let it go on.
             housed = ready = not (owner and snapshot.find(move.through))
-    name = new.name if new else progress.replacement
-    return replace(
-        progress, stopped=True, replacement=name, housed=housed, done=housed and ready and not victim
-    )
+    if new:
+        progress = replace(progress, replacement=new.name, landed_on=new.node)
+    return replace(progress, stopped=True, housed=housed, done=housed and ready and not victim)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import planner
 from defrag.cluster.pods import Pod
@@ -29,6 +30,10 @@ class Facts:
     max_evictions: int = 0
     only_on: Mapping[str, Collection[str]] = field(default_factory=dict)
     """By UID: narrower choices of nodes for the gang's pods, or for replacements."""
+    max_loss: int | None = None
+    """The victims may lose this many GPU-minutes of work."""
+    later: timedelta = timedelta()
+    """Their work is counted as it will stand after this time."""
 
 
 class Builder:
@@ -63,7 +68,8 @@ class Builder:
         free = self._occupancy.free
         nodes = (planner.Node(n, tuple(free(n, r) for r in self._resources)) for n in self._occupancy.nodes)
         pods = tuple(self._pods(victim_needs))
-        return planner.Problem(tuple(nodes), pods, roles, together, self._question.max_evictions)
+        question = self._question
+        return planner.Problem(tuple(nodes), pods, roles, together, question.max_evictions, question.max_loss)
 
     def _likeness(self, victim: Victim) -> object:
         """Victims that are alike need the same of a home. A gang's member may be tied to where it is now."""
@@ -95,13 +101,15 @@ class Builder:
             if self._demands[terms.replacement.uid] is not terms.replacement.requests:
                 holds = self._vector(self._occupancy.released(pod))  # It has volumes, which others may share.
             counted_in = frozenset(tallies) if (tallies := self._counted_in.get(pod.uid)) else _NO_TALLIES
-            only = int(victim.successor.only_replica)
-            harm = (victim.cost - cheapest, rank[terms.priority], victim.lost_gpu_minutes, only)
-            yield planner.Pod(pod.key, pod.node, holds, shape, counted_in, limits, harm)
+            loss = victim.work.gpu_minutes(self._question.later)
+            harm = (victim.cost - cheapest, rank[terms.priority], loss, victim.dip.percent)
+            yield planner.Pod(pod.key, pod.node, holds, shape, counted_in, limits, harm, loss)
 
     def _victim_needs(self, victim: Victim) -> tuple[frozenset[str], list[planner.Rule]]:
         new = victim.terms.replacement
         nodes, rules = self._allowed_nodes(new), []
+        if victim.terms.homes is not None:
+            nodes = self._within(nodes, victim.terms.homes)
         for constraint in self._fit.neighbours.constraints(new):
             own_kind = constraint.stance is Stance.NEAR and constraint.crowd.includes(
                 new, self._occupancy.snapshot
@@ -185,10 +193,12 @@ class Builder:
         counted_in = frozenset(self._counted_in.get(pod.uid, ()))
         return planner.Shape(self._vector(self._demands[pod.uid]), nodes, tuple(rules), counted_in)
 
-    def _within(self, nodes: frozenset[str], domain_of: Mapping[str, str]) -> frozenset[str]:
-        key = (nodes, id(domain_of))
+    def _within(self, nodes: frozenset[str], area: Collection[str]) -> frozenset[str]:
+        """Equal answers are one object, which the planner compares faster."""
+        key = (nodes, id(area))
         if key not in self._narrowed:
-            self._narrowed[key] = nodes if nodes <= domain_of.keys() else nodes.intersection(domain_of)
+            common = nodes.intersection(area)
+            self._narrowed[key] = nodes if len(common) == len(nodes) else common
         return self._narrowed[key]
 
     def _vector(self, amounts: Mapping[str, int]) -> planner.Vector:

@@ -32,7 +32,7 @@ _BY_FIRST_REASON = {
     **dict.fromkeys(
         (
             *(Reason.NO_PLAN, Reason.TIME_LIMIT, Reason.NO_FENCE, Reason.UNSTEERABLE),
-            *(Reason.PAUSED, Reason.OUTSIDE_WINDOW, Reason.HOURLY_BUDGET),
+            *(Reason.PAUSED, Reason.OUTSIDE_WINDOW, Reason.HOURLY_BUDGET, Reason.NOT_WORTH_IT),
         ),
         Cause.FRAGMENTATION,
     ),
@@ -59,4 +59,4 @@ def cause_of(decision: Decision) -> Cause:
 def lacks_nodes(decision: Decision) -> bool:
     """No plan exists, and more of the nodes that it may use would start it, whatever is free on others."""
     short = any(each.reason is Reason.INSUFFICIENT_CAPACITY for each in decision.reasons)
-    return decision.verdict is Verdict.IMPOSSIBLE and (short or cause_of(decision) is Cause.FRAGMENTATION)
+    return decision.is_beyond_help and (short or cause_of(decision) is Cause.FRAGMENTATION)

@@ -9,16 +9,20 @@ from datetime import timedelta
 import planner
 from defrag.cluster.pods import Pod
 from defrag.policy import diagnosis
+from defrag.policy.availability import ReadyLimit
 from defrag.policy.decision import Decision, NodeChange, Verdict
+from defrag.policy.loss import allowance_of, total_loss
 from defrag.policy.problem import Answer, Question
 from defrag.policy.protection import refuse_unprotected
 from defrag.policy.situation import Situation, keep_promises
 from defrag.policy.timeshare import Timeshare
 from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting, refuse_brief, refuse_held
+from defrag.policy.worth import appraise
 from defrag.policy.yielding.options import Options
 from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken
+from planner.deadline import Deadline
 
 _MAY_HIDE_DEADLOCK = (Reason.QUOTA, Reason.GATED)
 
@@ -33,6 +37,15 @@ def decide(
         yield replace(
             decision, reasons=tuple(dict.fromkeys(decision.reasons)), seconds=time.monotonic() - started
         )
+
+
+def _undecided(waiting: Waiting, why: Refusal, lower_bound: int = 0) -> Decision:
+    return Decision(waiting, Verdict.UNDECIDED, (why,), lower_bound=lower_bound)
+
+
+def _out_of_time(seconds: float) -> Refusal:
+    detail = f"no plan was found, and none ruled out, in {spoken(timedelta(seconds=seconds))}"
+    return Refusal(Reason.TIME_LIMIT, detail)
 
 
 class _Decider:
@@ -91,35 +104,39 @@ class _Decider:
         if not (seconds := clock.share(waiting.key, behind)):
             spent = Refusal(Reason.TIME_LIMIT, "the gangs ahead of it used up --cycle-time-limit")
             return Decision(waiting, Verdict.UNDECIDED, (spent,))
-        answer, staying = self._search(waiting, options, clock, seconds)
-        if answer.placements:
-            return self._with_plan(waiting, answer)
-        if Verdict(answer.plan.verdict) is Verdict.UNDECIDED:
-            detail = f"no plan was found, and none ruled out, in {spoken(timedelta(seconds=seconds))}"
-            reason = options.untried or Refusal(Reason.TIME_LIMIT, detail)
-            return Decision(waiting, Verdict.UNDECIDED, (reason,), lower_bound=answer.plan.lower_bound)
-        detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
-        obstacles = diagnosis.obstacles(waiting, self._situation, self._occupancy, staying)
-        causes = hopeless or (Refusal(Reason.NO_PLAN, detail), *obstacles)
-        return Decision(waiting, Verdict.IMPOSSIBLE, (*causes, *options.refusals(), *self._background()))
-
-    def _search(
-        self, waiting: Waiting, options: Options, clock: Timeshare, seconds: float
-    ) -> tuple[Answer, Mapping[str, Refusal]]:
-        """The best answer, and why the other pods stay."""
         question = Question(self._situation, self._occupancy, waiting)
         clock.charge(answer := question.answer(seconds))
         if answer.placements:
-            return answer, {}
-        if (seconds := seconds - answer.seconds) <= 0:
-            # That it does not fit as things are says nothing of plans.
-            return replace(answer, plan=planner.Plan(planner.Verdict.UNDECIDED)), {}
+            return self._with_plan(waiting, answer)
+        if answer.seconds >= seconds:
+            return _undecided(waiting, _out_of_time(seconds))
         # Judging is part of reading the snapshot: it is done once, and no gang's time pays for it.
         victims, staying = self._victims(waiting.priority)
         question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
-        clock.charge(answer := question.answer(seconds))
-        clock.charge(answer := options.improve(answer, question, seconds - answer.seconds))
-        return answer, staying
+        deadline = Deadline(seconds - answer.seconds)
+
+        def search(max_loss: int | None, later: timedelta = timedelta()) -> Answer:
+            limited = replace(question, max_loss=max_loss, later=later)
+            clock.charge(found := limited.answer(deadline.seconds_left))
+            clock.charge(found := options.improve(found, limited, deadline.seconds_left))
+            return found
+
+        allowance = allowance_of(waiting, self._situation)
+        max_loss = allowance.gpu_minutes()
+        if max_loss is not None and total_loss(v.work for v in (*victims, *options.candidates)) <= max_loss:
+            max_loss = None
+        if (answer := search(max_loss)).placements:
+            return self._with_plan(waiting, answer)
+        ruled_out = answer.plan.verdict is planner.Verdict.IMPOSSIBLE or options.untried
+        if ruled_out and max_loss is not None and (answer := search(None)).placements:
+            unaffordable = appraise(answer, allowance, search)
+            return Decision(waiting, Verdict.SKIPPED, (unaffordable.refusal,), unaffordable=unaffordable)
+        if answer.plan.verdict is planner.Verdict.UNDECIDED:
+            return _undecided(waiting, options.untried or _out_of_time(seconds), answer.plan.lower_bound)
+        detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
+        obstacles = diagnosis.obstacles(waiting, self._occupancy, self._judge, staying)
+        causes = hopeless or (Refusal(Reason.NO_PLAN, detail), *obstacles)
+        return Decision(waiting, Verdict.IMPOSSIBLE, (*causes, *options.refusals(), *self._background()))
 
     def _with_plan(self, waiting: Waiting, answer: Answer) -> Decision:
         if answer.disruptions and (
@@ -187,7 +204,7 @@ class _Decider:
 
     def _remarks(self, answer: Answer) -> Iterator[Refusal]:
         for move in answer.moves:
-            if move.victim.successor.only_replica:
+            if move.victim.dip.is_outage:
                 yield Refusal(
                     Reason.ONLY_REPLICA, f"{move.victim.pod.key} is an only replica: it is down meanwhile"
                 )
@@ -216,10 +233,13 @@ class _Decider:
             gang[node] += pod.requests.get(device, 0)
         before = {node: occupancy.free(node, device) for node in sorted(touched.union(gang))}
         self._suspended.update(victim.pod.uid for victim in answer.dismissed if not victim.workers)
-        for victim in (*answer.dismissed, *(move.victim for move in answer.moves)):
+        for victim in answer.victims:
             self._moved.add(victim.pod.uid)
             occupancy.remove(victim.pod)
-            self._spent.update(limit.name for limit in victim.terms.limits if not limit.per_wave)
+            lasting = (
+                each for each in victim.terms.limits if isinstance(each, ReadyLimit) or not each.per_wave
+            )
+            self._spent.update(limit.name for limit in lasting)
         for move in answer.moves:
             occupancy.add(move.victim.replacement, move.destination)
         for pod, node in answer.placements:

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from defrag.cluster.pods import Pod
+from defrag.policy.loss import spoken_loss, total_loss
 from defrag.policy.problem import Move
 from defrag.policy.victims import Victim
 from defrag.policy.waiting import Waiting
+from defrag.policy.worth import Unaffordable
 from defrag.reasons import Refusal
 from defrag.text import plural
 
@@ -47,6 +49,17 @@ class Decision:
     """Elastic workers that are given up, or the members of gangs that are suspended to break a deadlock."""
     beyond_moves: Refusal | None = None
     """Why no moves alone could help, if shrinks or suspensions were searched for that reason."""
+    unaffordable: Unaffordable | None = None
+    """It is set if only the loss allowance stands in the way."""
+
+    @property
+    def is_beyond_help(self) -> bool:
+        """No plan exists, or none is worth what it would destroy."""
+        return self.verdict is Verdict.IMPOSSIBLE or self.unaffordable is not None
+
+    @property
+    def lost_gpu_minutes(self) -> int:
+        return total_loss(move.victim.work for move in self.stops)
 
     @property
     def shrinks(self) -> list[Victim]:
@@ -73,4 +86,6 @@ class Decision:
         if parts and not losers:
             at_least = "" if self.dismissed else f" (at least {self.lower_bound})"
             parts.append("proven minimal" if self.optimal else f"not proven minimal{at_least}")
+        if self.lost_gpu_minutes:
+            parts.append(f"up to {spoken_loss(self.lost_gpu_minutes)} lost")
         return ", ".join(parts)

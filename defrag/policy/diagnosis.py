@@ -2,17 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
+from defrag import keys
 from defrag.cluster.pods import Pod
 from defrag.policy import shortage
 from defrag.policy.decision import Decision, Verdict
 from defrag.policy.situation import Situation
+from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.occupancy import Occupancy
 from defrag.workloads.adapter import Gang
 
 ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
+_MOST_EXAMINED = 100
 _UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
 
 
@@ -111,9 +115,10 @@ def _refuse_oversized(pods: Sequence[Pod], situation: Situation, occupancy: Occu
 
 
 def obstacles(
-    waiting: Waiting, situation: Situation, occupancy: Occupancy, staying: Mapping[str, Refusal]
+    waiting: Waiting, occupancy: Occupancy, judge: Judge, staying: Mapping[str, Refusal]
 ) -> Iterator[Refusal]:
     """The pods that stay on the gang's nodes, and the rules that keep it off the nodes that have room."""
+    situation = judge.situation
     nodes = eligible_nodes(waiting, situation)
     homes = [
         name for name, node in occupancy.nodes.items() if name in nodes and waiting.device in node.allocatable
@@ -129,8 +134,13 @@ def obstacles(
         ),
         "pod",
     )
+    residents = (pod for node in homes for pod in occupancy.residents(node) if situation.gpus(pod))
+    movable = islice((pod for pod in residents if pod.node and pod.uid not in staying), _MOST_EXAMINED)
+    yield from summary(
+        ((pod.key, why) for pod in movable if (why := refuse_other_hardware(pod, occupancy, judge))), "pod"
+    )
     first = waiting.pods[0]
-    refusals = ((node, situation.fit.refusal(first, node, occupancy)) for node in homes[:100])
+    refusals = ((node, situation.fit.refusal(first, node, occupancy)) for node in homes[:_MOST_EXAMINED])
     yield from summary(
         ((n, r) for n, r in refusals if r and r.reason is not Reason.INSUFFICIENT_RESOURCE), "node"
     )
@@ -139,6 +149,23 @@ def obstacles(
     elif short := shortage.refuse_short(waiting, homes, occupancy):
         yield short
         yield from _kept_off(waiting, situation, occupancy)
+
+
+def refuse_other_hardware(pod: Pod, occupancy: Occupancy, judge: Judge) -> Refusal | None:
+    """Says so if the pod may move, and only nodes with other hardware have room for it."""
+    if not isinstance(victim := judge.verdict(pod), Victim) or victim.terms.homes is None:
+        return None
+    new, homes = victim.terms.replacement, victim.terms.homes
+    if (allowed := judge.situation.fit.allowed_nodes(new)) <= homes:
+        return None
+    roomy = {node for node in allowed if node != pod.node and shortage.places(new.requests, node, occupancy)}
+    needs = judge.homes.needs(pod, new)
+    for node in sorted(roomy) if roomy.isdisjoint(homes) else ():
+        if refusal := needs.refuse(occupancy.nodes[node]):
+            is_lifted = not needs._replace(any_model=True).refuse(occupancy.nodes[node])
+            remedy = f" ({keys.ACCEPTS}=other-hardware allows it)" if is_lifted else ""
+            return Refusal(refusal.reason, f"{node} has room for it, but {refusal.detail}{remedy}")
+    return None
 
 
 def _kept_off(waiting: Waiting, situation: Situation, occupancy: Occupancy) -> Iterator[Refusal]:

@@ -5,7 +5,9 @@ from typing import Any
 
 from defrag.cluster.objects import Ref
 from defrag.policy.decision import Decision
+from defrag.policy.loss import gpu_hours
 from defrag.policy.victims import Victim
+from defrag.policy.worth import Unaffordable
 
 
 def document(decisions: Iterable[Decision]) -> dict[str, Any]:
@@ -17,9 +19,10 @@ def named(ref: Ref) -> dict[str, str]:
 
 
 def entry(decision: Decision) -> dict[str, Any]:
-    whole = {
+    occasional = {
         "restarts": [_stopped(move.victim) for move in decision.moves if move.victim.through],
         "suspensions": [_stopped(victim) for victim in decision.suspensions],
+        "notWorthIt": decision.unaffordable and _unaffordable(decision.unaffordable),
     }
     return {
         "gang": named(decision.waiting.gang.ref),
@@ -28,6 +31,7 @@ def entry(decision: Decision) -> dict[str, Any]:
         "evictions": len(decision.moves),
         "lowerBound": decision.lower_bound,
         "optimal": decision.optimal,
+        "gpuHoursLost": gpu_hours(decision.lost_gpu_minutes),
         "moves": [
             {
                 "pod": move.victim.pod.key,
@@ -40,10 +44,19 @@ def entry(decision: Decision) -> dict[str, Any]:
         "shrinks": [_stopped(victim) for victim in decision.shrinks],
         "placements": [{"pod": pod.key, "node": node} for pod, node in decision.placements],
         "reasons": [{"code": each.reason, "message": each.detail} for each in decision.reasons],
-        **{key: pods for key, pods in whole.items() if pods},
+        **{key: value for key, value in occasional.items() if value},
     }
 
 
 def _stopped(victim: Victim) -> dict[str, Any]:
     owner = victim.through or victim.owner
     return {"pod": victim.pod.key, "node": victim.pod.node, "owner": named(owner.ref)}
+
+
+def _unaffordable(plan: Unaffordable) -> dict[str, Any]:
+    return {
+        "pods": [victim.pod.key for victim in plan.victims if victim.work.gpu_minutes()],
+        "gpuHoursLost": gpu_hours(plan.gpu_minutes),
+        "gpuHoursAllowed": gpu_hours(plan.allowance.gpu_minutes() or 0),
+        "worthItInSeconds": None if plan.worth_it_in is None else int(plan.worth_it_in.total_seconds()),
+    }

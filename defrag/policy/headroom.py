@@ -40,10 +40,13 @@ def slots_of(pool: Pool, situation: Situation) -> list[Pod]:
     ]
 
 
-def imagine(slots: Sequence[Pod], situation: Situation) -> Waiting:
+def imagine(slots: Sequence[Pod], situation: Situation, free: Collection[str] = ()) -> Waiting:
+    """`free` has the UIDs of the slots that need no plan."""
     ref = Ref(kind=HEADROOM, namespace=situation.settings.own_namespace, name="headroom")
     gang = Gang(ref, len(slots), unborn=tuple(slots), moves_only=True)
-    return Waiting(gang.key, gang, gang.unborn, device_of(slots[0]), situation.priority(gang, slots))
+    device = device_of(slots[0])
+    in_hand = sum(slot.requests.get(device, 0) for slot in slots if slot.uid in free)
+    return Waiting(gang.key, gang, gang.unborn, device, situation.priority(gang, slots), gpus_in_hand=in_hand)
 
 
 def imagine_again(names: Collection[str], situation: Situation) -> Waiting | None:

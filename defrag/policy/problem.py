@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import planner
 from defrag.cluster.pods import Pod
 from defrag.policy.builder import Builder, Facts
+from defrag.policy.loss import gpu_hours, total_loss
 from defrag.policy.victims import Victim
 from planner.deadline import Deadline, OutOfTime
 
@@ -18,6 +19,10 @@ class Move:
     victim: Victim
     destination: str
     wave: int
+
+    @property
+    def gpu_hours_lost(self) -> float:
+        return gpu_hours(self.victim.work.gpu_minutes())
 
     @property
     def fate(self) -> str:
@@ -43,6 +48,10 @@ class Answer:
     """False if fewer pods might be dismissed."""
 
     @property
+    def victims(self) -> list[Victim]:
+        return [*self.dismissed, *(move.victim for move in self.moves)]
+
+    @property
     def disruptions(self) -> int:
         return len(self.moves) + len(self.dismissed)
 
@@ -52,15 +61,26 @@ class Answer:
 
 
 class Question(Facts):
+    def affords(self, stopped: Sequence[Victim]) -> bool:
+        within_loss = self.max_loss is None or self._loss(stopped) <= self.max_loss
+        return within_loss and len(stopped) <= self.max_evictions
+
     def without(self, stopped: Sequence[Victim]) -> "Question":
-        """With these pods gone, and counted against the most evictions."""
+        """Takes these pods away, and counts them against the most evictions and the loss allowance."""
         occupancy, uids = self.occupancy.copy(), {victim.pod.uid for victim in stopped}
         for victim in stopped:
             occupancy.remove(victim.pod)
         victims = [victim for victim in self.victims if victim.pod.uid not in uids]
         return replace(
-            self, occupancy=occupancy, victims=victims, max_evictions=self.max_evictions - len(uids)
+            self,
+            occupancy=occupancy,
+            victims=victims,
+            max_evictions=self.max_evictions - len(uids),
+            max_loss=None if self.max_loss is None else self.max_loss - self._loss(stopped),
         )
+
+    def _loss(self, stopped: Sequence[Victim]) -> int:
+        return total_loss((victim.work for victim in stopped), self.later)
 
     def answer(self, seconds: float, solve: _Solver | None = None) -> Answer:
         """The time limit includes putting the question."""

@@ -1,19 +1,16 @@
 """The reasons for a pod to stay that can be read off the pod and its owners. Each is one small check."""
 
-import re
 from collections.abc import Callable
-from datetime import timedelta
 
 from defrag import keys
 from defrag.cluster.pods import Pod
-from defrag.policy import scope
+from defrag.policy import marks, scope
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.volumes import mounts
 from defrag.settings import duration, spoken
 from defrag.workloads.registry import refuse_move
 
-_MARKS = ("never", "allow", "restart")
 _NOTEBOOK_LABELS = ("notebook-name", "hub.jupyter.org/username", "notebooks.kubeflow.org/workspace-name")
 _OPT_OUTS: dict[str, Callable[[str], bool]] = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": lambda value: value in ("false", "on-completion"),
@@ -49,22 +46,20 @@ def refuse_unowned(pod: Pod, situation: Situation) -> Refusal | None:
 
 def refuse_marked(pod: Pod, situation: Situation) -> Refusal | None:
     snapshot = situation.snapshot
-    mark, cost = snapshot.nearest(pod, keys.MOVE), snapshot.nearest(pod, keys.COST)
-    if "never" in (mark, snapshot.namespace_annotations(pod.namespace).get(keys.MOVE)):
+    if "never" in (
+        snapshot.nearest(pod, keys.MOVE),
+        snapshot.namespace_annotations(pod.namespace).get(keys.MOVE),
+    ):
         return Refusal(Reason.MARKED_NEVER, f"it is marked {keys.MOVE}=never")
-    if mark is not None and mark not in _MARKS:
-        return Refusal(Reason.UNKNOWN_MARK, f"{keys.MOVE} is {mark!r}, not one of {', '.join(_MARKS)}")
-    if cost is not None and not re.fullmatch(r"[+-]?[0-9]{1,12}", cost):
-        return Refusal(Reason.UNKNOWN_MARK, f"{keys.COST} is {cost!r}, not an integer")
-    return None
+    return next(iter(marks.unreadable(pod, snapshot).values()), None)
 
 
 def refuse_opted_out(pod: Pod, situation: Situation) -> Refusal | None:
-    marks = pod.labels | pod.metadata.annotations
-    for key in sorted(marks.keys() & _OPT_OUTS.keys()):
-        if _OPT_OUTS[key](marks[key]):
-            return Refusal(Reason.OPTED_OUT, f"it is marked {key}={marks[key]}")
-    if (value := marks.get(_DO_NOT_DISRUPT, "false")) != "false":
+    own = pod.labels | pod.metadata.annotations
+    for key in sorted(own.keys() & _OPT_OUTS.keys()):
+        if _OPT_OUTS[key](own[key]):
+            return Refusal(Reason.OPTED_OUT, f"it is marked {key}={own[key]}")
+    if (value := own.get(_DO_NOT_DISRUPT, "false")) != "false":
         try:
             protected = situation.snapshot.now < pod.started + duration(value)
         except ValueError:
@@ -118,17 +113,14 @@ def refuse_young(pod: Pod, situation: Situation) -> Refusal | None:
     return None
 
 
-def notice(pod: Pod, situation: Situation) -> timedelta:
-    """The time that it asks for, to checkpoint."""
-    asked = situation.snapshot.nearest(pod, keys.NOTICE)
-    return duration(asked) if asked else timedelta()
+def seconds_to_stop(pod: Pod, situation: Situation) -> int:
+    return pod.spec.termination_grace_period_seconds + int(
+        marks.notice(pod, situation.snapshot).total_seconds()
+    )
 
 
 def refuse_slow(pod: Pod, situation: Situation) -> Refusal | None:
-    try:
-        seconds = pod.spec.termination_grace_period_seconds + int(notice(pod, situation).total_seconds())
-    except ValueError as error:
-        return Refusal(Reason.UNKNOWN_MARK, f"{keys.NOTICE}: {error}")
+    seconds = seconds_to_stop(pod, situation)
     if seconds > (maximum := situation.settings.max_grace).total_seconds():
         return Refusal(Reason.SLOW_TO_STOP, f"it may take {seconds}s to stop, over {spoken(maximum)}")
     return None

@@ -3,16 +3,17 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from defrag import keys
 from defrag.cluster.objects import Ref, Resource
 from defrag.cluster.pods import Pod
-from defrag.policy import stays
+from defrag.policy import marks, stays
+from defrag.policy.availability import Availability, Dip
 from defrag.policy.budgets import Budgets
+from defrag.policy.homes import Homes
+from defrag.policy.loss import NO_WORK, UnsavedWork, unsaved_work
 from defrag.policy.quotas import quota_limits
 from defrag.policy.replacement import predict
 from defrag.policy.situation import Situation
@@ -34,6 +35,10 @@ class Terms:
     """A taint would hide its home from its queue, or make its replacement preempt a pod elsewhere."""
     queue_chooses_node: bool
     priority: int
+    homes: frozenset[str] | None = None
+    """Its replacement may use only these nodes, whatever else its own rules allow."""
+    is_steered: bool = False
+    """The fence keeps its replacement off every other node, and we bind it to its home."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -45,7 +50,8 @@ class Victim:
     successor: Successor
     terms: Terms
     cost: int
-    lost_gpu_minutes: int
+    work: UnsavedWork
+    dip: Dip
     through: Resource | None = None
     """The object that is changed to stop it, if it is not evicted."""
     workers: Workers | None = None
@@ -64,6 +70,7 @@ class Judge:
     def __init__(self, situation: Situation) -> None:
         self.situation, self._snapshot = situation, situation.snapshot
         self.budgets = Budgets(situation.snapshot)
+        self.homes, self._availability = Homes(situation), Availability(situation)
         self._verdicts: dict[str, Victim | Refusal] = {}
         self._owners: dict[tuple[str, Ref], Controller | Refusal] = {}
         self._last_of_owner: dict[str, tuple[object, Terms | Refusal]] = {}
@@ -75,11 +82,20 @@ class Judge:
 
     def for_gang(self, pod: Pod, gang_priority: int) -> Victim | Refusal:
         verdict = self.verdict(pod)
-        if isinstance(verdict, Victim) and verdict.terms.priority > gang_priority:
-            return Refusal(
-                Reason.HIGHER_PRIORITY, f"its priority {verdict.terms.priority} is above the gang's"
-            )
+        if isinstance(verdict, Victim):
+            return self.refuse_outranking(pod, verdict.terms.priority, gang_priority) or verdict
         return verdict
+
+    def refuse_outranking(self, pod: Pod, priority: int, gang_priority: int) -> Refusal | None:
+        if priority > gang_priority and not marks.accepts(pod, self._snapshot, marks.Concession.ANY_PRIORITY):
+            return Refusal(Reason.HIGHER_PRIORITY, f"its priority {priority} is above the gang's")
+        return None
+
+    def harm(self, pod: Pod, owner: Controller) -> tuple[UnsavedWork, Dip] | Refusal:
+        """A replica is missed while it is down, and any other pod loses its work."""
+        if (replicas := owner.replicas(pod)) is None:
+            return unsaved_work(pod, self.situation), Dip()
+        return dip if isinstance(dip := self._availability.dip(pod, replicas), Refusal) else (NO_WORK, dip)
 
     def _judge(self, pod: Pod) -> Victim | Refusal:
         if not pod.live:
@@ -94,15 +110,15 @@ class Judge:
             return owner
         if isinstance(successor := owner.successor(pod, self._snapshot), Refusal):
             return successor
-        if successor.only_replica and self.situation.settings.protect_only_replicas:
-            return Refusal(Reason.ONLY_REPLICA, f"it is the only replica of {owner.ref}")
-        traits = self._traits(pod, successor)
+        if isinstance(harm := self.harm(pod, owner), Refusal):
+            return harm
+        work, dip = harm
+        traits = (self._traits(pod, successor), self.homes.traits(pod), dip)
         if (last := self._last_of_owner.get(owner.uid)) is None or last[0] != traits:
-            last = self._last_of_owner[owner.uid] = (traits, self._terms(pod, owner, successor))
+            last = self._last_of_owner[owner.uid] = (traits, self._terms(pod, owner, successor, dip))
         if isinstance(terms := last[1], Refusal):
             return terms
-        lost = lost_gpu_minutes(pod, self.situation) if successor.loses_work else 0
-        return Victim(pod, owner, successor, terms, int(self._snapshot.nearest(pod, keys.COST) or 0), lost)
+        return Victim(pod, owner, successor, terms, marks.cost(pod, self._snapshot), work, dip)
 
     def _traits(self, pod: Pod, successor: Successor) -> object:
         """All that `_terms` reads of a pod."""
@@ -110,7 +126,7 @@ class Judge:
         spec, gang = replace(pod.spec, node_name="", volumes=volumes), self.situation.gang_of.get(pod.uid)
         return spec, pod.labels, pod.metadata.annotations.keys(), pod.requests, gang, successor
 
-    def _terms(self, pod: Pod, owner: Controller, successor: Successor) -> Terms | Refusal:
+    def _terms(self, pod: Pod, owner: Controller, successor: Successor, dip: Dip) -> Terms | Refusal:
         replacement = predict(pod, successor.template.metadata, successor.template.spec)
         gang = self.situation.gang_of.get(pod.uid)
         if isinstance(requeue := gang.requeue if gang else None, Refusal):
@@ -125,7 +141,7 @@ class Judge:
             if isinstance(limit, Refusal):
                 return limit
             limits.append(limit)
-        return dataclasses.replace(terms, limits=tuple(limits))
+        return dataclasses.replace(terms, limits=(*limits, *dip.limits))
 
     def homing(self, pod: Pod, replacement: Pod, requeue: Requeue | None) -> Terms | Refusal:
         """Can the replacement be sent to a node of our choice, and how? Without any limits."""
@@ -139,10 +155,14 @@ class Judge:
             return refusal
         if queued and ignores_our_taint(replacement):
             return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
+        homes = self.homes.suitable(pod, replacement)
+        is_steered = self.situation.fenced and may_bind(replacement) and not queued
+        if not is_steered and (refusal := self.homes.refuse_stray(replacement, homes)):
+            return refusal
         priority = self._snapshot.priority(pod)
         if gang := self.situation.gang_of.get(pod.uid):
             priority = max(priority, self.situation.priority(gang, [pod]))
-        return Terms(replacement, (), untainted, queued, priority)
+        return Terms(replacement, (), untainted, queued, priority, homes, is_steered)
 
     def _owner(self, pod: Pod) -> Controller | Refusal:
         owner, ref = self._snapshot.owner(pod), pod.controller
@@ -177,6 +197,9 @@ class Judge:
         self, pod: Pod, owner: Controller, successor: Successor, new: Pod
     ) -> Iterator[Limit | Refusal]:
         yield from quota_limits(self._snapshot, pod, new)
+        yield from self.homes.limits(pod)
+        if (replicas := owner.replicas(pod)) and replicas.return_in_turn and replicas.wanted > 1:
+            yield Limit(f"ordered pods of {owner.ref}", 1)
         if successor.retries is not None:
             yield Limit(f"retries of {owner.ref}", successor.retries, per_wave=False)
         if cap := self.situation.settings.max_per_owner:
@@ -189,12 +212,6 @@ class Judge:
     @cached_property
     def _lowest_priority(self) -> int:
         return min(map(self._snapshot.priority, self.situation.actual.pods()))
-
-
-def lost_gpu_minutes(pod: Pod, situation: Situation) -> int:
-    """If it has no checkpoint."""
-    minutes = max(situation.snapshot.now - pod.started, timedelta()) // timedelta(minutes=1)
-    return minutes * max(situation.gpus(pod), 1)
 
 
 def released(replacement: Pod, victim: Pod, requeue: Requeue) -> Pod:

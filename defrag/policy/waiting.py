@@ -37,6 +37,8 @@ class Waiting:
     missing: int = 0
     only_choice: bool = True
     """False when other pods of the gang would do instead, and might need less: then nothing is proven."""
+    gpus_in_hand: int = 0
+    """So many of the GPUs of headroom are in slots that are free already."""
 
     @property
     def lone_owner(self) -> Ref | None:

@@ -12,7 +12,7 @@ class Account:
     gangs_started: int
     evictions: int
     lost_gpu_minutes: int
-    """An upper bound: it assumes that no victim had a checkpoint."""
+    """It is an upper bound: each victim is taken to stop just before its next checkpoint."""
     unpriced: int
     """The evictions whose loss is not on record, and so not in `lost_gpu_minutes`."""
 
@@ -25,11 +25,11 @@ def recent(snapshot: Snapshot) -> list[MigrationPlan]:
 
 def account(plans: Sequence[MigrationPlan]) -> Account:
     losses = [
-        move.lost_gpu_minutes
+        lost
         for plan in plans
         for move in plan.spec.moves
         if (progress := plan.status.progress.get(move.pod.uid)) and progress.evicted
-        if move.lost_gpu_minutes is not None
+        if (lost := plan.lost_gpu_minutes(move)) is not None
     ]
     evictions = sum(plan.status.evictions for plan in plans)
     started = sum(plan.succeeded for plan in plans)

@@ -88,7 +88,7 @@ class Neighbours:
         self._nominees = [pod for pod in occupancy.pods() if _nominated(pod)]
 
     def constraints(self, pod: Pod) -> tuple[Constraint, ...]:
-        rules = (self._host_ports, self._volumes, self._anti_affinity, self._affinity, self._spread)
+        rules = (self._host_ports, self._volumes, self._anti_affinity, self.affinities, self._spread)
         return tuple(dict.fromkeys(constraint for rule in rules for constraint in rule(pod)))
 
     def _host_ports(self, pod: Pod) -> Iterator[Constraint]:
@@ -114,7 +114,7 @@ class Neighbours:
             refusal = Refusal(Reason.POD_ANTI_AFFINITY, f"a pod in this {crowd.topology_key} repels it")
             yield Constraint(Stance.APART, crowd, self._by_label(crowd.topology_key), refusal)
 
-    def _affinity(self, pod: Pod) -> Iterator[Constraint]:
+    def affinities(self, pod: Pod) -> Iterator[Constraint]:
         terms = pod.spec.affinity.pod_affinity.required
         for term in terms:
             # The scheduler counts only the pods that match all of the terms at once.

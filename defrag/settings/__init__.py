@@ -20,11 +20,13 @@ from defrag.settings.values import (
     class_name,
     count,
     duration,
+    duration_or_never,
     image,
     labels,
     namespace,
     namespaces,
     positive_duration,
+    ratio,
     resources,
     selector,
     sizes,
@@ -77,7 +79,13 @@ class Settings:
     max_per_owner: int = _setting(
         count, "0", "The most pods of one owner in one wave; 0 leaves it to budgets."
     )
-    protect_only_replicas: bool = _setting(switch, "false", "Do not move a workload's only replica.")
+    loss_ratio: float = _setting(
+        ratio, "1", "A plan may lose this many times the gang's GPUs x (its wait + 1h); inf is no limit."
+    )
+    assume_checkpoint: timedelta | None = _setting(
+        duration_or_never, "never", "The most work that a pod loses if it states no checkpoint."
+    )
+    protect_only_replicas: bool = _setting(switch, "false", "Never move a workload's only Ready replica.")
     gpu_resources: tuple[str, ...] = _setting(
         resources, _DEVICES, "Resources that are whole devices; * matches.", of="nodes"
     )

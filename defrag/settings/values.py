@@ -25,6 +25,17 @@ def positive_duration(text: str) -> timedelta:
     return value
 
 
+def duration_or_never(text: str) -> timedelta | None:
+    return None if text == "never" else duration(text)
+
+
+def ratio(text: str) -> float:
+    # YAML writes infinity as `.inf`.
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?|\.[0-9]+|\.?inf", text, re.IGNORECASE):
+        raise ValueError("expected a number such as 0.5 or 2, or inf")
+    return float(text.lower().replace(".inf", "inf"))
+
+
 def spoken(span: timedelta) -> str:
     """A duration to its two largest units, as kubectl prints ages."""
     rest, parts = max(0, int(span.total_seconds())), list[str]()

@@ -17,11 +17,10 @@ from defrag.settings import Settings
 from defrag.simulation.fleet import Fleet, Run, Scheduler
 from defrag.simulation.objects import snapshot
 from defrag.simulation.strategies import Migration, Strategy
-from defrag.simulation.workload import HOUR, Job, Workload
+from defrag.simulation.workload import CHECKPOINT_SECONDS, HOUR, Job, Workload
 
 RESTART_SECONDS = 120
 """From an eviction until the replacement works. The next wave, or the gang, waits that long too."""
-CHECKPOINT_SECONDS = 1800
 _RESTING = Refusal(Reason.COOLING_DOWN, "it was moved a short while ago")
 
 

@@ -13,7 +13,7 @@ from defrag.cluster.pods import Container, Pod, PodSpec, PodStatus, Resources, T
 from defrag.cluster.quantities import Quantity, quantity
 from defrag.cluster.snapshot import Snapshot
 from defrag.simulation.fleet import Fleet, Run
-from defrag.simulation.workload import Job, Size
+from defrag.simulation.workload import CHECKPOINT_SECONDS, Job, Size
 from defrag.workloads import batch
 
 _NAMESPACE = "simulated"
@@ -63,7 +63,7 @@ def _running(run: Run) -> tuple[Resource, ...]:
 def _job(job: Job, nodes: tuple[str, ...], since: int) -> Iterator[Resource]:
     """An indexed Job, which is a gang if it has several pods, and those pods."""
     spec = PodSpec(containers=(Container("main", Resources(_amounts(job.size))),), priority=job.priority)
-    marks = {keys.MOVE: "never"} if job.pinned or job.is_gang else {}
+    marks = {keys.MOVE: "never"} if job.pinned or job.is_gang else {keys.CHECKPOINT: f"{CHECKPOINT_SECONDS}s"}
     metadata = Metadata(job.name, _NAMESPACE, job.name, creation_timestamp=_time(since), annotations=marks)
     yield batch.Job(
         metadata=metadata,

@@ -11,6 +11,7 @@ from defrag.errors import InputError
 HOUR = 3600
 LONGEST_LIFE = 24 * HOUR
 """Also how long lone pods arrive before the clock starts, so that it starts on a settled cluster."""
+CHECKPOINT_SECONDS = 1800
 MOST_JOBS = 50_000
 PINNED_SHARE = 0.15
 GANG_SHARE = 0.3

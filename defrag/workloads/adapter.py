@@ -125,8 +125,19 @@ class Successor:
     """They tell it from the owner's other new pods."""
     retries: int | None = None
     """How many of the owner's pods may be evicted before it gives up. None is any number."""
-    only_replica: bool = False
-    loses_work: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Replicas:
+    """These pods stand in for each other, and lose no work when they stop."""
+
+    name: str
+    """It names the workload for people, and no other workload has it."""
+    wanted: int
+    serves: bool = False
+    """They have clients even if no Service selects them."""
+    return_in_turn: bool = False
+    """Their owner makes one at a time, each once the last is Ready."""
 
 
 class Controller(Resource):
@@ -138,9 +149,26 @@ class Controller(Resource):
     def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
         raise NotImplementedError
 
+    def replicas(self, pod: Pod) -> Replicas | None:
+        """Returns None for a pod that runs to completion."""
+        return None
+
+    def name_stem(self, pod: Pod) -> str:
+        """Returns the name of the pod's replacement, less the five random characters if it gets any."""
+        return pod.name
+
+    def back_off_seconds(self) -> int:
+        """The owner may wait this long before it makes a replacement."""
+        return 0
+
     def template_of(self, pod: Pod) -> Template | None:
         """What it makes the pod from again, after a suspension."""
         return None
+
+
+def generated(prefix: str) -> str:
+    """Returns what the API server keeps of a `generateName`."""
+    return prefix[:58]
 
 
 def is_winding_down(owner: Resource, snapshot: Snapshot) -> bool:

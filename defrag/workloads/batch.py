@@ -6,11 +6,13 @@ from defrag.cluster.objects import Kind, Resource, Status, Struct
 from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+from defrag.workloads.adapter import Adapter, Controller, Gang, Successor, generated
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
-_UNCOUNTED = "batch.kubernetes.io/job-tracking"
+TRACKING = "batch.kubernetes.io/job-tracking"
+"""A Job counts how a pod ended only if the pod has this finalizer."""
+_FIRST_BACK_OFF_SECONDS, _LONGEST_BACK_OFF_SECONDS = 10, 600
 # How a container ends when it is told to stop: by an exception, SIGKILL or SIGTERM.
 _EVICTED_EXIT_CODES = frozenset({1, 137, 143})
 
@@ -102,7 +104,16 @@ class Job(Controller):
             if retries < 1 or self._index_is_out_of_retries(pod):
                 return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} has no retry left")
         labels = {INDEX: pod.labels[INDEX]} if INDEX in pod.labels else {}
-        return Successor(self.spec.template, labels, retries, loses_work=True)
+        return Successor(self.spec.template, labels, retries)
+
+    def name_stem(self, pod: Pod) -> str:
+        return pod.name[:-5] if self.spec.completion_mode == "Indexed" else generated(f"{self.name}-")
+
+    def back_off_seconds(self) -> int:
+        """It doubles with each failure, also with those that a policy ignores and the status leaves out."""
+        if any(rule.action == "Ignore" for rule in self.spec.pod_failure_policy.rules):
+            return _LONGEST_BACK_OFF_SECONDS
+        return min(_FIRST_BACK_OFF_SECONDS * 2 ** min(self.status.failed, 6), _LONGEST_BACK_OFF_SECONDS)
 
     def template_of(self, pod: Pod) -> Template | None:
         return self.spec.template
@@ -113,7 +124,7 @@ class Job(Controller):
         about_to_count = {
             pod.uid
             for pod in snapshot.pods_of(self.uid)
-            if not pod.live and pod.status.phase != "Succeeded" and _UNCOUNTED in pod.metadata.finalizers
+            if not pod.live and pod.status.phase != "Succeeded" and TRACKING in pod.metadata.finalizers
         }
         return (
             limit

@@ -99,7 +99,7 @@ class TrainingJob(Controller):
         if not (role and index.isdecimal() and int(index) < role.replicas):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no pod in its place")
         labels = {_TYPE: _role(pod), _INDEX: index}
-        return self.refuse_losing(role) or Successor(role.template, labels, loses_work=True)
+        return self.refuse_losing(role) or Successor(role.template, labels)
 
     def refuse_losing(self, role: Role) -> Refusal | None:
         """The operator judges how a pod ends even if it deleted that pod itself, to scale down."""

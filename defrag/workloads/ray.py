@@ -7,7 +7,7 @@ from defrag.cluster.objects import Kind, Resource, Struct
 from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+from defrag.workloads.adapter import Adapter, Controller, Gang, Replicas, Successor
 from defrag.workloads.elastic import Workers
 from defrag.workloads.jobs import hold_of
 from defrag.workloads.kueue.elastic import refuse_resizing
@@ -67,7 +67,17 @@ class RayCluster(Controller):
             or sum(each.live and group.has(each) for each in snapshot.pods_of(self.uid)) > group.wanted_pods()
         ):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no worker in its place")
-        return Successor(group.template, {_NODE_TYPE: "worker", _GROUP: group.group_name}, loses_work=True)
+        return Successor(group.template, {_NODE_TYPE: "worker", _GROUP: group.group_name})
+
+    def replicas(self, pod: Pod) -> Replicas | None:
+        """Each of a RayService's groups of workers may host a model of its own."""
+        group = next((each for each in self.spec.worker_group_specs if each.has(pod)), None)
+        if group and self.controller and self.controller.is_a(RayService.KIND):
+            return Replicas(f"group {group.group_name} of {self.ref}", group.wanted_pods(), serves=True)
+        return None
+
+    def name_stem(self, pod: Pod) -> str:
+        return pod.name[:-5]
 
     def template_of(self, pod: Pod) -> Template | None:
         if pod.labels.get(_NODE_TYPE) == "head":

@@ -105,7 +105,7 @@ class Job(Controller):
             if group.unadmitted and group.spec.queue == self.spec.queue and not _is_implicit(group.name):
                 return Refusal(Reason.QUOTA, f"{group.ref} could take its place in queue {self.spec.queue}")
         labels = {key: pod.labels[key] for key in (_TASK, _INDEX) if key in pod.labels}
-        return Successor(task.template, labels, loses_work=True)
+        return Successor(task.template, labels)
 
     def refuse_losing(self, task: Task) -> Refusal | None:
         """By how it ends, a pod can raise almost any event, even one that Volcano deletes to scale down."""

@@ -45,3 +45,9 @@ spec:
                   additionalProperties:
                     type: array
                     items: {type: string}
+                steered:
+                  description: For each stem of a namespace/name, the pods with it that may bind to unreserved nodes.
+                  type: object
+                  additionalProperties:
+                    type: array
+                    items: {type: string}

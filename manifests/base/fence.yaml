@@ -1,4 +1,5 @@
 # Refuses a binding to a reserved node unless the pod is on that node's list in an active MigrationPlan.
+# It also keeps the replacement of an evicted pod off every other node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -28,6 +29,14 @@ spec:
         (request.namespace + '/' + object.metadata.name) in params.status.fence[object.target.name]
       messageExpression: >-
         'node ' + object.target.name + ' is reserved by MigrationPlan ' + params.metadata.name
+    # A pod is known by its name, with or without the five random characters that end a generated one.
+    - expression: >-
+        !has(params.status.steered) || (has(params.status.fence) && object.target.name in params.status.fence) ||
+        [request.namespace + '/' + object.metadata.name].all(pod,
+        [pod, size(pod) > 5 ? pod.substring(0, size(pod) - 5) : pod].all(stem,
+        !(stem in params.status.steered) || pod in params.status.steered[stem]))
+      messageExpression: >-
+        'pod ' + object.metadata.name + ' has a home reserved by MigrationPlan ' + params.metadata.name
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

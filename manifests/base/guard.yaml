@@ -19,17 +19,25 @@ spec:
       expression: "'status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved'"
     - name: isNode
       expression: request.resource.resource == 'nodes'
-    # Each of the next five is a pair: before and after.
+    # Each of the next seven is a pair: before and after.
     - name: metadata
       expression: "[dyn(oldObject.metadata), dyn(object.metadata)]"
     - name: spec
       expression: "[dyn(oldObject.spec), dyn(object.spec)]"
     - name: annotations
       expression: "variables.metadata.map(m, has(m.annotations) ? m.annotations : dyn({}))"
+    - name: labels
+      expression: "variables.metadata.map(m, has(m.labels) ? m.labels : dyn({}))"
+    - name: finalizers
+      expression: "variables.metadata.map(m, has(m.finalizers) ? m.finalizers : dyn([]))"
     - name: taints
       expression: "variables.spec.map(s, has(s.taints) ? s.taints : dyn([]))"
     - name: tolerations
       expression: "variables.spec.map(s, has(s.tolerations) ? s.tolerations : dyn([]))"
+    - name: tracking
+      expression: "'batch.kubernetes.io/job-tracking'"
+    - name: untracked
+      expression: "'gpu-defrag.dev/untracked-by'"
     - name: ourAnnotations
       expression: >-
         variables.isNode
@@ -37,10 +45,21 @@ spec:
         : ['gpu-defrag.dev/evict-after', 'gpu-defrag.dev/notice-from']
   validations:
     # Every field that is not named is frozen, so one that a later Kubernetes adds is frozen too.
-    - message: gpu-defrag may change no metadata but annotations
+    - message: gpu-defrag may change no metadata but annotations, and a pod's labels and finalizers
       expression: >-
         variables.metadata.all(side, side.all(k, k in ['annotations', 'generation', 'managedFields'] ||
+        (!variables.isNode && k in ['labels', 'finalizers']) ||
         variables.metadata.all(other, k in other && other[k] == side[k])))
+    - message: gpu-defrag may change only its own label
+      expression: >-
+        variables.labels.all(side, side.all(k, k == variables.untracked ||
+        variables.labels.all(other, k in other && other[k] == side[k])))
+    - message: gpu-defrag may only exchange a Job's tracking finalizer for its own label, and back
+      expression: >-
+        variables.finalizers.all(side, side.all(f, f == variables.tracking ||
+        variables.finalizers.all(other, f in other))) &&
+        (variables.tracking in variables.finalizers[0] || variables.untracked in variables.labels[0]) ==
+        (variables.tracking in variables.finalizers[1] || variables.untracked in variables.labels[1])
     - message: gpu-defrag may change nothing in a spec but taints and tolerations
       expression: >-
         variables.spec.all(side, side.all(k, k in ['taints', 'tolerations'] ||

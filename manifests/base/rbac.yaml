@@ -11,7 +11,7 @@ metadata:
   name: gpu-defrag-reader
 rules:
   - apiGroups: [""]
-    resources: [events, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+    resources: [events, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas, services]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]

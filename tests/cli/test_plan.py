@@ -25,6 +25,7 @@ def test_the_json_has_every_key_of_the_contract(defrag, save):
         "evictions": 2,
         "lowerBound": 2,
         "optimal": True,
+        "gpuHoursLost": 0,
         "moves": [
             {"pod": "ml/n1-1", "from": "n1", "to": "n2", "wave": 1},
             {"pod": "ml/n1-2", "from": "n1", "to": "n3", "wave": 1},

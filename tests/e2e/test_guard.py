@@ -1,10 +1,10 @@
 """What the API server lets the shipped account write. Every other test runs under the guard too."""
 
 import pytest
-import yaml
 
 from defrag import keys
 from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.workloads.batch import TRACKING
 from tests import kueue_objects as kueue
 from tests import objects
 from tests.e2e import outcomes, scenarios
@@ -57,6 +57,9 @@ REFUSED = [
     ("Node", {"spec": {"taints": [THEIRS, THEIRS | {"key": "new"}]}}),
     ("Node", {"spec": {"taints": [THEIRS, OURS | {"effect": "NoExecute"}]}}),
     ("Pod", metadata(annotations={keys.MOVE: "allow"})),
+    ("Pod", metadata(finalizers=[TRACKING])),
+    ("Pod", metadata(labels={keys.UNTRACKED_BY: "x"})),
+    ("Node", metadata(labels={keys.UNTRACKED_BY: "x"})),
     ("Pod", {"spec": {"activeDeadlineSeconds": 1}}),
     ("Pod", [{"op": "replace", "path": "/spec/containers/0/image", "value": "other"}]),
     ("Pod", [{"op": "replace", "path": "/spec/tolerations/0/tolerationSeconds", "value": 1}]),
@@ -70,7 +73,7 @@ def account(cluster):
     """The shipped account's client, with a node and a pending pod that are both called x."""
     marks = {"labels": {"theirs": "x"}, "annotations": {"theirs": "x", keys.READY_TO_MOVE: "false"}}
     cluster.create(objects.node("x", taints=[THEIRS], **marks), objects.pod("x", **marks))
-    client = cluster.plane.client(yaml.safe_load(cluster.kubeconfig.read_text())["users"][0]["user"]["token"])
+    client = cluster.plane.client(cluster.token_of("defrag", keys.NAMESPACE))
     wait_for(lambda: is_guarded(client.post, "Pod", "x", "eviction", eviction(0), dryRun="All"))
     return client
 
@@ -95,6 +98,16 @@ def test_the_account_writes_our_keys_and_no_others(cluster, account):
     for kind, change in ALLOWED:
         account.patch(kind, "x", change)
     cluster.api.patch("Node", "x", {"spec": {"unschedulable": True}})  # Others are not confined.
+
+
+def test_a_jobs_pod_loses_its_finalizer_only_in_exchange_for_our_label(cluster, account):
+    cluster.create(objects.job("tune", 16))
+    name = cluster.wait_until_refused("tune")[0]["metadata"]["name"]
+
+    assert is_guarded(account.patch, "Pod", name, metadata(finalizers=[]))
+    account.patch("Pod", name, metadata(finalizers=[], labels={keys.UNTRACKED_BY: "x"}))
+    assert is_guarded(account.patch, "Pod", name, metadata(labels={keys.UNTRACKED_BY: None}))
+    account.patch("Pod", name, metadata(finalizers=[TRACKING], labels={keys.UNTRACKED_BY: None}))
 
 
 def put(path, value):

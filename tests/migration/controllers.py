@@ -10,7 +10,7 @@ from defrag.cluster.objects import Condition
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.workloads.apps import ReplicaSet, StatefulSet
-from defrag.workloads.batch import INDEX, Job
+from defrag.workloads.batch import INDEX, TRACKING, Job
 from defrag.workloads.ray import RayCluster
 from tests.migration.world import annotated, edited, gpus
 
@@ -62,14 +62,17 @@ class Controllers:
         serial = next(self._serial)
         group = owner.spec.worker_group_specs[0] if isinstance(owner, RayCluster) else None
         labels = {"ray.io/node-type": "worker", "ray.io/group": group.group_name} if group else {}
-        pod = (group or owner.spec).template.pod(owner.namespace, name or f"{owner.name}-x{serial}", labels)
+        pod = (group or owner.spec).template.pod(
+            owner.namespace, name or f"{owner.name}-x{serial:04}", labels
+        )
         if isinstance(owner, StatefulSet):
             pod = edited(pod, metadata={"labels": pod.labels | {"statefulset.kubernetes.io/pod-name": name}})
         if isinstance(owner, Job) and name:
             pod = edited(
-                pod, metadata={"name": f"{name}-x{serial}", "labels": pod.labels | {INDEX: name[-1]}}
+                pod, metadata={"name": f"{name}-x{serial:04}", "labels": pod.labels | {INDEX: name[-1]}}
             )
         metadata = {
+            "finalizers": (TRACKING,) if isinstance(owner, Job) else (),
             "uid": f"made-{serial}",
             "creation_timestamp": self.world.now.replace(microsecond=0),
             "owner_references": (replace(owner.ref, namespace="", controller=True),),

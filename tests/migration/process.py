@@ -5,7 +5,8 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.migration import holds, levers, notices
-from defrag.migration.effects import Evict, Reread
+from defrag.migration.effects import Evict, Rehearse, Reread
+from defrag.migration.job_tracking import retrack
 from defrag.migration.record import Phase, resumed
 from defrag.migration.step import Observation
 from defrag.reasons import Reason, Refusal
@@ -56,14 +57,14 @@ class Process:
     def _perform(self, effects):
         evicting = True
         for effect in effects:
-            if isinstance(effect, Reread) or (isinstance(effect, Evict) and not evicting):
+            if isinstance(effect, Reread) or (isinstance(effect, Evict | Rehearse) and not evicting):
                 continue
             if not self._holds_lease():
                 break
             yield
-            if isinstance(effect, self._simulation.forbidden):
+            if isinstance(getattr(effect, "effect", effect), self._simulation.forbidden):
                 return Refusal(Reason.API_REFUSED, "a webhook denied the request")
-            if not self._send(self._world.perform, effect) and isinstance(effect, Evict):
+            if not self._send(self._world.perform, effect) and isinstance(effect, Evict | Rehearse):
                 evicting = False
         return None
 
@@ -94,4 +95,6 @@ def sweep(world, plan):
     """What `defrag release` does, and the daemon after a plan that someone else ended."""
     woken = (levers.resume(job) for job in world.all(Job) if keys.SUSPENDED_BY in job.metadata.labels)
     for effect in (*holds.sweep(world.all(Node), ()), *notices.withdraw(plan, world.snapshot()), *woken):
+        world.perform(effect)
+    for effect in retrack(world.all(Pod)):
         world.perform(effect)

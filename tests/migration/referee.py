@@ -7,7 +7,7 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.migration.effects import Dismiss, Evict
 from defrag.reasons import Reason
-from defrag.workloads.batch import Job
+from defrag.workloads.batch import TRACKING, Job
 from tests.migration.world import patched
 
 GANG = {"app": "train"}
@@ -21,6 +21,7 @@ class Referee:
     def __init__(self, world, plan):
         self._world, self._plan = world, plan
         self._moves = {move.pod.uid: move for move in plan.spec.moves}
+        self._owners = {move.owner.uid: move.owner for move in plan.spec.moves}
         self.taints = {node.name: node.spec.taints for node in world.all(Node)}
         self.annotations = {node.name: node.metadata.annotations for node in world.all(Node)}
         """Each node's, as others have left them."""
@@ -28,13 +29,21 @@ class Referee:
     def check_step(self, plan, effects):
         """At the instant of the observation."""
         world = self._world
-        stops = (effect for effect in effects if isinstance(effect, Evict) and not effect.dry_run)
+        stops = (effect for effect in effects if isinstance(effect, Evict))
         evictions = [pod for effect in stops for pod in self._stopped_by(effect)]
+        for effect in (each for each in effects if type(each) is Evict):
+            assert effect.first or TRACKING not in effect.pod.metadata.finalizers, (
+                "its Job would count its end"
+            )
         for pod in evictions:
             self._check_eviction(plan, pod)
         for budget in world.all(Budget):
             taken = sum(budget.spec.selector.matches(pod.labels) for pod in evictions)
             assert taken <= budget.status.disruptions_allowed, f"budget {budget.name} is exceeded"
+        for owner in {pod.controller.uid for pod in evictions if pod.controller.kind != "Job" and pod.ready}:
+            ready = {pod.uid for pod in world.snapshot().pods_of(owner) if pod.live and pod.ready}
+            replicas = getattr(world.snapshot().find(self._owners[owner]).spec, "replicas", 1)
+            assert replicas <= 1 or ready - {pod.uid for pod in evictions}, "no replica would be Ready"
         if plan.finished:
             self.check_released()
         if plan.status.reason == Reason.GANG_STARTED and not world.plan.status.reason:
@@ -82,7 +91,11 @@ class Referee:
         self.check_released()
         for pod in self._world.all(Pod):
             assert not (pod.live and keys.EVICT_AFTER in pod.metadata.annotations), f"{pod.key} has notice"
+            if pod.live and pod.controller and pod.controller.name == "batch":
+                assert TRACKING in pod.metadata.finalizers, f"the result of {pod.key} would not count"
         assert not any(job.spec.suspend for job in self._world.all(Job)), "a job is still suspended"
         if plan := self._world.plan:
-            assert not plan.status.fence and keys.ACTIVE not in plan.metadata.labels, "the fence is still up"
+            assert (
+                not (plan.status.fence or plan.status.steered) and keys.ACTIVE not in plan.metadata.labels
+            ), "the fence is still up"
             assert plan.status.reason and plan.status.message, "the plan gives no reason"

@@ -25,11 +25,20 @@ def _pair_of(owner):
     return [objects.node("n1"), owner, *pods, *fragmented({"n2": [6], "n3": [6]}), *waiting_job(8)]
 
 
+_WEB = objects.replica_set("web", 2, 3)
 SCENARIOS = {
     "simple": [*fragmented(SIMPLE), *waiting_job(4)],
     "chain": [*_chain(), *waiting_job(8)],
     "budgeted": [*_pair_of(objects.replica_set("web", 2, 2)), objects.budget("web", {"app": "web"})],
-    "siblings": [*_pair_of(objects.replica_set("web", 2, 2)), objects.budget("web", {"app": "web"}, 2)],
+    "siblings": [
+        *_pair_of(_WEB),
+        *(
+            objects.node("n4", 2),
+            objects.pod_of(_WEB, "web-2", "n4"),
+            objects.budget("web", {"app": "web"}, 2),
+        ),
+    ],
+    "unbudgeted": _pair_of(objects.replica_set("web", 2, 2)),
     "gang": [*fragmented({"n1": [2], "n2": [2], "n3": [6], "n4": [6]}), *waiting_job(8, pods=2)],
     "tolerant": [*_chain(tolerations=TOLERATE_ALL), *waiting_job(8, tolerations=TOLERATE_ALL)],
     "stateful": _pair_of(objects.stateful_set("db", 2, 2)),

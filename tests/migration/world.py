@@ -15,7 +15,7 @@ from defrag.cluster.nodes import Node
 from defrag.cluster.pods import Pod
 from defrag.cluster.policies import Budget
 from defrag.cluster.snapshot import Snapshot
-from defrag.migration.effects import Amend, Bind, Dismiss, Evict, MarkNode, MarkPod, Tolerate
+from defrag.migration.effects import Amend, Bind, Dismiss, Evict, MarkNode, MarkPod, Rehearse, Tolerate
 from defrag.migration.record import MigrationPlan
 from tests.objects import GPU
 
@@ -138,8 +138,10 @@ class World:
             if accepted := self._is_unchanged(effect.node):
                 self.put(edited(annotated(effect.node, effect.annotations), spec={"taints": effect.taints}))
             return accepted
+        if isinstance(effect, Rehearse):
+            return self._would_accept(effect.effect)
         if isinstance(effect, Dismiss):
-            return self._amend(effect.change, effect.dry_run)
+            return self._amend(effect.change)
         if isinstance(effect, Amend):
             return self._amend(effect)
         if not (pod := self.current(effect.pod)):
@@ -153,15 +155,25 @@ class World:
                 self.put(pod.with_spec(tolerations=(*seen.spec.tolerations, *tolerations)))
             case Bind(_, node):
                 return self.bind(pod, node)
-            case Evict(_, dry_run):
-                return self._evict(pod, dry_run)
+            case Evict(_, first):
+                return self._amend(first) and self._evict(self.current(pod)) if first else self._evict(pod)
         return True
+
+    def _would_accept(self, effect):
+        if isinstance(effect, Dismiss):
+            return self._is_unchanged(effect.change.target)
+        pod = self.current(effect.pod)
+        return isinstance(effect, Bind) or bool(pod and (isinstance(effect, Tolerate) or self._may_go(pod)))
 
     def bind(self, pod, node):
         plan = self.plan
-        fence = plan.status.fence if self.fence_is_up and plan and keys.ACTIVE in plan.metadata.labels else {}
-        if not pod.pending or pod.key not in fence.get(node, [pod.key]):
+        if not pod.pending:
             return False
+        if self.fence_is_up and plan and keys.ACTIVE in plan.metadata.labels:
+            fence, steered = plan.status.fence, plan.status.steered
+            elsewhere = steered.get(pod.key, steered.get(pod.key[:-5], [pod.key]))
+            if pod.key not in fence.get(node, elsewhere):
+                return False
         self.start(pod, node)
         return True
 
@@ -171,21 +183,20 @@ class World:
         phase = "Failed" if node and self.free(node) < gpus(pod) else "Pending"
         self.put(edited(pod, spec={"node_name": name}, status={"phase": phase, "conditions": ()}))
 
-    def _evict(self, pod, dry_run):
-        if not pod.live:
-            return True
+    def _may_go(self, pod):
         budget = self.budget_of(pod)
-        if budget and budget.status.disruptions_allowed < 1:
-            return False
-        if not dry_run:
-            if budget:
+        return not (pod.live and budget and budget.status.disruptions_allowed < 1)
+
+    def _evict(self, pod):
+        if (accepted := self._may_go(pod)) and pod.live:
+            if budget := self.budget_of(pod):
                 allowed = budget.status.disruptions_allowed - 1
                 self.put(edited(budget, status={"disruptions_allowed": allowed}))
             self.delete(pod)
-        return True
+        return accepted
 
-    def _amend(self, change, dry_run=False):
-        if (accepted := self._is_unchanged(change.target)) and not dry_run:
+    def _amend(self, change):
+        if accepted := self._is_unchanged(change.target):
             self.put(convert(patched(to_plain(change.target), change.patch), type(change.target)))
         return accepted
 

@@ -79,9 +79,11 @@ class Cluster:
 
         return wait_for(enough, f"{count} of {app}'s pods to pass {test.__name__}")
 
+    def token_of(self, account, namespace=NAMESPACE):
+        return self.api.post("ServiceAccount", account, "token", {"spec": {}}, namespace)["status"]["token"]
+
     def kubeconfig_of(self, account, namespace=NAMESPACE):
-        grant = self.api.post("ServiceAccount", account, "token", {"spec": {}}, namespace)
-        return self.plane.kubeconfig(f"{namespace}-{account}", grant["status"]["token"])
+        return self.plane.kubeconfig(f"{namespace}-{account}", self.token_of(account, namespace))
 
     def start_defrag(self, command, *flags, kubeconfig=None):
         """Starts `defrag plan` or `defrag run` as the shipped service account, with no minimum ages."""

@@ -27,9 +27,10 @@ class Kubelet:
         self.behave()
         threading.Thread(target=self._watch, name="kubelet", daemon=True).start()
 
-    def behave(self, *, stop_delay=0, never_stops=nobody, never_ready=nobody):
+    def behave(self, *, stop_delay=0, never_stops=nobody, never_ready=nobody, exits_0=nobody):
         """Replaces the whole behaviour, also for pods that were being held. A Ready pod stays Ready."""
         self._stop_delay, self._never_stops, self._never_ready = stop_delay, never_stops, never_ready
+        self._exits_0 = exits_0
         for pod in self._api.list("Pod", None):
             self._sync(pod)
 
@@ -65,7 +66,7 @@ class Kubelet:
         metadata = pod["metadata"]
         try:
             if pod["status"]["phase"] != "Succeeded":
-                self._report(pod, "Failed", ready=False)
+                self._report(pod, "Succeeded" if self._exits_0(pod) else "Failed", ready=False)
             only_this = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             self._api.delete("Pod", metadata["name"], metadata["namespace"], **only_this)
         except (HTTPError, ApiError) as error:

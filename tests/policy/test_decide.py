@@ -101,7 +101,8 @@ def test_the_cheaper_of_two_equal_plans_wins(dear):
 
 
 def test_a_budget_limits_each_wave():
-    items = two_halves(objects.replica_set("web", 2, replicas=2))
+    owner = objects.replica_set("web", 2, replicas=3)
+    items = [*two_halves(owner), node("n9", 2), objects.pod_of(owner, "third", "n9")]
 
     assert [wave for *_, wave in moves(plan(items))] == [1, 1]
     assert [wave for *_, wave in moves(plan([*items, objects.budget("b", {"app": "web"})]))] == [1, 2]

@@ -114,9 +114,13 @@ def test_who_may_move(case):
     assert why_it_stays([node("n1"), *items], "p") == reason
 
 
-def test_only_replicas_can_be_protected():
+def test_protecting_only_replicas_counts_ready_pods():
+    owner, first = replica(replicas=2)
+    second = objects.pod_of(owner, "q", "n1")
+
     assert why_it_stays([node("n1"), *replica()], "p", protect_only_replicas=True) == "OnlyReplica"
-    assert why_it_stays([node("n1"), *replica(replicas=2)], "p", protect_only_replicas=True) is None
+    assert why_it_stays([node("n1"), owner, first], "p", protect_only_replicas=True) == "OnlyReplica"
+    assert why_it_stays([node("n1"), owner, first, second], "p", protect_only_replicas=True) is None
 
 
 def test_without_a_fence_a_tolerant_pod_stays():

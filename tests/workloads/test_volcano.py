@@ -91,7 +91,7 @@ def test_an_implicit_group_is_no_gang():
     items = [*cluster(), objects.node("n5"), *replicas("Running", "n5", None)]
     entry = offline.plan(items)
     assert (entry["gang"]["kind"], entry["gang"]["name"], entry["evictions"]) == ("Pod", "serve-1", 1)
-    assert offline.why_it_stays(items, "serve-0") is None
+    assert offline.why_it_stays(items, "serve-0") == "LastReadyReplica"  # And not `GangMember`.
 
 
 def test_an_implicit_group_is_held_by_its_queue_and_forgotten_without_pods():

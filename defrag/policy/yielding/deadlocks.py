@@ -79,4 +79,4 @@ def _merit(gang: Gang, device: str, situation: Situation) -> tuple[bool, int, fl
 
 
 def _may_stop(victims: Sequence[Victim], question: Question) -> bool:
-    return len(victims) <= question.max_evictions and not refuse_over_budget(victims)
+    return question.affords(victims) and not refuse_over_budget(victims)

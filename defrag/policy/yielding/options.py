@@ -7,7 +7,7 @@ from dataclasses import replace
 import planner
 from defrag.policy.diagnosis import summary
 from defrag.policy.problem import Answer, Question
-from defrag.policy.victims import Judge
+from defrag.policy.victims import Judge, Victim
 from defrag.policy.waiting import Waiting
 from defrag.policy.yielding.deadlocks import Losers
 from defrag.policy.yielding.restarts import Restarts
@@ -29,6 +29,13 @@ class Options:
         """Of the gang's devices. A restart frees none."""
         self.untried: Refusal | None = None
         """Why `improve` proved nothing, although it had the time."""
+
+    @property
+    def candidates(self) -> Iterator[Victim]:
+        """These are the pods that a restart, a suspension or a shrink might stop."""
+        yield from (member for restart in self._restarts.possible for member in restart.members)
+        yield from (member for gang in self._losers.gangs for member in gang)
+        yield from self._offer.victims.values()
 
     def improve(self, answer: Answer, question: Question, seconds: float) -> Answer:
         """A restart competes with moves. The others need proof that nothing less would do."""

@@ -120,18 +120,19 @@ def _size(restarts: Sequence[Restart]) -> int:
 def _with(restarts: Sequence[Restart], question: Question, deadline: Deadline) -> tuple[int, Answer | None]:
     """The fewest evictions that a plan with these restarts could have, and such a plan."""
     members = [member for each in restarts for member in each.members]
-    if refuse_over_budget(members):
+    if refuse_over_budget(members) or not question.affords(members):
         return question.max_evictions + 1, None
-    question, waiting = question.without(members), question.waiting
-    reborn = {member: member.replacement for member in members}
+    reborn, waiting = {member: member.replacement for member in members}, question.waiting
+    suitable = {reborn[each].uid: each.terms.homes for each in members if each.terms.homes is not None}
+    question = replace(question.without(members), only_on=suitable)
     answer = _together(question, restarts, reborn).answer(deadline.seconds_left / 2)
     least, homes = len(members) + answer.plan.lower_bound, {pod.uid: node for pod, node in answer.placements}
     queued = [reborn[member].uid for member in members if member.terms.queue_chooses_node]
     slot = {homes[pod.uid] for pod in waiting.pods} if homes else set()
     if slot.intersection(map(homes.get, queued)):
         # A queue cannot be told where on an untainted node the slot ends.
-        elsewhere = dict.fromkeys(queued, question.occupancy.nodes.keys() - slot)
-        question = replace(question, only_on=elsewhere | {pod.uid: slot for pod in waiting.pods})
+        elsewhere = suitable | {uid: suitable[uid] - slot for uid in queued}
+        question = replace(question, only_on={**elsewhere, **{pod.uid: slot for pod in waiting.pods}})
         answer = _together(question, restarts, reborn).answer(deadline.seconds_left / 2)
         homes = {pod.uid: node for pod, node in answer.placements}
     if not homes or any(_stays_put(each, [homes[reborn[m].uid] for m in each.members]) for each in restarts):

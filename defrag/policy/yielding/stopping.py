@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from defrag import keys
 from defrag.cluster.objects import Resource
 from defrag.cluster.pods import Pod, Template
-from defrag.policy import stays
+from defrag.policy import marks, stays
 from defrag.policy.replacement import predict
-from defrag.policy.victims import Judge, Terms, Victim, lost_gpu_minutes
+from defrag.policy.victims import Judge, Terms, Victim
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Controller, Gang, Successor, is_winding_down
 from defrag.workloads.switches import switch_of
@@ -36,18 +35,20 @@ def judge_stop(
     if closed := situation.fit.left_out.get(pod.node):
         return closed.about(f"node {pod.node}")
     own = max(snapshot.priority(pod), situation.priority(gang, [pod])) if gang else snapshot.priority(pod)
-    if own > priority:
-        return Refusal(Reason.HIGHER_PRIORITY, f"its priority {own} is above the gang's")
-    limits = []
-    for limit in judge.budgets.limits(pod):
+    if refusal := judge.refuse_outranking(pod, own, priority):
+        return refusal
+    if isinstance(harm := judge.harm(pod, owner), Refusal):
+        return harm
+    (work, dip), limits = harm, []
+    for limit in (*judge.budgets.limits(pod), *dip.limits):
         if isinstance(limit, Refusal):
             return limit
         limits.append(replace(limit, name=f"{limit.name}, all told", per_wave=False))
     labels = {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
     template = owner.template_of(pod) or Template(pod.metadata, pod.with_spec(node_name="").spec)
     terms = Terms(predict(pod, template.metadata, template.spec), tuple(limits), False, False, own)
-    cost, lost = int(snapshot.nearest(pod, keys.COST) or 0), lost_gpu_minutes(pod, situation)
-    return Victim(pod, owner, Successor(template, labels, loses_work=True), terms, cost, lost, through)
+    cost = marks.cost(pod, snapshot)
+    return Victim(pod, owner, Successor(template, labels), terms, cost, work, dip, through)
 
 
 def judge_suspension(gang: Gang, priority: int, judge: Judge) -> list[Victim] | Refusal:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from defrag.policy.problem import Move, Question
-from defrag.reasons import Refusal
+from defrag.reasons import Reason, Refusal
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 
@@ -17,6 +17,8 @@ def run_wave(moves: Sequence[Move], occupancy: Occupancy, fit: Fit) -> Refusal |
             occupancy.remove(move.victim.pod)
     for move in (move for move in moves if move.destination):
         victim, new = move.victim, move.victim.replacement
+        if victim.terms.homes is not None and move.destination not in victim.terms.homes:
+            return Refusal(Reason.OTHER_HARDWARE, f"{move.destination} no longer suits {victim.pod.key}")
         # A replacement need not keep clear of the pod that it replaces.
         occupancy.remove(victim.pod)
         if refusal := fit.refusal(new, move.destination, occupancy):
