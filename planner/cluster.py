@@ -88,6 +88,19 @@ class Cluster:
         return table.T
 
     @cached_property
+    def loss(self) -> Ints:
+        """Each pod's loss. All are zero if no choice of victims could exceed the allowance."""
+        allowance = self.problem.max_loss
+        if allowance is None or sum(pod.loss for pod in self.pods) <= allowance:
+            return np.zeros(len(self.pods), np.int64)
+        return np.fromiter((pod.loss for pod in self.pods), np.int64)
+
+    @cached_property
+    def max_loss(self) -> int:
+        """The victims' `loss` adds up to this at most, which always holds when there is no allowance."""
+        return min(self.problem.max_loss or 0, int(self.loss.sum()))
+
+    @cached_property
     def counted(self) -> Mapping[Tally, list[int]]:
         counted = defaultdict(list)
         for p, pod in enumerate(self.pods):

@@ -162,6 +162,7 @@ class Greedy:
                 return state
             gone = dict(state.steps)
             candidates = [p for p in candidates if p not in gone and any(pods[p].holds[i] for i in short)]
+            candidates = list(filter(state.affords, candidates))
             if any(sum(pods[p].holds[i] for p in candidates) < amount for i, amount in short.items()):
                 return None
             victim = max(

@@ -146,6 +146,8 @@ class Model:
         for (limit, _), terms in by_limit.items():
             self.program.at_most(terms, limit.evictions)
         self.program.at_most(self.evictions, self._max_evictions)
+        losses = [(d.variable, int(self._cluster.loss[d.pods[0]])) for d in self._departures]
+        self.program.at_most(losses, self._cluster.max_loss)
         for wave in range(1, self._waves):  # Empty waves come last, which spares the solver equal plans.
             earlier = [(x, -self._max_evictions) for x in by_wave[wave - 1]]
             self.program.at_most([*((x, 1) for x in by_wave[wave]), *earlier], 0)

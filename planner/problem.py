@@ -129,14 +129,14 @@ class Problem:
     together: tuple[Together, ...] = ()
     max_evictions: int = 64
     max_loss: int | None = None
-    """The victims' losses add up to this at most. Bounds and proofs speak only of such plans."""
+    """The victims' losses add up to this at most (not negative). Proofs speak only of such plans."""
 
 
 class Verdict(StrEnum):
     PLANNED = "planned"
     FITS = "fits"
     IMPOSSIBLE = "impossible"
-    """Proven: no plan within `max_evictions` exists."""
+    """Proven: no plan within `max_evictions` and `max_loss` exists."""
     UNDECIDED = "undecided"
 
 

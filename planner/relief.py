@@ -58,11 +58,13 @@ class Relief:
 def movable(cluster: Cluster, deadline: Deadline) -> tuple[Ints, Ints]:
     """The pods that have room elsewhere now, and those that could have it once others have left.
 
-    No plan moves any other pod. Pods that could only swap are left out, because neither can go first.
+    No plan moves any other pod. Pods that could only swap are left out, because neither can go first. So is
+    a pod whose loss alone exceeds the allowance.
     """
     by_reach = defaultdict(list)
-    for p, pod in enumerate(cluster.pods):
-        by_reach[pod.replacement.nodes, pod.replacement.rules].append(p)
+    for p in np.flatnonzero(cluster.loss <= cluster.max_loss).tolist():
+        shape = cluster.pods[p].replacement
+        by_reach[shape.nodes, shape.rules].append(p)
     deadline.check()
     waiting = [np.array(pods) for pods in by_reach.values()]
     free, rounds = cluster.free.copy(), []

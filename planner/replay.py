@@ -40,6 +40,8 @@ def _victims(problem: Problem, plan: Plan) -> dict[str, Pod]:
         _require(move.pod in victims, f"{move.pod} may not be evicted")
         _require(move.source == victims[move.pod].node, f"{move.pod} is not on {move.source}")
         _require(move.destination != move.source, f"{move.pod} returns to its own node")
+    lost = sum(pod.loss for pod in victims.values())
+    _require(problem.max_loss is None or lost <= problem.max_loss, "the loss allowance is exceeded")
     spent = Counter(
         (limit, move.wave if limit.per_wave else None)
         for move in moves

@@ -33,6 +33,7 @@ class Scope:
 
     def streams(self, by_harm: bool = False) -> list[Stream]:
         streams: dict[Hashable, Stream] = {}
+        loss = self.cluster.loss.tolist()
         for node in np.flatnonzero(self.nodes).tolist():
             for p in self.relief.on(node):
                 pod = self.cluster.pods[p]
@@ -42,7 +43,7 @@ class Scope:
                     for rule in pod.replacement.rules
                 )
                 stream = streams.setdefault((pod.replacement, own), Stream(pod.replacement))
-                key = node, pod.holds, pod.counted_in, pod.limits, pod.harm if by_harm else ()
+                key = node, pod.holds, pod.counted_in, pod.limits, loss[p], pod.harm if by_harm else ()
                 stream.classes.setdefault(key, []).append(p)
         return list(streams.values())
 

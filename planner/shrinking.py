@@ -50,7 +50,7 @@ class ShrinkingPlan:
 def shrink(problem: Problem, slack: Slack, time_limit_seconds: float = 10.0) -> ShrinkingPlan:
     """The fewest pods given up, then the fewest moves. `max_evictions` caps the two together.
 
-    A pod that is given up counts against its `Limit`s, as one that moves does.
+    A pod that is given up counts against its `Limit`s and `max_loss`, as one that moves does.
     """
     search = _Search(problem, slack, Deadline(time_limit_seconds))
     best = search.run()
@@ -117,7 +117,8 @@ class _Search:
 
     def _solve(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
         total = Cap(dict.fromkeys(forced | optional, 1), most)
-        while len(forced) <= self.problem.max_evictions:
+        spare_loss = _spare_loss(self.problem, forced)
+        while len(forced) <= self.problem.max_evictions and (spare_loss is None or spare_loss >= 0):
             caps = [Cap(cap.weights, cap.most - _weight(cap, forced)) for cap in (total, *self.binding)]
             if any(cap.most < 0 for cap in caps):
                 break
@@ -154,6 +155,13 @@ def _weight(cap: Cap, pods: frozenset[str]) -> int:
     return sum(cap.weights.get(pod, 0) for pod in pods)
 
 
+def _spare_loss(problem: Problem, gone: frozenset[str]) -> int | None:
+    """What is left of the allowance once these pods are given up."""
+    if problem.max_loss is None:
+        return None
+    return problem.max_loss - sum(pod.loss for pod in problem.pods if pod.name in gone)
+
+
 def _size(found: ShrinkingPlan) -> int:
     return len(found.given_up) + len(found.plan.moves)
 
@@ -188,15 +196,14 @@ def _with_exit(
     nodes = [Node(name, (*vector, *plenty)) for name, vector in free.items()]
     nodes.append(Node(_NOWHERE, (*room, *(cap.most for cap in caps))))
     roles = [replace(r, shape=replace(r.shape, requests=(*r.shape.requests, *none))) for r in problem.roles]
-    return Problem(
-        tuple(nodes), tuple(pods), tuple(roles), problem.together, problem.max_evictions - len(gone)
-    )
+    max_evictions, max_loss = problem.max_evictions - len(gone), _spare_loss(problem, gone)
+    return Problem(tuple(nodes), tuple(pods), tuple(roles), problem.together, max_evictions, max_loss)
 
 
 def _widened(pod: Pod, shape: Shape, weights: tuple[int, ...]) -> Pod:
     wider = Shape((*shape.requests, *weights), shape.nodes, shape.rules, shape.counted_in)
     holds = (*pod.holds, *(0,) * len(weights))
-    return Pod(pod.name, pod.node, holds, wider, pod.counted_in, pod.limits, pod.harm)
+    return Pod(pod.name, pod.node, holds, wider, pod.counted_in, pod.limits, pod.harm, pod.loss)
 
 
 def _sum(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:

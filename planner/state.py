@@ -30,6 +30,7 @@ class State:
     """What the steps have added to each tally."""
     seated: Mapping[Tally, Ints] = field(default_factory=dict)
     """What the seats add. Kept apart, since the gang arrives after every move."""
+    loss: int = 0
 
     @classmethod
     def initial(cls, cluster: Cluster) -> Self:
@@ -47,7 +48,8 @@ class State:
         free[:, step.destination] -= pod.replacement.requests
         moved = self._add(self.moved, pod.counted_in, source, -1)
         moved = self._add(moved, pod.replacement.counted_in, step.destination, 1)
-        return replace(self, free=free, moved=moved, steps=(*self.steps, step))
+        loss = self.loss + int(self.cluster.loss[step.pod])
+        return replace(self, free=free, moved=moved, loss=loss, steps=(*self.steps, step))
 
     def seat(self, seat: Seat) -> Self:
         shape = self.cluster.roles[seat.role].shape
@@ -60,9 +62,13 @@ class State:
         """By domain, without the gang."""
         return self.cluster.census(tally).counts + self.moved.get(tally, 0)
 
+    def affords(self, pod: int) -> bool:
+        """True if what is left of the allowance covers the pod's loss."""
+        return self.loss + int(self.cluster.loss[pod]) <= self.cluster.max_loss
+
     def may_evict(self, pod: int) -> bool:
         pods = self.cluster.pods
-        return all(
+        return self.affords(pod) and all(
             sum(limit in pods[step.pod].limits for step in self.steps) < limit.evictions
             for limit in pods[pod].limits
             if not limit.per_wave

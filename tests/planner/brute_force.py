@@ -10,7 +10,7 @@ from planner import Apart, Near, Problem
 
 
 def fewest_evictions(problem: Problem) -> int | None:
-    """None if there is no plan within `max_evictions`."""
+    """None if there is no plan within `max_evictions` and `max_loss`."""
     return next((evictions for evictions, _ in _solutions(problem)), None)
 
 
@@ -30,7 +30,7 @@ def _solutions(problem):
     twin = {}
     previous_twin = []
     for p, pod in enumerate(problem.pods):
-        key = pod.node, pod.holds, pod.replacement, pod.counted_in, pod.limits, pod.harm
+        key = pod.node, pod.holds, pod.replacement, pod.counted_in, pod.limits, pod.harm, pod.loss
         previous_twin.append(twin.get(key))
         twin[key] = p
     level = {frozenset()}
@@ -59,7 +59,10 @@ def _moves(problem, moved, previous_twin):
     free, located = _world(problem, moved)
     gone = {p for p, _ in moved}
     spent = Counter(limit for p in gone for limit in set(problem.pods[p].limits))
+    lost = sum(problem.pods[p].loss for p in gone)
     for p, pod in enumerate(problem.pods):
+        if problem.max_loss is not None and lost + pod.loss > problem.max_loss:
+            continue
         # Of identical pods on one node, the first goes first.
         if p in gone or not (previous_twin[p] is None or previous_twin[p] in gone):
             continue

@@ -13,10 +13,10 @@ def shape(requests, *, on=ANYWHERE, rules=(), counted_in=()):
     return Shape(vector(requests), frozenset(on), tuple(rules), frozenset(counted_in))
 
 
-def pod(name, holds, *, asks=None, limits=(), harm=(), counted_in=(), **needs):
+def pod(name, holds, *, asks=None, limits=(), harm=(), loss=0, counted_in=(), **needs):
     """The first letter of the name is the pod's node."""
     replacement = shape(holds if asks is None else asks, counted_in=counted_in, **needs)
-    return Pod(name, name[0], vector(holds), replacement, frozenset(counted_in), tuple(limits), harm)
+    return Pod(name, name[0], vector(holds), replacement, frozenset(counted_in), tuple(limits), harm, loss)
 
 
 def role(requests, count=1, *, name="worker", **needs):

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from dataclasses import replace
 from random import Random
 
 from planner import Verdict, solve
@@ -40,6 +41,14 @@ def agrees(problem):
 
 if __name__ == "__main__":
     count = int(sys.argv[1])
-    wrong = [s for s in range(count) if not agrees(clusters.small(Random(s), MIXES[s % len(MIXES)]))]
+    problems = [clusters.small(Random(seed), MIXES[seed % len(MIXES)]) for seed in range(count)]
+    wrong = [seed for seed, problem in enumerate(problems) if not agrees(problem)]
     print(f"{count - len(wrong)} of {count} are equal to brute force and proven")
+    limited = [problem for problem in problems if problem.max_loss is not None]
+    answers = [(fewest_evictions(p), fewest_evictions(replace(p, max_loss=None))) for p in limited]
+    changed = [within for within, unlimited in answers if within != unlimited]
+    print(
+        f"{len(limited)} have an allowance. It changes the answer in {len(changed)}, "
+        f"and leaves no plan in {changed.count(None)} of those"
+    )
     sys.exit(f"wrong seeds: {wrong}" if wrong else 0)

@@ -49,6 +49,7 @@ BAD = {
     "missing wave": (two(), plan("a1 b 2"), "without gaps"),
     "false bound": (two(), replace(plan("a1 b 1"), lower_bound=2), "lower bound"),
     "over the cap": (replace(two(), max_evictions=1), plan("a1 b 1", "a2 b 1"), "too many"),
+    "over the allowance": (replace(two(loss=3), max_loss=5), plan("a1 b 1", "a2 b 2"), "allowance"),
     "forbidden node": (two(on="c"), plan("a1 b 1"), "not allowed on b"),
     "unknown node": (two(), plan("a1 d 1"), "not allowed on d"),
     "overfull": (two(asks=2), plan("a1 b 1", "a2 b 2"), "b has no room"),

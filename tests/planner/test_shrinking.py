@@ -21,27 +21,40 @@ def without(problem, gone):
 
     nodes = tuple(replace(node, free=free(node)) for node in problem.nodes)
     pods = tuple(pod for pod in problem.pods if pod.name not in gone)
-    return replace(problem, nodes=nodes, pods=pods, max_evictions=problem.max_evictions - len(gone))
+    rest = replace(problem, nodes=nodes, pods=pods, max_evictions=problem.max_evictions - len(gone))
+    return (
+        rest if problem.max_loss is None else replace(rest, max_loss=problem.max_loss - loss(problem, gone))
+    )
+
+
+def loss(problem, gone):
+    return sum(pod.loss for pod in problem.pods if pod.name in gone)
 
 
 def least(problem, slack):
     """The pods given up, and the moves."""
     for count in range(min(len(slack.takes_along), problem.max_evictions) + 1):
         choices = filter(slack.allows, map(frozenset, combinations(slack.takes_along, count)))
+        choices = [
+            gone for gone in choices if problem.max_loss is None or loss(problem, gone) <= problem.max_loss
+        ]
         if moves := [n for gone in choices if (n := fewest_evictions(without(problem, gone))) is not None]:
             return count, min(moves)
     return None
 
 
 def draw(rng, features):
-    """Moves cannot help it. One group shrinks from its end, and one has a choice."""
+    """Moves cannot help it. One group shrinks from its end, and one has a choice. Most have an allowance."""
     while fewest_evictions(problem := clusters._draw(rng, features)) is not None:
         pass
     names, cut = rng.sample([pod.name for pod in problem.pods], 4), rng.randint(0, 4)
     ordered = {name: frozenset(names[: index + 1]) for index, name in enumerate(names[:cut])}
     free = {name: frozenset([name]) for name in names[cut:]}
     caps = [Cap({name: rng.randint(1, 2) for name in names}, rng.randint(2, 8))]
-    return problem, Slack(ordered | free, caps)
+    slack = Slack(ordered | free, caps)
+    if rng.random() < 0.75:
+        problem = clusters.with_allowance(rng, problem, lambda limited: least(limited, slack))
+    return problem, slack
 
 
 @pytest.mark.parametrize("seed", range(60))
