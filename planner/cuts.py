@@ -45,10 +45,12 @@ NOWHERE = 2**62
 class Cut:
     """The `usage` of the chosen patterns sums to at most `supply`."""
 
-    usage: NDArray[np.int32]
+    usage: NDArray[np.int32] | Ints
     supply: int
     demand: Ints = field(default_factory=lambda: np.arange(0))
     """What a pod of each shape counts for."""
+    unit: float = 1
+    """The linear program sees the row divided by this, which keeps its numbers moderate."""
 
 
 class _Rooms(NamedTuple):

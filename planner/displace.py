@@ -5,8 +5,8 @@ Pods are valued at the master's prices, which say how many evictions the room fo
 rises while its shape keeps being homeless, so that the search does not circle.
 
 Displacing a node's own pod adds an eviction, and returning to a node that an equal pod left saves one. So
-the search also mends the master's choice of victims, leaning towards less harm. It ignores the order of
-moves, limits and most of what rules forbid: its caller checks those.
+the search also mends the master's choice of victims, leaning towards less harm and keeping within the loss
+allowance. It ignores the order of moves, limits and most of what rules forbid: its caller checks those.
 """
 
 from collections import defaultdict
@@ -57,15 +57,16 @@ class _Occupant(NamedTuple):
 class _Tables:
     """The occupants again, as arrays, so that one turn can weigh every set on every node."""
 
-    def __init__(self, nodes: int, requests: Ints, harm: Mapping[int, float]) -> None:
-        self._requests, self._harm = requests, harm
+    def __init__(self, nodes: int, requests: Ints, harm: Mapping[int, float], loss: Ints) -> None:
+        self._requests, self._harm, self._loss = requests, harm, loss
         # By node and place.
         self.kind = np.zeros((nodes, PODS_A_NODE), np.int64)
         self.rests_until = np.zeros_like(self.kind)
         self.harm = np.zeros(self.kind.shape)
-        # By node and set: what displacing it leaves of each resource, and how many evictions that adds.
+        # By node and set: what displacing it leaves of each resource, and the evictions and loss it adds.
         self.room = np.zeros((len(requests), nodes, len(_SETS)), np.int64)
         self.evictions = np.zeros((nodes, len(_SETS)), np.float32)
+        self.loss = np.zeros(self.evictions.shape, np.int64)
 
     def write(self, i: int, occupants: Sequence[_Occupant], room: Ints) -> None:
         taken = len(occupants)
@@ -77,6 +78,7 @@ class _Tables:
         self.harm[i, :taken] = [0 if each.native is None else self._harm[each.native] for each in occupants]
         self.room[:, i] = room[:, None] + self._requests[:, kinds] @ members
         self.evictions[i] = [each.native is not None for each in occupants] @ members
+        self.loss[i] = [0 if each.native is None else self._loss[each.native] for each in occupants] @ members
 
 
 class Displacement:
@@ -111,6 +113,7 @@ class Displacement:
         self.homeless: list[int] = []
         """As kinds."""
         self.evictions = len(victims)
+        self._spare_loss = cluster.max_loss - int(cluster.loss[list(victims)].sum())
         for pod in victims:
             kind = cluster.kind[pod]
             self._victims[kind].append(pod)
@@ -119,7 +122,7 @@ class Displacement:
             else:
                 self.homeless.append(kind)
 
-        self._tables = _Tables(len(nodes), self._requests, self._harm)
+        self._tables = _Tables(len(nodes), self._requests, self._harm, cluster.loss)
         self._noise = NOISE * self._random.random(2 * self._tables.evictions.size, np.float32)
         for i in range(len(nodes)):
             self._tabulate(i)
@@ -142,6 +145,7 @@ class Displacement:
         if (native := returning.get(i)) is not None:
             self._victims[kind].remove(native)
             self.evictions -= 1
+            self._spare_loss += self._cluster.loss[native]
         self._house(i, _Occupant(kind, native, self._turn + REST_TURNS))
         self._tabulate(i)
 
@@ -178,6 +182,10 @@ class Displacement:
         costs = by_place.astype(np.float32) @ _SUM_BY_SET + added
         costs[homes] -= np.array([self._harm[p] for p in returning.values()])[:, None]
         barred = added > max_evictions - self.evictions
+        if self._cluster.max_loss:
+            spare = np.full(len(added), max(self._spare_loss, 0))
+            spare[homes] += self._cluster.loss[list(returning.values())]
+            barred |= tables.loss > spare[:, None]
         for room, amount in zip(tables.room, self._requests[:, kind], strict=True):
             if amount:
                 barred |= room < amount
@@ -199,6 +207,7 @@ class Displacement:
         if native is not None:
             self._victims[kind].append(native)
             self.evictions += 1
+            self._spare_loss -= self._cluster.loss[native]
 
     def _tabulate(self, i: int) -> None:
         self._occupants[i].sort(key=lambda occupant: occupant.native is not None)

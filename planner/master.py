@@ -30,6 +30,8 @@ HARM_COST = 1e-4
 """Of the most harmful victim, on top of its eviction. It steers ties and is no part of any bound."""
 FAILURE_COST = 2e-3
 """Likewise, of each time that a victim's shape was left without a home."""
+ALLOWANCE_UNITS = 1000
+"""The linear program counts loss in so many parts of the allowance."""
 TOLERANCE = 1e-6
 
 
@@ -64,6 +66,10 @@ class Master:
         self.bounds = np.zeros(self._domain.max() + 1, np.int64)
         """Proven, for each domain: no plan that seats the role there has fewer evictions."""
         self._raise_bounds(patterns.evictions.astype(float), 0)
+        if patterns.loss is not None:
+            no_demand, unit = np.zeros(len(cluster.shapes), np.int64), cluster.max_loss / ALLOWANCE_UNITS
+            self._cuts.append(Cut(patterns.loss, cluster.max_loss, no_demand, unit))
+            self._rule_out(patterns.loss / unit, ALLOWANCE_UNITS)
 
     def choose(self, domain: int, at_most: int) -> Choice | None:
         """The domain's best patterns. None if the domain turns out to take more than `at_most` evictions."""
@@ -111,16 +117,19 @@ class Master:
             fresh = self._cheapest_columns(costs + steer, node_prices, seat_price, columns)
             if solved and not len(fresh):
                 self._raise_bounds(costs, credit)
+                if patterns.loss is not None and seat_price > SHORTFALL_COST / 2:
+                    self._rule_out(costs - patterns.evictions, credit)
                 used = amounts > TOLERANCE
                 if self.bounds[domain] > at_most or not self._separate(columns[used], amounts[used]):
                     break
             for cut in self._cuts[cuts:]:
-                program.add_soft_row(cut.usage[columns].tolist(), cut.supply)
-            rows = np.array([-patterns.seats[fresh], *(cut.usage[fresh] for cut in self._cuts)])
+                program.add_soft_row((cut.usage[columns] / cut.unit).tolist(), cut.supply / cut.unit)
+            rows = np.array([-patterns.seats[fresh], *(cut.usage[fresh] / cut.unit for cut in self._cuts)])
             program.add_columns(patterns.evictions[fresh] + self._steer[fresh], patterns.node[fresh], rows)
             columns, cuts, solved = np.concatenate((columns, fresh)), len(self._cuts), True
             amounts, prices = program.solve(self._deadline)
-            node_prices, seat_price, self._prices = prices[:nodes], prices[nodes], prices[nodes + 1 :]
+            node_prices, seat_price = prices[:nodes], prices[nodes]
+            self._prices = prices[nodes + 1 :] / [cut.unit for cut in self._cuts]
         costs += barred - seat_price * patterns.seats
         least = np.minimum.reduceat(costs, patterns.idle)
         return columns, amounts, costs - least[patterns.node], least.sum() + seat_price * self._count - credit
@@ -146,6 +155,15 @@ class Master:
 
     def _raise_bounds(self, costs: Floats, credit: float) -> None:
         """Any prices give every domain a bound, so none rests on the linear program being solved well."""
+        bounds = np.ceil((self._least_costs(costs) - credit - 1e-4).clip(0, NEVER))
+        np.maximum(self.bounds, bounds.astype(np.int64), out=self.bounds)
+
+    def _rule_out(self, usage: Floats, supply: float) -> None:
+        """A domain has no plan of any size if its thriftiest patterns break this weighted sum of the cuts."""
+        self.bounds[self._least_costs(usage) > supply + 1e-4 + 1e-9 * abs(supply)] = NEVER
+
+    def _least_costs(self, costs: Floats) -> Floats:
+        """For each domain, the least that one pattern a node costs if the role is seated there."""
         starts = self._patterns.starts
         seats = self._patterns.seats[starts]
         least = np.full((seats.max() + 1, len(self._domain)), np.inf)
@@ -153,8 +171,7 @@ class Master:
         inside = self._domain != NO_DOMAIN
         missing = np.full(len(self.bounds), self._count)
         seating = cheapest((least[1:] - least[0])[:, inside], self._domain[inside], missing, self._deadline)
-        bounds = np.ceil((seating + least[0].sum() - credit - 1e-4).clip(0, NEVER))
-        np.maximum(self.bounds, bounds.astype(np.int64), out=self.bounds)
+        return seating + float(least[0].sum())
 
     def _separate(self, chosen: Ints, amounts: Floats) -> bool:
         if len(self._cuts) >= MAX_CUTS or sum(cut.usage.nbytes for cut in self._cuts) > MAX_CUT_BYTES:
@@ -212,4 +229,7 @@ class Master:
         for cut in self._cuts:
             program.at_most(enumerate(cut.usage[columns].tolist()), cut.supply)
         outcome = program.minimise(evictions, self._deadline, TREE_NODES)
-        return None if outcome.values is None else columns[np.flatnonzero(outcome.values)], outcome.bound
+        if outcome.values is None:
+            return None, outcome.bound
+        # The solver may have added variables of its own, to write out a large row.
+        return columns[np.flatnonzero(outcome.values[: len(columns)])], outcome.bound

@@ -33,9 +33,10 @@ class _Level:
 class Patterns:
     """Numbered by node, then seats. Each node's first pattern does nothing.
 
-    Equal pods leave in order of harm, so they count once. Where a node still has too many subsets, its small
-    pods are *blurred*: any k of them free as much as the k largest in each resource, and need no new home.
-    Every real eviction is thus matched by a pattern that is at least as good.
+    Equal pods leave in order of harm, so they count once, except that none waits for one with a greater loss.
+    Where a node still has too many subsets, its small pods are *blurred*: any k of them free as much as the k
+    largest in each resource, lose as little as the k cheapest, and need no new home. Every real eviction
+    within the allowance is thus matched by a pattern that is at least as good.
     """
 
     def __init__(
@@ -48,12 +49,16 @@ class Patterns:
         source, holds = cluster.source[self.pods], cluster.holds[:, self.pods]
         for row in holds:
             row[self.blurred] = row[self.blurred][np.lexsort((-row[self.blurred], source[self.blurred]))]
+        loss = cluster.loss[self.pods]
+        loss[self.blurred] = loss[self.blurred][np.lexsort((loss[self.blurred], source[self.blurred]))]
         if ((np.bincount(source, minlength=cluster.size) + 1) * most).sum() > MAX_PATTERNS:
             raise TooManyPatterns
         node = self._grow(source, follows, max_evictions, deadline)
         room = np.array([free[node] + self._sum(row) for free, row in zip(cluster.free, holds, strict=True)])
         requests = cluster.roles[role].shape.requests
         choices = np.minimum(capacity(room, requests, most.max()), most[node]) + 1
+        if loss.any():
+            choices[self._sum(loss) > cluster.max_loss] = 0
         subset = np.repeat(np.arange(len(node)), choices)
         seats = np.arange(len(subset)) - (choices.cumsum() - choices)[subset]
         deadline.check()
@@ -64,6 +69,8 @@ class Patterns:
         self.room: Ints = room.take(self._subset, axis=1) - np.outer(requests, self.seats)
         """What is left for arriving victims."""
         self.evictions = self.total(np.ones(len(self.pods), np.int64))
+        self.loss = self.total(loss) if loss.any() else None
+        """None if no pattern loses anything."""
         self.starts = np.flatnonzero(np.diff(self.node, prepend=-1) | np.diff(self.seats, prepend=-1))
         """Where each run of patterns with one node and one number of seats begins."""
         self.idle = np.searchsorted(self.node, np.arange(cluster.size))
@@ -116,7 +123,7 @@ def _line_up(cluster: Cluster, relief: Relief, budget: Floats) -> tuple[Ints, Ma
     order = np.lexsort((*cluster.harm[::-1, pods], *keys[::-1]))
     pods, keys = pods[order], keys[:, order]
     source, position = keys[0], np.arange(len(pods))
-    follows = ~np.diff(keys, prepend=-1).any(axis=0)
+    follows = ~np.diff(keys, prepend=-1).any(axis=0) & (np.diff(cluster.loss[pods], prepend=0) >= 0)
     first, end = np.searchsorted(source, source), np.searchsorted(source, source, side="right")
     # The k-th of some equal pods multiplies the subsets by (k + 1) / k, and k blurred pods by k + 1.
     growth = np.log1p(1 / (position + 1 - np.maximum.accumulate(np.where(follows, 0, position))))
