@@ -131,7 +131,12 @@ class Greedy:
             roomy = capacity((state.free + self.direct.total)[:, nodes], requests, 2) == 2
             two_for_one = roomy & (self.direct.evictions(state.free, nodes, requests, 2) <= estimate)
         harm = self.relief.harm(nodes, estimate)
-        order = np.lexsort((-state.free[0, nodes], *harm[::-1], ~two_for_one, estimate))
+        keys = [-state.free[0, nodes], *harm[::-1], ~two_for_one, estimate]
+        if len(nodes) and self.cluster.max_loss:
+            # The first seats must not use up the allowance, so a node that takes more than its share waits.
+            share = (self.cluster.max_loss - state.loss) // wanted
+            keys.append(np.maximum(self.relief.loss(nodes, estimate), share))
+        order = np.lexsort(keys)
         order = order[: NODES_TRIED_FOR_EACH_COMPARED * self.patience]
         return list(zip(nodes[order].tolist(), estimate[order].tolist(), strict=True))
 

@@ -1,7 +1,7 @@
 """Chooses one pattern for each node, so that the gang is seated and the cuts hold, with the fewest evictions.
 
 This relaxes the real problem: it knows no destinations, order, rules or limits. Its optimum is a lower bound,
-and its choice of victims is usually that of a minimal plan.
+and its choice of victims is usually that of a minimal plan. The loss allowance is its first cut.
 """
 
 import math
@@ -117,7 +117,7 @@ class Master:
             fresh = self._cheapest_columns(costs + steer, node_prices, seat_price, columns)
             if solved and not len(fresh):
                 self._raise_bounds(costs, credit)
-                if patterns.loss is not None and seat_price > SHORTFALL_COST / 2:
+                if patterns.loss is not None:
                     self._rule_out(costs - patterns.evictions, credit)
                 used = amounts > TOLERANCE
                 if self.bounds[domain] > at_most or not self._separate(columns[used], amounts[used]):

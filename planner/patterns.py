@@ -119,7 +119,9 @@ class Patterns:
 def _line_up(cluster: Cluster, relief: Relief, budget: Floats) -> tuple[Ints, Mask, Mask]:
     """The pods by node, largest first; those that leave only after the one before; and the blurred ones."""
     pods = relief.pods
-    keys = np.array([cluster.source[pods], *-cluster.holds[:, pods], cluster.kind[pods]])
+    devices, *others = -cluster.holds[:, pods]
+    # Blurring hides a loss among pods that have none, so those come later and are blurred first.
+    keys = np.array([cluster.source[pods], devices, cluster.loss[pods] == 0, *others, cluster.kind[pods]])
     order = np.lexsort((*cluster.harm[::-1, pods], *keys[::-1]))
     pods, keys = pods[order], keys[:, order]
     source, position = keys[0], np.arange(len(pods))

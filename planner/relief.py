@@ -20,8 +20,9 @@ class Relief:
         self.pods = pods
         if len(pods):
             source, holds, harm = cluster.source[pods], cluster.holds[:, pods], cluster.harm[:, pods]
+            loss = cluster.loss[pods]
         else:
-            source, holds, harm = pods, cluster.table(()), np.zeros((0, 0))
+            source, holds, harm, loss = pods, cluster.table(()), np.zeros((0, 0)), pods
         self._start = np.concatenate(([0], np.bincount(source, minlength=cluster.size).cumsum()))
         deadline.check()
         by_harm = np.lexsort((*harm[::-1], source))
@@ -32,6 +33,7 @@ class Relief:
         self._freed[:, 1:] = [row[order].cumsum() for row, order in zip(holds, orders, strict=True)]
         self._harm = np.zeros((len(harm), len(pods) + 1))
         self._harm[:, 1:] = harm[:, orders[0]].cumsum(axis=1)
+        self._loss: Ints = np.append(0, loss[orders[0]].cumsum())
         self.total: Ints = np.diff(self._freed[:, self._start])
 
     def on(self, node: int) -> list[int]:
@@ -53,6 +55,11 @@ class Relief:
         first = self._start[nodes]
         last = np.minimum(first + evictions, self._start[nodes + 1])
         return self._harm[:, last] - self._harm[:, first]
+
+    def loss(self, nodes: Ints, evictions: Ints) -> Ints:
+        """An estimate: the loss of evicting so many of each node's largest holders of devices."""
+        first = self._start[nodes]
+        return self._loss[np.minimum(first + evictions, self._start[nodes + 1])] - self._loss[first]
 
 
 def movable(cluster: Cluster, deadline: Deadline) -> tuple[Ints, Ints]:

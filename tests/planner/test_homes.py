@@ -22,9 +22,9 @@ def everything(cluster):
     return Relief(cluster, np.arange(len(cluster.pods)), Deadline(60))
 
 
-def mended(free, pods, gang, *, victims, housed=(), seed=0):
+def mended(free, pods, gang, *, victims, housed=(), seed=0, max_loss=None):
     """Each victim's destination, or None. No eviction may be added."""
-    cluster = Cluster(problem(free, pods, gang))
+    cluster = Cluster(problem(free, pods, gang, max_loss=max_loss))
     pod_names, node_names = [each.name for each in pods], list(free)
     start = State.initial(cluster)
     for name, node in dict(housed).items():
@@ -48,6 +48,14 @@ def test_a_victim_without_a_home_stays_and_its_neighbour_goes_instead():
     pods = [pod("a-stuck", 2, on="ab"), pod("a-free", 2)]
 
     assert mended({"a": 0, "b": 0, "c": 2}, pods, role(2), victims=["a-stuck"]) == {"a-free": "c"}
+
+
+def test_the_neighbour_that_goes_instead_is_one_that_the_allowance_covers():
+    pods = [pod("a-stuck", 2, on="ab", loss=5), pod("a-old", 2, loss=6), pod("a-new", 2, harm=(9,), loss=5)]
+
+    homes = mended({"a": 0, "b": 0, "c": 2}, pods, role(2), victims=["a-stuck"], max_loss=5)
+
+    assert homes == {"a-new": "c"}
 
 
 @pytest.mark.parametrize("seed", range(10))
