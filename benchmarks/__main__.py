@@ -33,6 +33,16 @@ def main(
         int, typer.Option(min=0, help="Run CP-SAT on so many cases of the smallest size, drawn at random.")
     ] = 6,
     quick: Annotated[bool, typer.Option("--quick", help=f"Only {QUICK_CASES} cases of each size.")] = False,
+    sample: Annotated[
+        int | None, typer.Option(min=1, help="Only so many cases of each size, drawn at random.")
+    ] = None,
+    allowance: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=0, help="Minutes of lost work for each GPU of the gang; repeat it. Default: no limit."
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Decides where the pods are, and what they would lose.")] = 0,
     raw: Annotated[
         typer.FileTextWrite | None,
         typer.Option("--json", lazy=False, help="Write every answer to this file."),
@@ -44,10 +54,10 @@ def main(
             "needs OR-Tools: pip install -e '.[benchmark]', or pass 0", param_hint="--plain"
         )
     try:
-        sizes = [list(cases(trace, each)) for each in sorted(set(copies or (1, 4)))]
+        sizes = [list(cases(trace, each, seed, allowance or ())) for each in sorted(set(copies or (1, 4)))]
     except (OSError, KeyError, ValueError) as error:
         raise typer.BadParameter(f"not the trace: {type(error).__name__}: {error}") from error
-    drawn = Random(0).sample(range(len(sizes[0])), len(sizes[0]))[: QUICK_CASES if quick else None]
+    drawn = Random(0).sample(range(len(sizes[0])), len(sizes[0]))[: QUICK_CASES if quick else sample]
     work = [(size[i], size is sizes[0] and i in drawn[:plain]) for size in sizes for i in sorted(drawn)]
     results = [
         measure(case, time_limit, with_plain=with_plain)

@@ -40,6 +40,9 @@ class Model(cp_model.CpSolverSolutionCallback):
             for room, amounts in zip(free[node], zip(*vectors, strict=True), strict=True):
                 model.add(cp_model.LinearExpr.weighted_sum(variables, amounts) <= room)
         model.add(cp_model.LinearExpr.sum(evictions) <= problem["max_evictions"])
+        if problem["max_loss"] is not None:
+            losses = [pod["loss"] for pod in problem["pods"]]
+            model.add(cp_model.LinearExpr.weighted_sum(evictions, losses) <= problem["max_loss"])
         model.minimize(cp_model.LinearExpr.sum(evictions))
 
     def on_solution_callback(self) -> None:

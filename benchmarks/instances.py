@@ -5,8 +5,9 @@ has no racks, gangs or pinned pods, and never fills its fleet, so those are adde
 """
 
 import csv
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -26,6 +27,10 @@ WORKER = (8, 64_000, 256 * 1024)
 SMALLEST_RACK = 16
 RACK_NODES_PER_WORKER = 5
 """Most nodes hold a pinned pod, so a rack has to be several times the size of the gang."""
+LOSING_SHARE = 0.6
+"""With an allowance, this share of the pods runs to completion and loses its GPUs times its age."""
+MEDIAN_AGE_MINUTES, AGE_SIGMA = 240, 1.5
+"""The ages are log-normal."""
 PRIORITIES = {"BE": 0, "Burstable": 1, "LS": 2, "Guaranteed": 2}
 
 
@@ -82,6 +87,17 @@ class Fleet:
         )
         return tuple(map(Node, names, map(tuple, free.T.tolist()))), pods
 
+    @cached_property
+    def pods_with_losses(self) -> tuple[Pod, ...]:
+        """Harm is priority, then loss, then age."""
+        rng, pods = Random(f"losses {self.seed}"), []
+        for pod in self.loaded[1]:
+            minutes = round(rng.lognormvariate(math.log(MEDIAN_AGE_MINUTES), AGE_SIGMA))
+            loss = pod.holds[0] * minutes if rng.random() < LOSING_SHARE else 0
+            priority, age = pod.harm
+            pods.append(replace(pod, harm=(priority, loss, age), loss=loss))
+        return tuple(pods)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -89,6 +105,8 @@ class Case:
     gang: int
     racked: bool
     fleet: Fleet = field(repr=False)
+    allowance_minutes: int | None = None
+    """A plan may destroy so many GPU-minutes for each of the gang's GPUs."""
 
     @property
     def nodes(self) -> int:
@@ -100,7 +118,8 @@ class Case:
 
     @property
     def name(self) -> str:
-        return f"{self.workload}-{self.nodes}-{self.fill:.0%}-gang{self.gang}" + "-rack" * self.racked
+        name = f"{self.workload}-{self.nodes}-{self.fill:.0%}-gang{self.gang}" + "-rack" * self.racked
+        return name if self.allowance_minutes is None else f"{name}-{self.allowance_minutes}min"
 
     @cached_property
     def problem(self) -> Problem:
@@ -110,18 +129,22 @@ class Case:
         racks = {name: f"rack-{n // rack_size}" for n, name in enumerate(large)}
         worker = Role("worker", self.gang, Shape(WORKER, frozenset(node.name for node in nodes)))
         together = (Together(frozenset([worker.name]), racks),) if self.racked else ()
-        return Problem(nodes, pods, (worker,), together, max_evictions=len(pods))
+        problem = Problem(nodes, pods, (worker,), together, max_evictions=len(pods))
+        if self.allowance_minutes is None:
+            return problem
+        max_loss = self.gang * WORKER[0] * self.allowance_minutes
+        return replace(problem, pods=self.fleet.pods_with_losses, max_loss=max_loss)
 
 
-def cases(trace: Path | None, copies: int, seed: int = 0) -> Iterator[Case]:
-    """Every workload, fill and gang, on so many copies of the 1,213 machines."""
+def cases(trace: Path | None, copies: int, seed: int = 0, allowances: Sequence[int] = ()) -> Iterator[Case]:
+    """Every workload, fill, gang and allowance (in minutes), on so many copies of the 1,213 machines."""
     machines = (_read_machines(trace) if trace else _invent_machines()) * copies
     for workload in WORKLOADS:
         jobs = _read_jobs(trace, workload) if trace else _invent_jobs(workload)
         for fill in FILLS:
             fleet = Fleet(machines, jobs, fill, seed)
-            for gang, racked in product(GANGS, (False, True)):
-                yield Case(workload, gang, racked, fleet)
+            for gang, racked, minutes in product(GANGS, (False, True), allowances or [None]):
+                yield Case(workload, gang, racked, fleet, minutes)
 
 
 def _rows(path: Path) -> list[dict[str, str]]:

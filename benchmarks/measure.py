@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from benchmarks import rivals
 from benchmarks.instances import Case
@@ -46,12 +47,12 @@ def measure(case: Case, time_limit: float, *, with_plain: bool) -> Result:
     problem = case.problem
     answers = {
         OURS: _timed(problem, lambda problem: solve(problem, time_limit)),
-        "priority order": _timed(problem, by_priority),
-        "greedy": _timed(problem, rivals.greedy),
+        "priority order": _timed(problem, partial(rivals.within_allowance, by_priority)),
+        "greedy": _timed(problem, partial(rivals.within_allowance, rivals.greedy)),
     }
     if with_plain:
         answers[PLAIN] = judge(problem, *rivals.plain(problem, time_limit))
-    variant = f"{case.workload} {case.fill} {case.gang} {case.racked}"
+    variant = f"{case.workload} {case.fill} {case.gang} {case.racked} {case.allowance_minutes}"
     return Result(case.name, case.nodes, case.fill, variant, answers)
 
 

@@ -5,7 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,18 @@ def greedy(problem: Problem) -> Plan:
         lambda pod: tuple(-amount for amount in pod.holds),
         lambda victims: (len(victims), *map(sum, zip(*(pod.holds for pod in victims), strict=True))),
     )
+
+
+def within_allowance(method: Callable[[Problem], Plan], problem: Problem) -> Plan:
+    """Pins the pods that would lose more than a threshold, and halves that until the plan is affordable."""
+    if problem.max_loss is None:
+        return method(problem)
+    loss, threshold = {pod.name: pod.loss for pod in problem.pods}, problem.max_loss
+    while True:
+        plan = method(replace(problem, pods=tuple(pod for pod in problem.pods if pod.loss <= threshold)))
+        if sum(loss[move.pod] for move in plan.moves) <= problem.max_loss:
+            return plan
+        threshold //= 2
 
 
 def plain(problem: Problem, time_limit: float) -> tuple[Plan, float]:
@@ -80,6 +93,7 @@ def _as_json(problem: Problem) -> dict[str, Any]:
         {
             "node": pod.node,
             "holds": pod.holds,
+            "loss": pod.loss,
             "requests": pod.replacement.requests,
             "nodes": node_sets[pod.replacement.nodes],
         }
@@ -91,4 +105,5 @@ def _as_json(problem: Problem) -> dict[str, Any]:
         "pods": pods,
         "gang": {"count": role.count, "requests": role.shape.requests, "domain_of": domain_of},
         "max_evictions": problem.max_evictions,
+        "max_loss": problem.max_loss,
     }

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -56,6 +57,22 @@ def test_a_rival_keeps_to_a_budget_and_to_the_most_evictions():
 
     assert judge(asked, rivals.greedy(asked), 0).evictions == 2
     assert rivals.greedy(replace(asked, max_evictions=1)).verdict is Verdict.UNDECIDED
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        partial(rivals.within_allowance, by_priority),
+        partial(rivals.within_allowance, rivals.greedy),
+        pytest.param(plain, marks=needs_ortools),
+    ],
+)
+def test_each_rival_keeps_within_the_allowance(method):
+    asked = problem({"a": [1, 1], "b": [1, 1, 1], "c": [-1]})
+    pods = tuple(replace(pod, loss=6 if pod.node == "a" else 0) for pod in asked.pods)
+    asked = replace(asked, pods=pods, max_loss=10)
+
+    assert judge(asked, method(asked), 0).evictions == 3
 
 
 @needs_ortools
