@@ -1,5 +1,6 @@
 """GPUs that requests do not account for: those that are shared, or handed out by DRA."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
@@ -19,6 +20,7 @@ _SHARE_ANNOTATIONS = (
     "hami.io/vgpu-devices-allocated",
     "volcano.sh/vgpu-ids-new",
 )
+_CONTAINER_SHARE = re.compile(r"nvidia\.com/container\..+\.gpu-memory\.(request|limit)")
 _SHARED_NODE_ANNOTATIONS = ("hami.io/node-nvidia-register", "volcano.sh/node-vgpu-register")
 _GPU_DRIVER_WORDS = {"gpu", "tpu", "neuron", "gaudi"}
 _NETWORK_DRIVERS = {"compute-domain.nvidia.com", "dra.net", "sriovnetwork.k8snetworkplumbingwg.io"}
@@ -47,6 +49,8 @@ def refuse_uncounted_node(node: Node, residents: Iterable[Pod], drivers: Collect
         any(key in node.metadata.annotations for key in _SHARED_NODE_ANNOTATIONS)
         or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
         or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+        or labels.get("cloud.google.com/gke-gpu-sharing-strategy", "none") not in ("", "none")
+        or labels.get("cloud.google.com/gke-max-shared-clients-per-gpu", "1") not in ("0", "1")
     ):
         return Refusal(Reason.SHARED_GPUS, "its GPUs are shared between pods")
     for driver in drivers:
@@ -67,8 +71,8 @@ def _refuse_claims(pod: Pod) -> Refusal | None:
 
 
 def _refuse_share(pod: Pod) -> Refusal | None:
-    if any(key in pod.metadata.annotations for key in _SHARE_ANNOTATIONS) or any(
-        resource.startswith(_SHARE_RESOURCES) for resource in pod.requests
-    ):
+    if any(
+        key in _SHARE_ANNOTATIONS or _CONTAINER_SHARE.fullmatch(key) for key in pod.metadata.annotations
+    ) or any(resource.startswith(_SHARE_RESOURCES) for resource in pod.requests):
         return Refusal(Reason.SHARED_GPUS, "it uses a share of a GPU")
     return None

@@ -12,7 +12,12 @@ from defrag.scheduling import devices, node_rules, volumes
 from defrag.scheduling.neighbours import Neighbours
 from defrag.scheduling.occupancy import Occupancy
 
-_NODE_RULES = (node_rules.refuse_taints, node_rules.refuse_selector, node_rules.refuse_affinity)
+_NODE_RULES = (
+    node_rules.refuse_taints,
+    node_rules.refuse_timed_toleration,
+    node_rules.refuse_selector,
+    node_rules.refuse_affinity,
+)
 
 
 class Fit:

@@ -8,7 +8,22 @@ from defrag.reasons import Reason, Refusal
 _REMOVAL_TAINTS = (
     *("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"),
     *("karpenter.sh/disrupted", "karpenter.sh/disruption"),
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/rebalance-recommendation",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/scheduled-maintenance",
+    "cloud.google.com/impending-node-termination",
+    *("remediator.kubernetes.azure.com/unschedulable", "remediator.aks.microsoft.com/unschedulable"),
+    *("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown"),
 )
+_GKE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
+_AKS_EVENT = "VMEventScheduled"
+_TAINT_OF_PRESSURE = {
+    "DiskPressure": "node.kubernetes.io/disk-pressure",
+    "MemoryPressure": "node.kubernetes.io/memory-pressure",
+    "PIDPressure": "node.kubernetes.io/pid-pressure",
+    "NetworkUnavailable": "node.kubernetes.io/network-unavailable",
+}
 
 
 def refuse_unfit(node: Node) -> Refusal | None:
@@ -17,8 +32,14 @@ def refuse_unfit(node: Node) -> Refusal | None:
         return Refusal(Reason.NODE_NOT_READY, "it is not Ready")
     if node.spec.unschedulable:
         return Refusal(Reason.NODE_CORDONED, "it is cordoned")
-    if node.deleting or any(taint.key in _REMOVAL_TAINTS for taint in node.spec.taints):
+    taints = {taint.key for taint in node.spec.taints}
+    if node.deleting or taints.intersection(_REMOVAL_TAINTS):
         return Refusal(Reason.NODE_LEAVING, "it is marked for removal")
+    if node.metadata.labels.get(_GKE_MAINTENANCE) == "ONGOING" or node.status.holds(_AKS_EVENT):
+        return Refusal(Reason.NODE_LEAVING, "its cloud is about to interrupt it")
+    for condition, taint in _TAINT_OF_PRESSURE.items():
+        if taint in taints or node.status.holds(condition):
+            return Refusal(Reason.NODE_PRESSURE, f"it reports {condition}")
     return None
 
 
@@ -32,6 +53,17 @@ def refuse_taints(pod: Pod, node: Node) -> Refusal | None:
     for taint in node.spec.taints:
         if taint.effect != "PreferNoSchedule" and taint.key != keys.TAINT and not pod.tolerates(taint):
             return Refusal(Reason.TAINT, f"taint {taint.key} is not tolerated")
+    return None
+
+
+def refuse_timed_toleration(pod: Pod, node: Node) -> Refusal | None:
+    """The scheduler would bind such a pod, and the taint-eviction controller would then delete it."""
+    for taint in node.spec.taints:
+        if taint.effect == "NoExecute":
+            # The controller goes by the first toleration that matches, even if a later one has no limit.
+            used = next((each for each in pod.spec.tolerations if each.tolerates(taint)), None)
+            if used and used.toleration_seconds is not None:
+                return Refusal(Reason.TAINT, f"taint {taint.key} is tolerated only for a time")
     return None
 
 
