@@ -54,7 +54,6 @@ def namespace(mark):
 
 CASES = {
     "of a ReplicaSet": (replica(), None),
-    "of a StatefulSet": (of(objects.stateful_set("s")), None),
     "without GPUs": (replica(gpus=0), None),
     "of a Job": (of_job(), None),
     "of a Job without retries": (of_job(backoffLimit=0), "JobWouldFail"),

@@ -23,6 +23,7 @@ def group(owner, index, gpus, *nodes, **options):
         parent = made[1] if worker else owner
         replicas = objects.stateful_set(name if worker else "llm", gpus, owner=parent)
         replicas["spec"]["podManagementPolicy"] = "Parallel"
+        replicas["spec"] |= {"ordinals": {"start": 1}, "replicas": len(nodes) - 1} if worker else {}
         pod_name = f"{name}-{worker}" if worker else name
         made += [replicas, objects.pod(pod_name, gpus, node, owner=replicas, labels=labels, **options)]
     return made
