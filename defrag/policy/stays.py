@@ -25,6 +25,7 @@ _OPT_OUTS: dict[str, Callable[[str], bool]] = {
     "yunikorn.apache.org/allow-preemption": lambda value: value == "false",
 }
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_MAX_EXECUTION_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 
 
 def refuse_own(pod: Pod, situation: Situation) -> Refusal | None:
@@ -94,6 +95,13 @@ def refuse_gang_member(pod: Pod, situation: Situation) -> Refusal | None:
     return None
 
 
+def refuse_limited_time(pod: Pod, situation: Situation) -> Refusal | None:
+    """Kueue adds up a job's time over all of its admissions, so not even a restart resets this clock."""
+    if situation.snapshot.nearest(pod, _MAX_EXECUTION_TIME, label=True):
+        return Refusal(Reason.JOB_WOULD_FAIL, f"its job could exceed its {_MAX_EXECUTION_TIME}")
+    return None
+
+
 def refuse_local_data(pod: Pod, situation: Situation) -> Refusal | None:
     local = [
         *(v.name for v in pod.spec.volumes if v.host_path or (v.empty_dir and not v.empty_dir.in_memory)),
@@ -146,6 +154,7 @@ CHECKS = (
         refuse_gang_member,
         refuse_unowned,
         scope.refuse_victim,
+        refuse_limited_time,
         refuse_local_data,
         refuse_slow,
         refuse_resting,

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from defrag import keys
 from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Template
+from defrag.cluster.pods import Pod, Present, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
@@ -47,6 +48,12 @@ class FailurePolicy(Struct):
         yield "Count"
 
 
+class Deadline(Struct):
+    """Other frameworks' jobs borrow this field from a Job's spec."""
+
+    active_deadline_seconds: int | None = None
+
+
 class JobSpec(Struct):
     parallelism: int = 1
     completions: int | None = None
@@ -56,6 +63,8 @@ class JobSpec(Struct):
     backoff_limit_per_index: int | None = None
     pod_failure_policy: FailurePolicy = FailurePolicy()
     template: Template = Template()
+    active_deadline_seconds: int | None = None
+    success_policy: Present | None = None
 
 
 class Uncounted(Struct):
@@ -63,6 +72,8 @@ class Uncounted(Struct):
 
 
 class JobStatus(Status):
+    active: int = 0
+    terminating: int = 0
     succeeded: int = 0
     failed: int = 0
     uncounted_terminated_pods: Uncounted = Uncounted()
@@ -84,6 +95,15 @@ class Job(Controller):
     def over(self) -> bool:
         return self.status.holds("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 
+    @property
+    def has_deadline(self) -> bool:
+        return self.spec.active_deadline_seconds is not None
+
+    @property
+    def fails_to_make_pods(self) -> bool:
+        """True if it is short of pods, which are refused or backed off from. A file may lack the count."""
+        return self.status.active > 0 and self.status.active + self.status.terminating < self.wanted_pods()
+
     def wanted_pods(self) -> int:
         if self.spec.suspend or self.over:
             return 0
@@ -93,6 +113,10 @@ class Job(Controller):
         return min(self.spec.parallelism, self.spec.completions - self.status.succeeded)
 
     def successor(self, pod: Pod, snapshot: Snapshot) -> Successor | Refusal:
+        if refusal := refuse_deadline(self, snapshot):
+            return refusal
+        if self.spec.success_policy:
+            return Refusal(Reason.JOB_WOULD_FAIL, f"the success policy of {self.ref} could end it early")
         actions = set(self.spec.pod_failure_policy.possible_actions())
         if not actions <= {"Ignore", "Count"}:
             return Refusal(Reason.JOB_WOULD_FAIL, f"the failure policy of {self.ref} could end it")
@@ -129,6 +153,26 @@ class Job(Controller):
         return limit is not None and (not failures.isdecimal() or int(failures) >= limit)
 
 
+def refuse_deadline(owner: Resource, snapshot: Snapshot) -> Refusal | None:
+    """A job's clock runs on while it lacks a pod, and we cannot know how much time it has to spare."""
+    for job in snapshot.lineage(owner):
+        if getattr(job, "has_deadline", False):
+            return Refusal(Reason.JOB_WOULD_FAIL, f"{job.ref} could miss its activeDeadlineSeconds")
+    return None
+
+
+def may_be_lost(pod: Pod, snapshot: Snapshot) -> bool:
+    """True if a mark vouches that the pod's job outlives it, which its framework does not promise."""
+    return snapshot.nearest(pod, keys.MOVE) == "allow" or snapshot.nearest(pod, keys.ELASTIC) == "true"
+
+
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    """A shrink asks for no successor, so this keeps a Job with a deadline from being shrunk."""
+    if snapshot.nearest(pod, keys.ELASTIC) == "true" and isinstance(job := snapshot.owner(pod), Job):
+        return refuse_deadline(job, snapshot)
+    return None
+
+
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     for job in snapshot.all(Job):
         spec = job.spec
@@ -142,4 +186,4 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             yield Gang(job.ref, spec.parallelism - max(collected, 0), members, ids=frozenset({job.uid}))
 
 
-ADAPTER = Adapter(kinds=(Job, CronJob), gangs=gangs)
+ADAPTER = Adapter(kinds=(Job, CronJob), gangs=gangs, refuse_move=refuse_move)

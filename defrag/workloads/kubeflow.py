@@ -5,12 +5,13 @@ from typing import ClassVar
 
 from msgspec import field
 
+from defrag import keys
 from defrag.cluster.objects import Kind, Resource, Status, Struct
 from defrag.cluster.pods import Pod, Present, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
-from defrag.workloads.batch import Job
+from defrag.workloads.batch import Deadline, Job, may_be_lost, refuse_deadline
 from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.jobs import hold_of, jobs_by_owner
 from defrag.workloads.jobset import JobSet
@@ -30,7 +31,7 @@ class SchedulingPolicy(Struct):
     min_available: int | None = None
 
 
-class RunPolicy(Struct):
+class RunPolicy(Deadline):
     suspend: bool = False
     backoff_limit: int | None = None
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
@@ -89,6 +90,10 @@ class TrainingJob(Controller):
     def stopped(self) -> bool:
         return self.spec.run_policy.suspend or self.over
 
+    @property
+    def has_deadline(self) -> bool:
+        return self.spec.run_policy.active_deadline_seconds is not None
+
     def wanted_pods(self) -> int:
         return 0 if self.stopped else self.spec.replicas
 
@@ -98,17 +103,22 @@ class TrainingJob(Controller):
         role, index = self.spec.roles.get(_role(pod)), pod.labels.get(_INDEX, "")
         if not (role and index.isdecimal() and int(index) < role.replicas):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no pod in its place")
-        labels = {_TYPE: _role(pod), _INDEX: index}
-        return self.refuse_losing(role) or Successor(role.template, labels, loses_work=True)
+        if refusal := self.refuse_losing(role, snapshot):
+            return refusal
+        if self.spec.replicas == 1 and not may_be_lost(pod, snapshot):
+            # The operator counts a Succeeded pod even while that pod is being deleted.
+            detail = f"{self.ref} would end as a success if it exits 0 ({keys.MOVE}=allow frees it)"
+            return Refusal(Reason.JOB_WOULD_FAIL, detail)
+        return Successor(role.template, {_TYPE: _role(pod), _INDEX: index}, loses_work=True)
 
-    def refuse_losing(self, role: Role) -> Refusal | None:
+    def refuse_losing(self, role: Role, snapshot: Snapshot) -> Refusal | None:
         """The operator judges how a pod ends even if it deleted that pod itself, to scale down."""
         if role.restart_policy not in self.RECREATES:
             return Refusal(Reason.JOB_WOULD_FAIL, f"under its restart policy, {self.ref} could fail with it")
         if self.spec.run_policy.backoff_limit is not None:
             # What counts against it is the operator's own retries and the peers' restarts.
             return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} could exceed its backoff limit")
-        return None
+        return refuse_deadline(self, snapshot)
 
     def template_of(self, pod: Pod) -> Template | None:
         return role.template if (role := self.spec.roles.get(_role(pod))) else None
@@ -152,6 +162,12 @@ class TrainJob(Resource):
     """It runs as a JobSet of the same name, which says the rest."""
 
     KIND = Kind("trainer.kubeflow.org", "TrainJob", "trainjobs", ("v1alpha1",), optional=True)
+
+    spec: Deadline = Deadline()
+
+    @property
+    def has_deadline(self) -> bool:
+        return bool(self.spec.active_deadline_seconds)
 
 
 TRAINING_JOBS: tuple[type[TrainingJob], ...] = (PyTorchJob, TFJob, XGBoostJob, PaddleJob, JAXJob, MPIJob)
@@ -207,7 +223,14 @@ def workers(snapshot: Snapshot) -> Iterator[Workers]:
         minimum = max(role.replicas - spec.optional_workers, gang)
         order = last_index_first(pods, {pod.uid: pod.labels.get(_INDEX, "") for pod in pods})
         yield Workers(
-            job, "worker", role.template, pods, minimum, dials, order, refusal=job.refuse_losing(role)
+            job,
+            "worker",
+            role.template,
+            pods,
+            minimum,
+            dials,
+            order,
+            refusal=job.refuse_losing(role, snapshot),
         )
 
 

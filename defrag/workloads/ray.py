@@ -1,13 +1,15 @@
-"""KubeRay's clusters, which carry on without a worker, though not without their head."""
+"""KubeRay's clusters outlive a worker, though not their head. The work that runs on them may not."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from defrag.cluster.objects import Kind, Resource, Struct
+from defrag import keys
+from defrag.cluster.objects import Kind, Resource, Status, Struct
 from defrag.cluster.pods import Pod, Template
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
+from defrag.workloads.batch import Deadline, may_be_lost, refuse_deadline
 from defrag.workloads.elastic import Workers
 from defrag.workloads.jobs import hold_of
 from defrag.workloads.kueue.elastic import refuse_resizing
@@ -53,6 +55,11 @@ class RayCluster(Controller):
     KIND = Kind("ray.io", "RayCluster", "rayclusters", optional=True)
 
     spec: RayClusterSpec = RayClusterSpec()
+    status: Status = Status()
+
+    @property
+    def fails_to_make_pods(self) -> bool:
+        return self.status.holds("ReplicaFailure")
 
     def wanted_pods(self) -> int:
         return 0 if self.spec.suspend else 1 + sum(g.wanted_pods() for g in self.spec.worker_group_specs)
@@ -67,6 +74,13 @@ class RayCluster(Controller):
             or sum(each.live and group.has(each) for each in snapshot.pods_of(self.uid)) > group.wanted_pods()
         ):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no worker in its place")
+        if refusal := refuse_deadline(self, snapshot):
+            return refusal
+        serves = self.controller and self.controller.is_a(RayService.KIND)
+        if not (serves or may_be_lost(pod, snapshot)):
+            # Ray Train, for one, allows no failures by default.
+            detail = f"the work on {self.ref} could end with it ({keys.MOVE}=allow frees it)"
+            return Refusal(Reason.JOB_WOULD_FAIL, detail)
         return Successor(group.template, {_NODE_TYPE: "worker", _GROUP: group.group_name}, loses_work=True)
 
     def template_of(self, pod: Pod) -> Template | None:
@@ -77,6 +91,12 @@ class RayCluster(Controller):
 
 class RayJob(Resource):
     KIND = Kind("ray.io", "RayJob", "rayjobs", optional=True)
+
+    spec: Deadline = Deadline()
+
+    @property
+    def has_deadline(self) -> bool:
+        return self.spec.active_deadline_seconds is not None
 
 
 class RayService(Resource):
@@ -124,7 +144,9 @@ def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
 def workers(snapshot: Snapshot) -> Iterator[Workers]:
     for cluster in snapshot.all(RayCluster):
         spec = cluster.spec
-        refusal = refuse_resizing(cluster, snapshot, follows=spec.enable_in_tree_autoscaling)
+        refusal = refuse_deadline(cluster, snapshot) or refuse_resizing(
+            cluster, snapshot, follows=spec.enable_in_tree_autoscaling
+        )
         for position, group in enumerate(spec.worker_group_specs):
             pods = [pod for pod in snapshot.pods_of(cluster.uid) if group.has(pod)]
             at = f"/spec/workerGroupSpecs/{position}"

@@ -63,8 +63,9 @@ def test_a_suspended_job_is_held_while_it_has_pods_and_left_to_its_queue_after()
         ("PyTorchJob", "Always", {"runPolicy": {"backoffLimit": 3}}, "JobWouldFail"),
     ],
 )
-def test_a_job_of_one_pod_moves_only_if_that_cannot_fail_it(kind, policy, spec, reason):
+def test_a_marked_job_of_one_pod_moves_only_if_that_cannot_fail_it(kind, policy, spec, reason):
     job = training_job({"Worker": role(1, 1, restartPolicy=policy)}, kind, **spec)
+    job["metadata"]["annotations"]["gpu-defrag.dev/move"] = "allow"
     items = [objects.node("n1"), job, replica(job, "worker", 0, 1, "n1")]
 
     assert why_it_stays(items, "train-worker-0") == reason
