@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from defrag.cluster.nodes import Taint, Toleration
 from defrag.cluster.objects import Kind, Metadata, Resource, Status, Struct, Time
 from defrag.cluster.quantities import Amounts, Quantity, amounts, largest, total
+from defrag.cluster.security import Handler, Lifecycle, SecurityContext
 from defrag.cluster.selectors import NodeSelector, Selector
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -34,6 +35,16 @@ class Container(Struct):
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
     """`Always` makes an init container a sidecar."""
+    security_context: SecurityContext = SecurityContext()
+    lifecycle: Lifecycle = Lifecycle()
+    startup_probe: Handler | None = None
+    readiness_probe: Handler | None = None
+    liveness_probe: Handler | None = None
+
+    @property
+    def handlers(self) -> Iterator[Handler]:
+        probes = (self.startup_probe, self.readiness_probe, self.liveness_probe)
+        return filter(None, (*probes, self.lifecycle.post_start, self.lifecycle.pre_stop))
 
 
 class PodTerm(Struct):
@@ -70,7 +81,7 @@ class SpreadConstraint(Struct):
     node_taints_policy: str = "Ignore"
 
 
-class Present(Struct):
+class Present(Struct, gc=False):
     """A field that matters only by being there."""
 
 
@@ -92,6 +103,12 @@ class Volume(Struct):
     host_path: Present | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Present | None = None
+    config_map: Present | None = None
+    csi: Present | None = None
+    downward_api: Present | None = field(default=None, name="downwardAPI")
+    image: Present | None = None
+    projected: Present | None = None
+    secret: Present | None = None
     # Disks named in the pod itself, which the scheduler checks by rules of their own.
     aws_elastic_block_store: Present | None = None
     azure_disk: Present | None = None
@@ -106,6 +123,12 @@ class Volume(Struct):
     def binds_to_a_node(self) -> bool:
         """Could it matter where the pod runs? A Secret, a ConfigMap or scratch space does not."""
         return bool(self.persistent_volume_claim or self.ephemeral or self.is_inline_disk)
+
+    @property
+    def suits_restricted_pods(self) -> bool:
+        """True if Pod Security's `restricted` level allows its type."""
+        content = self.config_map or self.downward_api or self.image or self.projected or self.secret
+        return bool(content or self.csi or self.empty_dir or self.ephemeral or self.persistent_volume_claim)
 
     @property
     def is_inline_disk(self) -> bool:
@@ -140,6 +163,9 @@ class PodSpec(Struct):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
+    host_pid: bool = field(default=False, name="hostPID")
+    host_ipc: bool = field(default=False, name="hostIPC")
+    security_context: SecurityContext = SecurityContext()
     scheduler_name: str = "default-scheduler"
     scheduling_gates: tuple[Named, ...] = ()
     scheduling_group: SchedulingGroup | None = None

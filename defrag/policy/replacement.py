@@ -1,4 +1,4 @@
-"""Predicts the pod that will replace a victim.
+"""Predicts the pod that will replace a victim, and whether it can be created.
 
 It is made from the owner's template, which may have changed since; then admission adds what it added to the
 victim: sidecars, default requests, a runtime's overhead. We cannot tell the two apart, so we assume both.
@@ -12,6 +12,12 @@ from defrag.cluster.objects import Metadata
 from defrag.cluster.pods import Affinity, Container, NodeAffinity, Pod, PodSpec, PodTerms, Resources
 from defrag.cluster.quantities import Quantity, largest
 from defrag.cluster.selectors import intersection
+from defrag.cluster.snapshot import Snapshot
+from defrag.policy.pod_security import refuse_insecure
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.apps import ReplicaSet
+from defrag.workloads.batch import Job
+from defrag.workloads.ray import RayCluster
 
 T = TypeVar("T")
 
@@ -37,6 +43,9 @@ def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
         ),
         volumes=_both(now.volumes, template.volumes),
         host_network=template.host_network or now.host_network,
+        host_pid=template.host_pid or now.host_pid,
+        host_ipc=template.host_ipc or now.host_ipc,
+        security_context=template.security_context,
         scheduling_gates=template.scheduling_gates,
     )
     if template.scheduler_name != PodSpec().scheduler_name:
@@ -51,6 +60,15 @@ def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
         annotations=victim.metadata.annotations | template_metadata.annotations,
     )
     return Pod(metadata=metadata, spec=spec)
+
+
+def refuse_creation(victim: Pod, replacement: Pod, snapshot: Snapshot) -> Refusal | None:
+    owner = snapshot.owner(victim)
+    if isinstance(owner, ReplicaSet | Job | RayCluster) and owner.fails_to_make_pods:
+        return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is failing to make the pods that it wants")
+    # The replacement has the template's security settings. Admission may turn them into the victim's again.
+    labels = snapshot.namespace_labels(victim.namespace)
+    return refuse_insecure(replacement, labels) or refuse_insecure(victim, labels)
 
 
 def _both(first: tuple[T, ...], second: tuple[T, ...]) -> tuple[T, ...]:

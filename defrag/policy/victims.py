@@ -14,7 +14,7 @@ from defrag.cluster.pods import Pod
 from defrag.policy import stays
 from defrag.policy.budgets import Budgets
 from defrag.policy.quotas import quota_limits
-from defrag.policy.replacement import predict
+from defrag.policy.replacement import predict, refuse_creation
 from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
@@ -135,7 +135,7 @@ class Judge:
         refusal = self._refuse_replacement(replacement) or self._refuse_unsteerable(
             pod, replacement, untainted
         )
-        if refusal:
+        if refusal := refusal or refuse_creation(pod, replacement, self._snapshot):
             return refusal
         if queued and ignores_our_taint(replacement):
             return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
