@@ -15,6 +15,7 @@ from defrag.cluster.nodes import Taint, Toleration
 from defrag.cluster.objects import Struct
 from defrag.cluster.pods import Named
 from defrag.cluster.quantities import Quantity
+from defrag.cluster.security import Sysctl
 from defrag.cluster.selectors import Requirement
 from defrag.cluster.snapshot import Snapshot
 from defrag.cluster.storage import CsiDriver
@@ -32,6 +33,7 @@ _ENUMS = """
     node_affinity_policy node_taints_policy operator phase pod_management_policy preemptibility
     preemption_policy protocol queueing_strategy restart_policy scope_name scopes startup_policy
     startup_policy_order state status stop_policy when_unsatisfiable time_added allocate_policy ttl
+    proc_mount
 """
 _KEYS = """
     key topology_key match_label_keys mismatch_label_keys finalizers node_label levels
@@ -42,7 +44,7 @@ _FOR_STRINGS: Mapping[str | tuple[type, str], _Rule] = {
     **dict.fromkeys(_ENUMS.split(), lambda _, word: word),
     **dict.fromkeys(_KEYS.split(), Strings.key),
     **dict.fromkeys([(kueue.TopologyRequest, "required"), (kueue.Slicing, "topology")], Strings.key),
-    **dict.fromkeys(["kind", "type", "reason", "strategy"], Strings.term),
+    **dict.fromkeys(["kind", "type", "reason", "strategy", "add", "drop", (Sysctl, "name")], Strings.term),
     **dict.fromkeys(["covered_resources", (kueue.ResourceQuota, "name")], Strings.resource),
     **dict.fromkeys(["driver", (CsiDriver, "name")], Strings.driver),
     **dict.fromkeys([(kai.SubGroup, "name"), (kai.SubGroup, "parent")], Strings.subgroup),
@@ -130,7 +132,7 @@ class _Renamer:
         if name in _LABELS:
             return strings.labels(old)
         if name == "annotations":
-            return {key: self._annotation(key, old[key]) for key in old if vocabulary.is_read(key)}
+            return {strings.key(k): self._annotation(k, old[k]) for k in old if vocabulary.is_read(k)}
         if name in ("requests", "flavors") or isinstance(next(iter(old.values())), Quantity):
             rename: Callable[[str], str] = strings.resource
         else:

@@ -16,6 +16,8 @@ class Strings:
     name: Callable[[str], str]
 
     def key(self, key: str) -> str:
+        if parts := vocabulary.NAMING_A_CONTAINER.fullmatch(key):
+            return parts[1] + self.name(parts[2]) + parts[3]
         return key if vocabulary.is_read(key) else self.name(key)
 
     def taint(self, key: str) -> str:
@@ -25,6 +27,8 @@ class Strings:
     def value(self, key: str, value: str) -> str:
         if key in vocabulary.NAMING_A_LABEL:
             return self.key(value)
+        if key.startswith(vocabulary.PROFILE_KEYS):
+            return self._profile(value)
         return value if vocabulary.is_meaningful(key, value) else self.name(value)
 
     def labels(self, labels: Mapping[str, str]) -> dict[str, str]:
@@ -76,6 +80,11 @@ class Strings:
 
     def message(self, message: str) -> str:
         return "; ".join(map(self._phrase, vocabulary.PHRASE.finditer(message))) or "(removed)"
+
+    def _profile(self, profile: str) -> str:
+        if profile.startswith(prefix := "localhost/"):
+            return prefix + self.name(profile.removeprefix(prefix))
+        return profile if profile in ("runtime/default", "docker/default") else self.name(profile)
 
     def _phrase(self, found: re.Match[str]) -> str:
         if found["fit"]:

@@ -6,6 +6,7 @@ from defrag import keys
 from defrag.capacity.stock import MODEL_LABELS
 from defrag.cluster.nodes import HOSTNAME
 from defrag.migration.record import KINDS
+from defrag.policy import pod_security
 from defrag.policy.scale_ups import CONSUMES
 from defrag.reasons import Reason
 from defrag.workloads.kueue.objects import GROUP as KUEUE
@@ -35,6 +36,7 @@ _SETTING_KEYS = """
     internal.yunikorn.apache.org/placeholder
     kueue.x-k8s.io/elastic-job kueue.x-k8s.io/job-min-parallelism
     scheduling.koordinator.sh/reservation-ignored
+    cloud.google.com/gke-gpu-sharing-strategy cloud.google.com/gke-max-shared-clients-per-gpu
 """
 _ROLES = re.compile("head|worker|launcher")
 _MEANINGFUL = {
@@ -43,7 +45,19 @@ _MEANINGFUL = {
     KAI_SUBGROUP: re.compile("default"),
     "app.kubernetes.io/name": re.compile("gpu-defrag"),
     "app.kubernetes.io/created-by": re.compile("koord-descheduler"),
+    "cloud.google.com/active-node-maintenance": re.compile("ONGOING"),
+    pod_security.ENFORCE: re.compile("privileged|baseline|restricted"),
+    pod_security.ENFORCE_VERSION: re.compile(r"latest|v1\.[0-9]+"),
 }
+
+NAMING_A_CONTAINER = re.compile(
+    r"(container\.(?:apparmor\.security\.beta|seccomp\.security\.alpha)\.kubernetes\.io/"
+    r"|nvidia\.com/container\.(?=.+\.gpu-memory\.(?:request|limit)$))"
+    r"(.+?)(\.gpu-memory\.(?:request|limit)|)"
+)
+"""These keys have a container's name as their second group."""
+PROFILE_KEYS = ("container.apparmor.", "container.seccomp.", "seccomp.security.")
+"""The values under keys that start so are profiles, such as `runtime/default` or `localhost/NAME`."""
 
 NAMING_A_LABEL = (
     "alpha.jobset.sigs.k8s.io/exclusive-topology",
@@ -75,6 +89,14 @@ _OTHER_KEYS = """
     kueue.x-k8s.io/workload kueue.x-k8s.io/pod-group-name kueue.x-k8s.io/podset kueue.x-k8s.io/role-hash
     kueue.x-k8s.io/workload-slice-replacement-for kueue.x-k8s.io/admission kueue.x-k8s.io/topology
     yunikorn.apache.org/app-id yunikorn.apache.org/task-group-name applicationId spark-app-selector
+    controller-revision-hash deployment.kubernetes.io/revision kueue.x-k8s.io/max-exec-time-seconds
+    seccomp.security.alpha.kubernetes.io/pod
+    node.kubernetes.io/disk-pressure node.kubernetes.io/memory-pressure node.kubernetes.io/pid-pressure
+    node.kubernetes.io/network-unavailable node.kubernetes.io/out-of-service
+    node.cloudprovider.kubernetes.io/shutdown cloud.google.com/impending-node-termination
+    remediator.kubernetes.azure.com/unschedulable remediator.aks.microsoft.com/unschedulable
+    aws-node-termination-handler/spot-itn aws-node-termination-handler/rebalance-recommendation
+    aws-node-termination-handler/asg-lifecycle-termination aws-node-termination-handler/scheduled-maintenance
 """
 _KEYS = {
     *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *MODEL_LABELS, *CONSUMES),
@@ -101,11 +123,16 @@ _TERMS = """
     Ready PodScheduled PodResizePending DisruptionTarget Complete Completed Succeeded Failed FailureTarget
     SuccessCriteriaMet Admitted QuotaReserved Evicted Requeued Finished
     Accepted Provisioned BookingExpired CapacityRevoked TriggeredScaleUp NotTriggerScaleUp Nominated Headroom
-    Scheduled
+    Scheduled ReplicaFailure RollingUpdate OnDelete ALL
+    DiskPressure MemoryPressure PIDPressure NetworkUnavailable VMEventScheduled
     Unschedulable Infeasible SchedulingSkipped OverLimit NonPreemptibleOverQuota QueueDoesNotExist
 """
-TERMS = {*_TERMS.split(), *(kind.KIND.name for kind in KINDS), *Reason}
-"""Kinds, and the types and reasons of conditions."""
+TERMS = {
+    *(*_TERMS.split(), *(kind.KIND.name for kind in KINDS), *Reason),
+    *(*pod_security.CAPABILITIES, *pod_security.SYSCTLS_SINCE),
+    *(*pod_security.PROFILE_TYPES, *pod_security.SELINUX_TYPES),
+}
+"""These are kinds, the types and reasons of conditions, and the settings that Pod Security allows."""
 
 PHRASE = re.compile(
     r'topology "(?P<topology>[^"]*)" (?P<fit>allows to fit only|doesn\'t allow to fit)'
@@ -117,7 +144,7 @@ PHRASE = re.compile(
 
 def is_read(key: str) -> bool:
     """Do we know this key of a label, an annotation, a taint or a finalizer?"""
-    return key in _KEYS or _is_ours(key)
+    return key in _KEYS or _is_ours(key) or bool(NAMING_A_CONTAINER.fullmatch(key))
 
 
 def is_meaningful(key: str, value: str) -> bool:
