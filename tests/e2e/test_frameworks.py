@@ -6,6 +6,9 @@ from tests.e2e.crds import crd
 from tests.e2e.scenarios import GANG
 from tests.plane.waiting import wait_for
 from tests.workloads import frameworks
+from tests.yielding.jobs import marked
+
+ALLOW = {"gpu-defrag.dev/move": "allow"}
 
 
 def submit(cluster, owner):
@@ -61,9 +64,9 @@ def test_a_jobset_that_starts_in_order_finds_room_held_for_its_second_job(cluste
     outcomes.assert_carried_out(cluster, plan, ran_before)
 
 
-def test_a_ray_worker_moves_out_of_the_way(cluster):
+def test_a_marked_ray_worker_moves_out_of_the_way(cluster):
     cluster.create(objects.node("n1"), objects.node("n2", 4))
-    ray = submit(cluster, frameworks.ray_cluster(frameworks.worker_group("gpu", 1, 2)))
+    ray = submit(cluster, marked(frameworks.ray_cluster(frameworks.worker_group("gpu", 1, 2)), ALLOW))
     cluster.create(frameworks.ray_pod(ray, "head", 0, "n2"), frameworks.ray_pod(ray, "old", 2, "n1", "gpu"))
     cluster.wait_until_running("ray", 2)
     scenarios.submit(cluster, gpus=8)
