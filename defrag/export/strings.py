@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from defrag.export import vocabulary
+from defrag.scheduling.hardware import MIG, MODEL_CLUES
 from defrag.scheduling.volumes import ATTACHMENTS
 from defrag.settings import Settings
 
@@ -16,6 +17,8 @@ class Strings:
     name: Callable[[str], str]
 
     def key(self, key: str) -> str:
+        if parts := vocabulary.NAMING_A_CONTAINER.fullmatch(key):
+            return parts[1] + self.name(parts[2]) + parts[3]
         return key if vocabulary.is_read(key) else self.name(key)
 
     def taint(self, key: str) -> str:
@@ -25,6 +28,10 @@ class Strings:
     def value(self, key: str, value: str) -> str:
         if key in vocabulary.NAMING_A_LABEL:
             return self.key(value)
+        if key.startswith(vocabulary.PROFILE_KEYS):
+            return self._profile(value)
+        if key in MODEL_CLUES:
+            return MIG.join(map(self.name, value.split(MIG)))
         return value if vocabulary.is_meaningful(key, value) else self.name(value)
 
     def labels(self, labels: Mapping[str, str]) -> dict[str, str]:
@@ -76,6 +83,11 @@ class Strings:
 
     def message(self, message: str) -> str:
         return "; ".join(map(self._phrase, vocabulary.PHRASE.finditer(message))) or "(removed)"
+
+    def _profile(self, profile: str) -> str:
+        if profile.startswith(prefix := "localhost/"):
+            return prefix + self.name(profile.removeprefix(prefix))
+        return profile if profile in ("runtime/default", "docker/default") else self.name(profile)
 
     def _phrase(self, found: re.Match[str]) -> str:
         if found["fit"]:

@@ -143,7 +143,7 @@ def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:
     """Could it be the passing result of our own evictions?"""
     if refusal.reason in _SIBLING_IS_DOWN:
         siblings = (plan.progress(each) for each in plan.spec.moves if each.workload == move.workload)
-        return any(each.evicted and not each.done for each in siblings)
+        return any(each.evicted for each in siblings)
     # A budget reopens a little after the pods of the last wave are Ready.
     return refusal.reason in _CLOSED_BUDGET and plan.status.evictions > 0
 
