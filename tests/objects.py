@@ -61,11 +61,13 @@ def node(name, gpus=8, *, cpu="64", labels=None, annotations=None, taints=(), re
     )
 
 
-def pod_spec(gpus=1, *, cpu="1", memory="1Gi", **spec):
+def pod_spec(gpus=1, *, cpu="1", memory="1Gi", probes=None, **spec):
     devices = {GPU: str(gpus)} if gpus else {}
     resources = {"requests": {"cpu": cpu, "memory": memory} | devices, "limits": devices}
     return {
-        "containers": [{"name": "main", "image": "example.com/work", "resources": resources}],
+        "containers": [
+            {"name": "main", "image": "example.com/work", "resources": resources, **(probes or {})}
+        ],
         "schedulerName": "default-scheduler",
         "terminationGracePeriodSeconds": 30,
         **spec,

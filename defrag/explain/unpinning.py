@@ -70,6 +70,8 @@ def _marks(pod: Pod, why: Refusal, situation: Situation) -> Iterator[Change]:
                     yield _unmark(pod, key, value, [pod.node])
         case Reason.LOCAL_DATA:
             yield _mark(pod, keys.MOVE, "allow", ", which gives up its local data")
+        case Reason.JOB_WOULD_FAIL:
+            yield _mark(pod, keys.MOVE, "allow", ", if its job survives losing it")
         case Reason.LAST_READY_REPLICA:
             yield _accept(
                 pod, marks.Concession.DOWNTIME, situation, ", which takes its workload down meanwhile"

@@ -32,12 +32,15 @@ NO_WORK = UnsavedWork(0, timedelta())
 
 
 def unsaved_work(pod: Pod, situation: Situation) -> UnsavedWork:
-    """A pod that asks for notice is taken to save its work. One without GPUs counts as having one."""
+    """A pod that asks for notice is taken to save its work."""
     snapshot = situation.snapshot
     if marks.notice(pod, snapshot):
         return NO_WORK
     checkpoint = marks.checkpoint(pod, snapshot, situation.settings.assume_checkpoint)
-    return UnsavedWork(max(situation.gpus(pod), 1), max(snapshot.now - pod.started, timedelta()), checkpoint)
+    gang = situation.gang_of.get(pod.uid)
+    # A job without GPUs counts as having one. A launcher adds nothing to what its workers lose.
+    gpus = situation.gpus(pod) or (0 if gang and any(map(situation.gpus, gang.members)) else 1)
+    return UnsavedWork(gpus, max(snapshot.now - pod.started, timedelta()), checkpoint)
 
 
 def total_loss(work: Iterable[UnsavedWork], later: timedelta = timedelta()) -> int:

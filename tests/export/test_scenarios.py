@@ -4,9 +4,11 @@ import inspect
 
 import pytest
 
+from defrag import keys
 from defrag.cluster.nodes import Node
-from tests import offline
+from tests import objects, offline
 from tests.export.checks import check_export
+from tests.policy import test_availability, test_homes, test_loss
 from tests.scheduling.test_plans_replay import random_cluster
 from tests.workloads import (
     test_jobset,
@@ -25,6 +27,7 @@ from tests.workloads import (
 MODULES = (
     *(test_jobset, test_kai, test_koordinator, test_kubeflow, test_kueue),
     *(test_leaderworkerset, test_native, test_ray, test_reservations, test_volcano, test_yunikorn),
+    *(test_availability, test_homes, test_loss),
 )
 
 
@@ -45,3 +48,13 @@ def test_each_frameworks_clusters_plan_the_same(module, monkeypatch, tmp_path):
 @pytest.mark.parametrize("seed", range(15))
 def test_random_scheduling_rules_plan_the_same(seed, tmp_path):
     check_export(offline.snapshot(random_cluster(seed)), tmp_path)
+
+
+def test_services_concessions_and_mig_slices_survive(tmp_path):
+    accepting = {"annotations": {keys.ACCEPTS: "downtime, other-hardware"}}
+    for items in (
+        [*test_homes.from_to({}, {}), objects.service("serve")],
+        [*test_homes.from_to(test_homes.H100, test_homes.T4, **accepting), objects.service("serve")],
+        test_homes.from_to(test_homes.H100, test_homes.MIG, **accepting),
+    ):
+        check_export(offline.snapshot(items), tmp_path)

@@ -25,6 +25,8 @@ def _pair_of(owner):
     return [objects.node("n1"), owner, *pods, *fragmented({"n2": [6], "n3": [6]}), *waiting_job(8)]
 
 
+_TEN_MINUTES = {"startupProbe": {"periodSeconds": 10, "failureThreshold": 60}}
+_H100 = {"nvidia.com/gpu.product": "H100"}
 _WEB = objects.replica_set("web", 2, 3)
 SCENARIOS = {
     "simple": [*fragmented(SIMPLE), *waiting_job(4)],
@@ -43,6 +45,12 @@ SCENARIOS = {
     "tolerant": [*_chain(tolerations=TOLERATE_ALL), *waiting_job(8, tolerations=TOLERATE_ALL)],
     "stateful": _pair_of(objects.stateful_set("db", 2, 2)),
     "job": _pair_of(objects.job("batch", 2, 2)),
+    "job under a budget": [*_pair_of(objects.job("batch", 2, 2)), objects.budget("batch", {"app": "batch"})],
+    "slow to start": [*_chain(probes=_TEN_MINUTES), *waiting_job(8)],
+    "mixed hardware": [
+        *(objects.node(name, gpus, labels=_H100) for name, gpus in (("h1", 8), ("h2", 4), ("h3", 6))),
+        *(objects.node("t4", 4), *objects.running("serve", "h1", 4), *waiting_job(8)),
+    ],
     "notice": [*_chain(annotations={keys.NOTICE: "2m"}), *waiting_job(8)],
 }
 _PAIR = [objects.node("n1"), objects.node("n2")]

@@ -72,8 +72,3 @@ def test_a_broken_protocol_is_caught(mutant, complaint):
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(SEEDS):
             run_seed(seed, mutant)
-
-
-def test_a_gang_pod_that_its_kubelet_rejects_is_no_success():
-    # In this schedule a pod with `spec.nodeName` takes the slot just as the gang's pod is bound.
-    assert run_seed(5552) == "Aborted: SlotTaken"

@@ -3,11 +3,16 @@
 import pytest
 
 from defrag import keys
+from defrag.cluster.objects import LONG_AGO
 from defrag.cluster.pods import Pod
+from defrag.cluster.policies import Budget
+from defrag.migration.effects import Evict
 from defrag.reasons import Reason
+from defrag.workloads.batch import TRACKING
+from tests import objects, offline
 from tests.migration import faults
 from tests.migration.simulation import Simulation
-from tests.migration.world import annotated
+from tests.migration.world import annotated, edited
 
 
 def run(scenario, fault, when):
@@ -98,3 +103,69 @@ def test_pods_get_their_full_time_to_stop_and_start_after_an_outage(moment):
     plan, _ = run("chain", slow_pods_and_an_outage, moment)
 
     assert plan.succeeded
+
+
+def test_a_gang_pod_that_its_kubelet_rejects_is_no_success():
+    def takes_the_slot(sim):
+        [squatter] = offline.snapshot([objects.pod("squatter", 8)]).all(Pod)
+        sim.world.start(sim.world.put(squatter), "n1")
+
+    def is_admitted(world):
+        return bool(world.plan.status.admitted)
+
+    plan, world = run("tolerant", takes_the_slot, is_admitted)
+
+    assert world.get(Pod, "ml/train-0").status.phase == "Failed"
+    assert plan.status.reason == Reason.SLOT_TAKEN
+
+
+@pytest.mark.parametrize(("scenario", "succeeds"), [("slow to start", True), ("chain", False)])
+def test_a_wave_waits_as_long_as_the_probes_allow(scenario, succeeds):
+    def loads_for_ten_minutes(sim):
+        sim.controllers.start_seconds = (600, 600)
+
+    plan, _ = run(scenario, loads_for_ten_minutes, at_once)
+
+    assert plan.succeeded is succeeds
+
+
+def test_the_loss_is_checked_again_before_each_wave():
+    def turns_out_decades_old(sim):
+        [pod] = (each for each in sim.world.all(Pod) if each.name.startswith("batch") and each.live)
+        sim.world.put(edited(pod, status={"start_time": LONG_AGO}))
+
+    plan, world = run("job under a budget", turns_out_decades_old, one_is_evicted)
+
+    assert (plan.status.reason, len(world.evicted)) == (Reason.NOT_WORTH_IT, 1)
+    assert not plan.failed
+
+
+def test_a_jobs_pod_gets_its_finalizer_back_at_once_if_a_budget_refuses_its_eviction():
+    def budget_closes(sim):
+        [budget] = sim.world.all(Budget)
+        sim.controllers.healthy_wanted[budget.key] = 2
+        sim.world.put(edited(budget, status={"disruptions_allowed": 0}))
+
+    simulation, tracked = Simulation("job under a budget"), []
+    world, perform = simulation.world, simulation.world.perform
+
+    def refusing(effect):
+        if type(effect) is Evict:
+            budget_closes(simulation)
+        return perform(effect)
+
+    world.perform = refusing
+    for _ in simulation.process.requests:
+        tracked.append(TRACKING in world.get(Pod, "ml/batch-0").metadata.finalizers)
+
+    assert (world.evicted, False in tracked, tracked[-1]) == ([], True, True)
+
+
+def test_a_replacement_whose_home_is_taken_goes_to_another_node_of_its_kind():
+    def home_is_taken(sim):
+        [squatter] = offline.snapshot([objects.pod("squatter", 4)]).all(Pod)
+        sim.world.start(sim.world.put(squatter), "h2")
+
+    plan, _ = run("mixed hardware", home_is_taken, one_is_evicted)
+
+    assert [each.landed_on for each in plan.status.progress.values()] == ["h3"]

@@ -110,6 +110,15 @@ def test_two_replicas_go_rather_than_one_old_job_and_that_is_proven():
     assert (entry["optimal"], entry["gpuHoursLost"]) == (True, 0)
 
 
+def test_a_job_without_gpus_counts_as_having_one():
+    job = objects.job("etl", 0, cpu="64")
+
+    assert (
+        plan(blocked(*aged([job, objects.pod_of(job, "etl", "n1")], hours=3), node("n3", 0)))["gpuHoursLost"]
+        == 3
+    )
+
+
 def test_the_losses_of_all_victims_add_up():
     assert codes(plan(blocked(*training("a", "n1", 2, 5), *training("b", "n1", 2, 5)))) == ["NotWorthIt"]
 

@@ -68,7 +68,7 @@ CASES = {
     "behind an unready pod": (stateful(SETTLED, faults={0: UNREADY}), "NotReplaced"),
     "behind a starting pod": (stateful(SETTLED, faults={0: STARTING}), "NotReplaced"),
     "behind a terminating pod": (stateful(SETTLED, faults={0: TERMINATING}), "NotReplaced"),
-    "beside an unready pod": (stateful(SETTLED, faults={0: UNREADY}, **PARALLEL), None),
+    "beside an unready pod": (stateful(SETTLED | {2: "new"}, faults={0: UNREADY}, **PARALLEL), None),
     "before an unready pod": (stateful(SETTLED | {2: "new"}, faults={2: UNREADY}, replicas=4), None),
     "before a pod that is never made": (stateful(SETTLED, replicas=3), "NotReplaced"),
     "beside a pod that is never made": (stateful({1: "new"}, replicas=2, **PARALLEL), "NotReplaced"),

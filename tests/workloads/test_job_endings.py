@@ -53,7 +53,7 @@ def of_three(**status):
 CASES = {
     "of a RayCluster": (ray_worker(), "JobWouldFail"),
     "of a RayJob": (ray_worker("RayJob"), "JobWouldFail"),
-    "of a RayService": (ray_worker("RayService"), None),
+    "of a RayService": (ray_worker("RayService", {keys.ACCEPTS: "downtime"}), None),
     "of a RayJob marked allow": (ray_worker("RayJob", ALLOW), None),
     "of an elastic RayCluster": (ray_worker(marks=ELASTIC), None),
     "of a RayCluster marked restart": (ray_worker(marks=RESTART), "JobWouldFail"),

@@ -11,6 +11,7 @@ from tests.workloads.frameworks import (
     role,
     training_job,
 )
+from tests.yielding.jobs import ALLOW, marked
 
 
 def half_started(kind="PyTorchJob", **spec):
@@ -83,14 +84,21 @@ def test_a_marked_job_of_one_pod_moves_only_if_that_cannot_fail_it(kind, policy,
     ],
 )
 def test_only_elastic_workers_above_the_minimum_move(spec, running, movable):
-    job = training_job({"Worker": role(4, 1)}, **spec)
+    job = marked(training_job({"Worker": role(4, 1)}, **spec), ALLOW)
     items = [objects.node("n1"), job, *(replica(job, "worker", i, 1, "n1") for i in range(running))]
 
     assert [i for i in range(running) if not why_it_stays(items, f"train-worker-{i}")] == movable
 
 
+def test_an_elastic_worker_needs_a_mark_since_its_exit_with_0_could_end_the_job():
+    job = training_job({"Worker": role(2, 1)}, elasticPolicy={"minReplicas": 1})
+    items = [objects.node("n1"), job, *(replica(job, "worker", i, 1, "n1") for i in range(2))]
+
+    assert why_it_stays(items, "train-worker-1") == "JobWouldFail"
+
+
 def test_elastic_workers_leave_no_faster_than_the_minimum_allows():
-    job = training_job({"Worker": role(4, 1)}, elasticPolicy={"minReplicas": 3})
+    job = marked(training_job({"Worker": role(4, 1)}, elasticPolicy={"minReplicas": 3}), ALLOW)
     workers = [replica(job, "worker", i, 1, node) for i, node in enumerate(["n2", "n2", "n1", "n1"])]
 
     entry = plan([objects.node("n1"), objects.node("n2"), job, *workers, objects.pod("big", 8)])

@@ -6,6 +6,7 @@ from tests.offline import changed
 from tests.workloads import frameworks
 
 ELASTIC, RESTART = {keys.ELASTIC: "true"}, {keys.MOVE: "restart"}
+ALLOW = {keys.MOVE: "allow"}
 
 
 def marked(item, annotations):

@@ -60,7 +60,9 @@ def test_pytorch_loses_its_last_workers_even_if_others_are_in_the_way():
     entry = plan(
         [node("n1", 4), node("n2", 2), node("n3", 2), *pytorch(["n1", "n1", "n2", "n3"]), *new_job(2)]
     )
-    larger = plan([node("n1", 6), node("n2", 2), *pytorch(["n1", "n1", "n1", "n2"]), *new_job(4)])
+    larger = plan(
+        [node("n1", 6), node("n2", 2), *pytorch(["n1", "n1", "n1", "n2"]), *new_job(4)], loss_ratio="2"
+    )
 
     assert given_up(entry) == ["train-worker-3"]
     assert len(larger["shrinks"]) + larger["evictions"] == 3
