@@ -120,7 +120,7 @@ class Judge:
         if isinstance(terms := self.homing(pod, replacement, requeue), Refusal):
             return terms
         # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
-        limits = [Limit("pods that a queue places", 1)] * terms.queue_chooses_node
+        limits = [Limit("pods that a queue places", 1)] if requeue and requeue.one_at_a_time else []
         for limit in self._limits(pod, owner, successor, replacement):
             if isinstance(limit, Refusal):
                 return limit

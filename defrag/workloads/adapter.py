@@ -66,6 +66,8 @@ class Requeue:
     gate_prefix: str
     chooses_node: bool
     """The queue picks its node, among those without our taint."""
+    one_at_a_time: bool
+    """The queue could give its replacement the node or the flavor that is meant for another's."""
 
 
 @dataclass(frozen=True, eq=False)

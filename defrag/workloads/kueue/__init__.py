@@ -13,12 +13,12 @@ from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, grouped
 from defrag.workloads.kueue.demand import Demands
 from defrag.workloads.kueue.elastic import is_elastic, workers
-from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Flavor, LocalQueue, Topology, Workload
+from defrag.workloads.kueue.membership import refuse_unseen, workload_name
+from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Cohort, Flavor, LocalQueue, Topology, Workload
 from defrag.workloads.kueue.promises import Promises
 from defrag.workloads.kueue.queues import Queues
+from defrag.workloads.kueue.requeue import Readmissions
 
-_WORKLOAD = f"{GROUP}/workload"
-_POD_GROUP = f"{GROUP}/pod-group-name"
 _GROUP_SIZE = f"{GROUP}/pod-group-total-count"
 _REPLACES = f"{GROUP}/workload-slice-replacement-for"
 
@@ -26,10 +26,11 @@ _Named = Mapping[tuple[str, str], tuple[Pod, ...]]
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
-    named = grouped(snapshot.all(Pod), _workload_name)
+    named = grouped(snapshot.all(Pod), workload_name)
     workloads = [each for each in snapshot.all(Workload) if not each.over]
     owned = Counter(owner.uid for each in workloads if (owner := each.controller))
     demands, promises, queues = Demands(snapshot), Promises(snapshot), Queues(snapshot)
+    readmissions = Readmissions(snapshot, queues)
     for workload in workloads:
         owner = workload.controller
         # An owner of several, such as a LeaderWorkerSet, stands for none of them.
@@ -41,15 +42,10 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
         if workload.status.admission and (gang.ref.kind != "Pod" or any(pod.pending for pod in gang.members)):
             gang = replace(gang, promises=tuple(promises.of(workload, gang.members)))
         if workload.status.holds("Admitted") or (workload.status.admission and gang.members):
-            yield _admitted(gang, workload, queues, snapshot)
+            yield _admitted(gang, workload, queues, readmissions, snapshot)
         else:
             yield _waiting(gang, workload, demands)
     yield from _without_workload(named, snapshot)
-
-
-def _workload_name(pod: Pod) -> str | None:
-    annotations = pod.metadata.annotations
-    return pod.labels.get(_POD_GROUP) or annotations.get(_POD_GROUP) or annotations.get(_WORKLOAD)
 
 
 def _members(workload: Workload, job: Ref | None, named: _Named, snapshot: Snapshot) -> tuple[Pod, ...]:
@@ -86,7 +82,9 @@ def _waiting(gang: Gang, workload: Workload, demands: Demands) -> Gang:
     )
 
 
-def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot) -> Gang:
+def _admitted(
+    gang: Gang, workload: Workload, queues: Queues, readmissions: Readmissions, snapshot: Snapshot
+) -> Gang:
     counts = {each.name: each.count for each in workload.spec.pod_sets}
     # When an elastic job shrinks, Kueue lowers the count in the spec and leaves the one that it admitted.
     total = sum(
@@ -101,7 +99,8 @@ def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot
         size = 0 if snapshot.owner(workload) else min(total, sum(pod.live for pod in gang.members))
     gang = replace(gang, size=size, hold=queues.refuse_leaving(workload))
     if gang.ref.kind == "Pod":
-        return replace(gang, requeue=queues.refuse_requeue(workload) or _requeue(workload, snapshot))
+        # A lone pod's Workload ends with it, and its replacement is admitted afresh.
+        return replace(gang, requeue=readmissions.of(workload))
     if workload.placed_by_topology:
         return replace(
             gang, requeue=Refusal(Reason.QUEUE_PLACED, "Kueue would send its replacement to the same node")
@@ -111,24 +110,11 @@ def _admitted(gang: Gang, workload: Workload, queues: Queues, snapshot: Snapshot
 
 def readmission(workload: Workload, snapshot: Snapshot) -> tuple[Requeue, Sequence[Confinement]] | Refusal:
     """What Kueue will do with a running Workload that is deactivated and then activated again."""
-    if workload.status.admission_checks:
-        return Refusal(Reason.QUEUE_PLACED, "it would have to pass Kueue's admission checks again")
     if is_elastic(workload) or any(each.min_count is not None for each in workload.spec.pod_sets):
         return Refusal(Reason.QUEUE_PLACED, "Kueue could admit it again at another size")
-    if refusal := Queues(snapshot).refuse_requeue(workload):
-        return refusal
-    return _requeue(workload, snapshot), list(Demands(snapshot).confinements_of_running(workload))
-
-
-def _requeue(workload: Workload, snapshot: Snapshot) -> Requeue:
-    """A lone pod's Workload ends with it, and its replacement is admitted afresh."""
-    selector: dict[str, str] = {}
-    for assignment in workload.assignments:
-        for flavor in filter(None, (snapshot.get(Flavor, name) for name in assignment.flavors.values())):
-            selector |= flavor.spec.node_labels
-    for pod_set in workload.spec.pod_sets:
-        selector |= pod_set.template.spec.node_selector
-    return Requeue(selector, GROUP, chooses_node=workload.placed_by_topology)
+    if isinstance(requeue := Readmissions(snapshot, Queues(snapshot)).of(workload), Refusal):
+        return requeue
+    return requeue, list(Demands(snapshot).confinements_of_running(workload))
 
 
 def _without_workload(named: _Named, snapshot: Snapshot) -> Iterator[Gang]:
@@ -145,4 +131,9 @@ def _declared_size(members: Sequence[Pod]) -> int:
     return int(declared) if declared.isdecimal() and len(declared) < 10 else len(members)
 
 
-ADAPTER = Adapter(kinds=(Workload, LocalQueue, ClusterQueue, Flavor, Topology), gangs=gangs, workers=workers)
+ADAPTER = Adapter(
+    kinds=(Workload, LocalQueue, ClusterQueue, Cohort, Flavor, Topology),
+    gangs=gangs,
+    refuse_move=refuse_unseen,
+    workers=workers,
+)

@@ -8,7 +8,7 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Allowance, Confinement, capped
-from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, TopologyRequest, Workload
+from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, Workload
 from defrag.workloads.kueue.queues import Queues
 
 
@@ -42,7 +42,7 @@ class Demands:
         charged: dict[str, tuple[Allowance, list[Pod]]] = {}
         for group in _groups(by_set):
             members = [pod for _, made in group for pod in made]
-            by_topology = any(each.topology_request != TopologyRequest() for each, _ in group)
+            by_topology = any(each.topology_request.is_made for each, _ in group)
             # Kueue does not look at a waiting Workload again when others use up the quota.
             offers = [
                 (flavor, allowance)
@@ -65,8 +65,7 @@ class Demands:
 
     def confinements_of_running(self, workload: Workload) -> Iterator[Confinement]:
         """For the pods that it has now. Slices are taken to need one domain together, which is stricter."""
-        names = {name for each in workload.assignments for name in each.flavors.values()}
-        flavors = list(filter(None, (self._snapshot.get(Flavor, name) for name in sorted(names))))
+        flavors = list(filter(None, (self._snapshot.get(Flavor, name) for name in sorted(workload.flavors))))
         for group in _groups([(each, [Pod()]) for each in workload.spec.pod_sets]):
             requests = [each.topology_request for each, _ in group]
             levels = {requests[0].required, *(s.topology for each in requests for s in each.slices())}

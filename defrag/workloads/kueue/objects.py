@@ -7,7 +7,8 @@ from msgspec import field
 from defrag.cluster.nodes import Taint, Toleration
 from defrag.cluster.objects import Kind, Resource, Status, Struct, Time
 from defrag.cluster.pods import Present, Template
-from defrag.cluster.quantities import Quantity
+from defrag.cluster.quantities import Quantity, amount
+from defrag.cluster.selectors import Selector
 from defrag.workloads.adapter import capped
 
 GROUP = "kueue.x-k8s.io"
@@ -24,10 +25,17 @@ class Slicing(Struct):
 
 class TopologyRequest(Struct):
     required: str = ""
+    preferred: str = ""
+    unconstrained: bool | None = None
     pod_set_group_name: str = ""
     pod_set_slice_required_topology: str = ""
     pod_set_slice_size: int = 1
     slicings: tuple[Slicing, ...] = field(default=(), name="podsetSliceRequiredTopologyConstraints")
+
+    @property
+    def is_made(self) -> bool:
+        """True if the pod set asks for topology-aware scheduling."""
+        return bool(self.required or self.preferred or self.slices()) or self.unconstrained is not None
 
     def slices(self) -> tuple[Slicing, ...]:
         single = Slicing(self.pod_set_slice_required_topology, self.pod_set_slice_size)
@@ -106,6 +114,7 @@ class PodSetAssignment(Struct):
     name: str = "main"
     count: int | None = None
     flavors: dict[str, str] = {}
+    resource_usage: dict[str, Quantity] = {}
     topology_assignment: TopologyAssignment | None = None
 
 
@@ -149,6 +158,10 @@ class Workload(Resource):
         return self.status.admission.pod_set_assignments if self.status.admission else ()
 
     @property
+    def flavors(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.assignments for name in each.flavors.values()))
+
+    @property
     def placed_by_topology(self) -> bool:
         return any(each.topology_assignment for each in self.assignments)
 
@@ -162,6 +175,7 @@ class LocalQueue(Resource):
     KIND = _kind("LocalQueue", "localqueues", namespaced=True)
 
     spec: LocalQueueSpec = LocalQueueSpec()
+    status: Status = Status()
 
 
 class ResourceQuota(Struct):
@@ -170,6 +184,7 @@ class ResourceQuota(Struct):
     name: str = ""
     nominal_quota: Quantity | None = None
     borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
     total: Quantity | None = None
 
 
@@ -187,6 +202,21 @@ class FairSharing(Struct):
     weight: Quantity | None = None
 
 
+class CheckRule(Struct):
+    on_flavors: tuple[str, ...] = ()
+    """The check applies to every flavor if this names none."""
+
+
+class ChecksStrategy(Struct):
+    admission_checks: tuple[CheckRule, ...] = ()
+
+
+class Fungibility(Struct):
+    when_can_borrow: str = "MayStopSearch"
+    when_can_preempt: str = "TryNextFlavor"
+    preference: str = ""
+
+
 class ClusterQueueSpec(Struct):
     resource_groups: tuple[ResourceGroup, ...] = ()
     cohort: str = ""
@@ -194,9 +224,14 @@ class ClusterQueueSpec(Struct):
     queueing_strategy: str = "BestEffortFIFO"
     stop_policy: str = "None"
     fair_sharing: FairSharing = FairSharing()
+    namespace_selector: Selector | None = None
+    flavor_fungibility: Fungibility = Fungibility()
+    admission_checks: tuple[str, ...] = ()
+    """Only v1beta1 has this list."""
+    admission_checks_strategy: ChecksStrategy = ChecksStrategy()
 
 
-class ClusterQueueStatus(Struct):
+class ClusterQueueStatus(Status):
     flavors_reservation: tuple[FlavorQuotas, ...] = ()
 
 
@@ -213,6 +248,30 @@ class ClusterQueue(Resource):
     @property
     def strict(self) -> bool:
         return self.spec.queueing_strategy == "StrictFIFO"
+
+    def reserved(self, flavor: str, resource: str) -> int:
+        uses = (
+            use for each in self.status.flavors_reservation if each.name == flavor for use in each.resources
+        )
+        return amount(resource, sum(use.total or 0 for use in uses if use.name == resource))
+
+
+class CohortSpec(Struct):
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    parent_name: str = ""
+    parent: str = ""
+    """This is the field's name in v1alpha1."""
+
+
+class Cohort(Resource):
+    KIND = _kind("Cohort", "cohorts")
+
+    spec: CohortSpec = CohortSpec()
+
+    @property
+    def cohort(self) -> str:
+        """The name of the cohort above it."""
+        return self.spec.parent_name or self.spec.parent
 
 
 class FlavorSpec(Struct):

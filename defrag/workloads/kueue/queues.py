@@ -78,23 +78,14 @@ class Queues:
             if (flavor := self._snapshot.get(Flavor, quotas.name))
             and (flavor.spec.topology_name or not by_topology)
             and flavor.name not in exhausted
-            and all(_suits(pod, flavor) for pod in pods)
+            and all(suits(pod, flavor) for pod in pods)
         ]
 
-    def refuse_requeue(self, workload: Workload) -> Refusal | None:
+    def refuse_overtaken(self, queue: ClusterQueue, sharers: Sequence[ClusterQueue]) -> Refusal | None:
         """A replacement joins the back of the queue, and may never get the quota that its victim gave up."""
-        if not (queue := self.cluster_queue(workload)):
-            return Refusal(Reason.QUOTA, "its ClusterQueue is absent")
-        if queue.spec.stop_policy != "None":
-            return Refusal(
-                Reason.QUOTA, f"queue {queue.name} is stopped, and would not admit its replacement"
-            )
-        sharers = [
-            q.name for q in self._snapshot.all(ClusterQueue) if queue.cohort and q.cohort == queue.cohort
-        ]
-        for name in sharers or [queue.name]:
-            for other in self._lines.get(name, ()):
-                if (queue.strict and name == queue.name) or _QUOTA_IN_USE in _message(other):
+        for sharer in sharers:
+            for other in self._lines.get(sharer.name, ()):
+                if (queue.strict and sharer is queue) or _QUOTA_IN_USE in _message(other):
                     return Refusal(Reason.QUOTA, f"its replacement would queue behind {other.ref}")
         return None
 
@@ -111,12 +102,19 @@ class Queues:
         return lines
 
 
-def _suits(pod: Pod, flavor: Flavor) -> bool:
+def suits(pod: Pod, flavor: Flavor) -> bool:
+    """True if the pod's rules allow the flavor. Kueue ignores those about labels that the flavor lacks."""
     admitted = pod.with_spec(tolerations=(*pod.spec.tolerations, *flavor.spec.tolerations))
     taints = (each for each in flavor.spec.node_taints if each.effect != "PreferNoSchedule")
-    labels = flavor.spec.node_labels.items()
-    return all(map(admitted.tolerates, taints)) and all(
-        pod.spec.node_selector.get(k, v) == v for k, v in labels
+    labels, affinity = flavor.spec.node_labels, pod.spec.affinity.node_affinity.required
+    terms = [
+        all(rule.matches(labels) for rule in term.match_expressions if rule.key in labels)
+        for term in (affinity.node_selector_terms if affinity else ())
+    ]
+    return (
+        all(map(admitted.tolerates, taints))
+        and all(pod.spec.node_selector.get(key, value) == value for key, value in labels.items())
+        and (not terms or any(terms))
     )
 
 
