@@ -1,10 +1,13 @@
 """The KAI scheduler's PodGroups. It makes one for every pod that it schedules."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 
-from defrag.cluster.objects import Kind, Resource, Struct
+import msgspec
+
+from defrag.cluster.objects import Kind, Ref, Resource, Struct
 from defrag.cluster.pods import Pod, PodSpec
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
@@ -42,12 +45,14 @@ class Constraint(Struct):
 class SubGroup(Struct):
     name: str = ""
     min_member: int = 1
+    min_sub_group: int | None = None
     parent: str = ""
     topology_constraint: Constraint = Constraint()
 
 
 class PodGroupSpec(Struct):
     min_member: int = 1
+    min_sub_group: int | None = None
     sub_groups: tuple[SubGroup, ...] = ()
     topology_constraint: Constraint = Constraint()
     preemptibility: str = ""
@@ -88,6 +93,48 @@ class PodGroup(Resource):
     status: PodGroupStatus = PodGroupStatus()
 
 
+class _Tree:
+    """A group's subgroups, in the order in which KAI starts them. The empty name stands for the group."""
+
+    def __init__(self, spec: PodGroupSpec, pods: Mapping[str, Sequence[Pod]]) -> None:
+        self._pods = pods
+        named = {each.name: each for each in spec.sub_groups if each.name}
+        self._children: dict[str, list[str]] = {} if named else {"": [_DEFAULT_SUBGROUP]}
+        for name in sorted(named):
+            self._children.setdefault(named[name].parent, []).append(name)
+        self._asked = {"": spec.min_sub_group, **{name: each.min_sub_group for name, each in named.items()}}
+        self.missing = {
+            name: n - sum(pod.placed for pod in pods[name]) for name, n in spec.minimums().items()
+        }
+        """This is how many pods each leaf lacks for its minimum."""
+
+    @property
+    def asks_too_much(self) -> bool:
+        return any(self._needed(name) > len(children) for name, children in self._children.items())
+
+    def required(self, name: str = "") -> list[str]:
+        """Returns the leaves that KAI starts together to meet this subgroup's minimum, if it is not met."""
+        if name not in self._children:
+            return [name] if self.missing.get(name, 0) > 0 else []
+        children, needed = self._children[name], self._needed(name)
+        unmet = list(filter(None, map(self.required, children)))
+        if len(children) - len(unmet) >= needed:
+            return []
+        # KAI takes the first by name, and tries no others if those do not fit.
+        return [leaf for leaves in unmet[:needed] for leaf in leaves]
+
+    def following(self, name: str = "") -> list[str]:
+        """Returns the leaves that KAI starts next, once this subgroup's minimum is met."""
+        children = self._children.get(name, [])
+        for leaves in chain(map(self.required, children), map(self.following, children)):
+            if any(pod.pending for leaf in leaves for pod in self._pods[leaf]):
+                return leaves
+        return []
+
+    def _needed(self, name: str) -> int:
+        return len(self._children[name]) if (asked := self._asked.get(name)) is None else asked
+
+
 _Domains = Callable[[Constraint], Mapping[str, str] | None]
 
 
@@ -96,8 +143,9 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     for (namespace, name), members in grouped(snapshot.all(Pod), _group_name).items():
         if not (group := snapshot.get(PodGroup, name, namespace)):
             yield absent(PodGroup.KIND, namespace, name, members)
-        elif binds_its_pods(gang := _gang(group, members, domains_for)):
-            yield gang
+        else:
+            stages = _stages(group, members, domains_for)
+            yield from stages if len(stages) > 1 else filter(binds_its_pods, stages)
 
 
 def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
@@ -120,23 +168,57 @@ def _subgroup(pod: Pod) -> str:
     return pod.labels.get(_SUBGROUP) or _DEFAULT_SUBGROUP
 
 
-def _gang(group: PodGroup, members: tuple[Pod, ...], domains_for: _Domains) -> Gang:
+def _stages(group: PodGroup, members: tuple[Pod, ...], domains_for: _Domains) -> Sequence[Gang]:
+    """The first gang is the group at its minimum. Subgroups beyond that wait as gangs of their own."""
     spec, minimums = group.spec, group.spec.minimums()
     pods: dict[str, list[Pod]] = {name: [] for name in minimums}
     for pod in members:
         if _subgroup(pod) in pods:
             pods[_subgroup(pod)].append(pod)
         elif pod.live:
-            return malformed(group.ref, members, f"pod {pod.key} is in none of its subgroups")
+            return [malformed(group.ref, members, f"pod {pod.key} is in none of its subgroups")]
     confinements = []
     constraints = {each.name: each.topology_constraint for each in spec.sub_groups}
     for subgroup, constraint in {"": spec.topology_constraint, **constraints}.items():
         if level := constraint.required_topology_level:
             if (domain_of := domains_for(constraint)) is None:
-                return malformed(group.ref, members, f"no Topology {constraint.topology} has level {level}")
+                return [malformed(group.ref, members, f"no Topology {constraint.topology} has level {level}")]
             confinements.append(Confinement(domain_of, partial(spec.is_within, subgroup)))
-    gang = of_parts(group.ref, [Part(f"subgroup {name}", minimums[name], pods[name]) for name in pods])
-    return replace(gang, confinements=tuple(confinements), hold=gang.hold or _quota_hold(group, members))
+    if (tree := _Tree(spec, pods)).asks_too_much:
+        return [malformed(group.ref, members, "a minSubGroup is above the number of subgroups")]
+    required, over_quota = tree.required(), _quota_hold(group, members)
+    optional = {
+        name: Part(f"subgroup {name}", missing, [pod for pod in pods[name] if pod.pending])
+        for name, missing in tree.missing.items()
+        if missing > 0 and name not in required
+    }
+    parts = [
+        Part(f"subgroup {name}", 0, [pod for pod in pods[name] if not pod.pending])
+        if name in optional
+        else Part(f"subgroup {name}", minimums[name], pods[name])
+        for name in pods
+    ]
+    stages = [replace(of_parts(group.ref, parts), confinements=tuple(confinements))]
+    if following := [] if required else tree.following():
+        gang = of_parts(_ref_of(group, following[0]), [optional.pop(name) for name in following])
+        stages.append(replace(gang, confinements=tuple(_beside(members, each) for each in confinements)))
+    later = Refusal(Reason.GATED, f"KAI starts other subgroups of {group.ref} first")
+    for name, part in optional.items():
+        if part.pods:
+            stages.append(replace(of_parts(_ref_of(group, name), [part]), hold=later))
+    return [replace(gang, hold=gang.hold or over_quota) for gang in stages]
+
+
+def _ref_of(group: PodGroup, subgroup: str) -> Ref:
+    return msgspec.structs.replace(group.ref, name=f"{group.name}.{subgroup}")
+
+
+def _beside(members: Sequence[Pod], confinement: Confinement) -> Confinement:
+    """Narrows it to the domain that the running members have chosen, if any have."""
+    domain_of = confinement.domain_of
+    taken = {domain_of.get(pod.node) for pod in members if pod.node and pod.live and confinement.covers(pod)}
+    narrowed = {node: domain for node, domain in domain_of.items() if not taken or domain in taken}
+    return replace(confinement, domain_of=narrowed)
 
 
 def _domains(snapshot: Snapshot, constraint: Constraint) -> Mapping[str, str] | None:

@@ -3,7 +3,7 @@ import pytest
 from defrag.cluster.pods import Pod
 from defrag.workloads.registry import refuse_move
 from tests.objects import node, pod, resource, running
-from tests.offline import codes, plan, snapshot, why_it_stays
+from tests.offline import codes, plan, plan_all, snapshot, why_it_stays
 
 MEMBER = {"annotations": {"pod-group-name": "g"}}
 RACK = {"topology": "t", "requiredTopologyLevel": "rack"}
@@ -48,6 +48,48 @@ def test_a_subgroup_confines_its_descendants_and_no_others():
     assert (found.keys(), found["c"]) == ({"a", "b", "c"}, "n0")
 
 
+def either(**spec):
+    subgroups = [{"name": name, "minMember": 2} for name in "ab"]
+    return group(minSubGroup=1, subGroups=subgroups, **spec)
+
+
+def verdicts(items):
+    return {each["gang"]["name"]: (sorted(homes(each)), codes(each)) for each in plan_all(items)}
+
+
+def test_room_is_made_for_only_as_many_subgroups_as_the_minimum():
+    pods = [member(name, name[0]) for name in ("b1", "b2", "a1", "a2")]
+
+    assert verdicts([*racks("a1", "a1"), either(), *pods]) == {
+        "g": (["a1", "a2"], []),
+        "g.b": ([], ["Gated"]),
+    }
+
+
+def test_no_room_is_made_for_a_subgroup_that_kai_would_not_try():
+    subgroups = [{"name": name} for name in "ab"]
+    gang = [group(minSubGroup=1, subGroups=subgroups), member("a", "a", gpus=16), member("b", "b")]
+
+    assert verdicts([node("n1"), *gang])["g.b"] == ([], ["Gated"])
+
+
+def test_a_subgroup_has_a_minimum_of_children_too():
+    subgroups = [{"name": "decode", "minSubGroup": 1}, {"name": "router"}]
+    subgroups += [{"name": name, "parent": "decode"} for name in ("x", "y")]
+    pods = [member(name, name) for name in ("router", "x", "y")]
+
+    assert verdicts([*racks("a1", "a1"), group(subGroups=subgroups), *pods])["g"] == (["router", "x"], [])
+
+
+def test_the_next_subgroup_waits_whole_and_in_the_groups_rack():
+    started = [pod(f"a{n}", 4, "n1", labels={"kai.scheduler/subgroup-name": "a"}, **MEMBER) for n in (1, 2)]
+    items = [either(topologyConstraint=RACK), *started, member("b1", "b", 4), member("b2", "b", 4)]
+
+    entry = plan([*racks("a1", "a2", "a2"), *items])
+
+    assert (entry["gang"]["name"], homes(entry)) == ("g.b", {"b1": "n2", "b2": "n2"})
+
+
 def reported(*reasons):
     return {"schedulingConditions": [{"reasons": [{"reason": reason}]} for reason in reasons]}
 
@@ -59,6 +101,7 @@ def reported(*reasons):
         ([group(minMember=2, topologyConstraint=RACK | {"topology": "absent"})], "BadGang"),
         ([group(subGroups=[{"name": "other"}])], "BadGang"),
         ([group(subGroups=[{"name": "default"}, {"name": "empty"}])], "MissingMembers"),
+        ([group(minSubGroup=2, subGroups=[{"name": "default", "minMember": 2}])], "BadGang"),
         ([group(reported("OverLimit"), minMember=2)], "Quota"),
     ],
 )
