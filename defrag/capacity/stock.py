@@ -26,7 +26,7 @@ class View(StrEnum):
     SCHEDULER = "scheduler"
     """Counts the pods that are bound."""
     KUEUE = "kueue"
-    """Also counts the room that is promised to pods that are not."""
+    """Also counts the room that is promised to pods that are not, or still booked for finished ones."""
 
 
 @dataclass(frozen=True, slots=True)

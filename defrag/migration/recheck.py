@@ -50,7 +50,7 @@ def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
 
 
 def recheck(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Finding | NotYet | Refusal:
-    if refusal := refuse_held(waiting, situation) or refuse_unfenced(waiting, situation):
+    if refusal := refuse_held(waiting, situation) or refuse_unfenced(waiting, situation, plan.nodes):
         return refusal
     start = with_replacements(plan, situation.settled)
     for pod in lingering_victims(plan, situation.snapshot):

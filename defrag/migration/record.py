@@ -267,7 +267,14 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
     stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.name.lower())[:40].strip("-")
     metadata = Metadata(name=f"{stem or 'gang'}-{suffix}", labels={keys.ACTIVE: "true"})
     plan = MigrationPlan(metadata=metadata, spec=spec, status=status)
-    return plan.with_status(fence=dict.fromkeys(plan.nodes, ()))
+    return with_untainted(plan, situation).with_status(fence=dict.fromkeys(plan.nodes, ()))
+
+
+def with_untainted(plan: MigrationPlan, situation: Situation) -> MigrationPlan:
+    """Adds the nodes that may not be tainted now to those that the plan only fences."""
+    stopped = {move.through.uid for move in plan.spec.moves if move.through}
+    bare = situation.untaintable(stopped).intersection(plan.nodes)
+    return plan.with_status(untainted=tuple(sorted(bare.union(plan.status.untainted))))
 
 
 def _recorded(move: problem.Move, situation: Situation) -> Move:

@@ -16,7 +16,7 @@ from defrag.migration.deadlines import extended, timed_out
 from defrag.migration.effects import Effect, Evict, Reread
 from defrag.migration.gang import fate_of_gang, find_gang
 from defrag.migration.recheck import Finding, NotYet, leaves_room, recheck
-from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline
+from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline, with_untainted
 from defrag.migration.tracking import track
 from defrag.policy.situation import Situation
 from defrag.policy.waiting import Waiting
@@ -99,8 +99,7 @@ class _Step:
 
     def _advance(self) -> Refusal | None:
         """Moves the record on. Returns the reason to stop, which may be success."""
-        if promised := {node for node in self.plan.nodes if node in self.situation.promised_nodes}:
-            self._update(untainted=tuple(sorted(promised.union(self.plan.status.untainted))))
+        self.plan = with_untainted(self.plan, self.situation)
         if not self.waiting:
             return fate_of_gang(self.plan, self.situation)
         unfinished = (

@@ -17,6 +17,7 @@ from defrag.scheduling import volumes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
+from defrag.workloads import kueue
 from defrag.workloads.adapter import Gang
 from defrag.workloads.autoscaling import PodEvent
 from defrag.workloads.elastic import Workers
@@ -51,11 +52,23 @@ class Situation:
         ours = self.gang_of.get(self.working_for)
         return [g for g in self.gangs if g.promises and g is not ours and g.key != self.working_for]
 
-    @cached_property
-    def promised_nodes(self) -> Collection[str]:
-        """Those on which our taint would break a promise."""
+    def untaintable(self, stopped: Collection[str] = ()) -> set[str]:
+        """Returns the nodes on which our taint would break a queue's promise, or make it evict a Workload.
+
+        `stopped` has the UIDs of the Workloads that a plan stops anyway, and that its taint must drive away.
+        """
         promises = (promise for gang in self.promised for promise in gang.promises if not promise.firm)
-        return {node for promise in promises for node in promise.nodes}
+        watched = {node for node, workload in self._watched if workload not in stopped}
+        return watched.union(*(promise.nodes for promise in promises))
+
+    @cached_property
+    def always_untainted(self) -> Collection[str]:
+        """These nodes stay untainted even if every gang that may be restarted is."""
+        return self.untaintable({uid for gang in self.restartable for uid in gang.ids})
+
+    @cached_property
+    def _watched(self) -> Sequence[tuple[str, str]]:
+        return list(kueue.watched_nodes(self.snapshot))
 
     @cached_property
     def settled(self) -> Occupancy:

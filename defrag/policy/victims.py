@@ -139,6 +139,8 @@ class Judge:
             return refusal
         if queued and ignores_our_taint(replacement):
             return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
+        if queued and pod.node in self.situation.always_untainted:
+            return Refusal(Reason.UNSTEERABLE, "its node may not be tainted, so its queue could send it back")
         priority = self._snapshot.priority(pod)
         if gang := self.situation.gang_of.get(pod.uid):
             priority = max(priority, self.situation.priority(gang, [pod]))

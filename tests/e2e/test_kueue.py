@@ -9,9 +9,9 @@ from tests import kueue_objects as kueue
 from tests import objects
 from tests.e2e import outcomes
 from tests.e2e.scenarios import GANG
-from tests.e2e.test_rivals import send_rivals_while_victims_stop
+from tests.e2e.test_rivals import send_rivals_while_victims_stop, stopping
 from tests.plane import kueue as manager
-from tests.plane.cluster import DEFRAG
+from tests.plane.cluster import DEFRAG, is_running
 from tests.plane.kubelet import condition, everybody
 from tests.plane.waiting import wait_for
 
@@ -98,6 +98,44 @@ def test_when_kueue_gives_the_room_to_another_its_pods_are_let_in(cluster):
     [record] = cluster.api.list("MigrationPlan")
     assert record["status"]["message"] == "the queue gave the room to Job ml/ahead"
     outcomes.assert_all_run(cluster, {"ahead": 1, "web": 1})
+    outcomes.assert_nothing_reserved(cluster)
+
+
+def finish(cluster, node):
+    [pod] = [pod for pod in cluster.pods("sweep") if pod["spec"]["nodeName"] == node]
+    path = cluster.api.path("Pod", pod["metadata"]["name"], objects.NAMESPACE) + "/status"
+    merge = {"Content-Type": "application/merge-patch+json"}
+    cluster.api.request("PATCH", path, {"status": {"phase": "Succeeded"}}, merge)
+
+
+@pytest.mark.parametrize("finishes", ["before the plan", "during the move"])
+def test_a_bystander_survives_its_pod_finishing_on_a_reserved_node(cluster, finishes):
+    """The slot is on n1, beside one of the bystander's two pods. Its other pod is on n2."""
+    placed = [
+        (objects.deployment("web", 2), ["n1"]),
+        (objects.deployment("pinned", 2, annotations=PINNED), ["n2"]),
+    ]
+    cluster.lay_out([kueue.node("n1"), kueue.node("n2", gpus=6)], placed)
+    cluster.create(*kueue.queues(), kueue.job("sweep", 4, pods=2))
+    cluster.wait_until_running("sweep", 2)
+    [survivor] = [pod["metadata"]["uid"] for pod in cluster.pods("sweep") if pod["spec"]["nodeName"] == "n2"]
+    cluster.create(kueue.node("n3", "r2", gpus=2))
+    submit(cluster, GANG, 4)
+    cluster.kubelet.behave(never_stops=everybody)
+    if finishes == "before the plan":
+        finish(cluster, "n1")
+
+    run = cluster.start_defrag("run", "--once")
+    wait_for(lambda: stopping(cluster), "the first eviction")
+    if finishes == "during the move":
+        finish(cluster, "n1")
+    submit(cluster, "huge", 8, pods=99, refused_for="quota")  # Kueue has now had its turn.
+    cluster.kubelet.behave()
+    status = run.wait()
+
+    live = [pod["metadata"]["uid"] for pod in cluster.pods("sweep") if is_running(pod)]
+    assert (live, status) == ([survivor], 0)
+    assert [pod["spec"]["nodeName"] for pod in cluster.pods(GANG)] == ["n1"]
     outcomes.assert_nothing_reserved(cluster)
 
 

@@ -88,6 +88,9 @@ def _stand_in(cluster):
 class StandIn:
     """Admits in order of age, by GPUs alone, to untainted nodes of one rack. Like Kueue, it sees no fence.
 
+    It evicts a Job's Workload that is assigned to a tainted node and has no live pod there. Kueue would first
+    look for another node.
+
     An elastic Job is admitted at any size and to no particular nodes, and keeps one Workload.
     """
 
@@ -112,6 +115,8 @@ class StandIn:
                 api.create(kueue.workload(owner, {}))
             elif _is_evicted(workloads[uid]) or not workloads[uid]["spec"].get("active", True):
                 self._evict(owner, workloads[uid])
+            elif self._has_failed_node(owner, workloads[uid], pods):
+                self._evict(owner, workloads[uid], "NodeFailures")
             elif "admission" in workloads[uid]["status"]:
                 self._release(owner, workloads[uid], pods)
             elif self._admit(
@@ -134,13 +139,22 @@ class StandIn:
             if ELASTIC_GATE in pod["spec"].get("schedulingGates", ()):
                 self._api.patch("Pod", pod["metadata"]["name"], {"spec": {"schedulingGates": None}})
 
-    def _evict(self, job, workload):
+    def _has_failed_node(self, owner, workload, pods):
+        tainted = {node["metadata"]["name"] for node in self._nodes if node["spec"].get("taints")}
+        live = {
+            pod["spec"].get("nodeName")
+            for pod in pods
+            if _is_of(owner, pod) and "deletionTimestamp" not in pod["metadata"]
+        }
+        return owner["kind"] == "Job" and bool(tainted.intersection(_homes(workload)) - live)
+
+    def _evict(self, job, workload, reason="Deactivated"):
         """Once begun it is finished, even if the Workload is active again."""
         name, status = job["metadata"]["name"], workload["status"]
         if "admission" not in status:
             return
         if not _is_evicted(workload):
-            evicted = {"type": "Evicted", "status": "True", "reason": "Deactivated"}
+            evicted = {"type": "Evicted", "status": "True", "reason": reason}
             change = {"conditions": [*status["conditions"], evicted]}
         elif job["status"].get("active") or not job["spec"]["suspend"]:
             self._api.patch("Job", name, {"spec": {"suspend": True}})
@@ -183,11 +197,10 @@ class StandIn:
             self._api.patch(
                 "Job", owner["metadata"]["name"], {"spec": {"suspend": False, "template": template}}
             )
-        uid, homes = owner["metadata"]["uid"], _homes(workload)
+        homes = _homes(workload)
         for pod in pods:
             metadata = pod["metadata"]
-            mine = uid in (metadata["uid"], *(each["uid"] for each in metadata.get("ownerReferences", ())))
-            if mine and pod["spec"].get("schedulingGates"):
+            if _is_of(owner, pod) and pod["spec"].get("schedulingGates"):
                 home = homes[int(metadata["labels"].get("batch.kubernetes.io/job-completion-index", 0))]
                 spec = {"schedulingGates": None, "nodeSelector": {kueue.HOSTNAME: home}}
                 self._api.patch("Pod", metadata["name"], {"metadata": mark, "spec": spec})
@@ -202,6 +215,14 @@ def elastic_workload(job):
     workload = kueue.workload(job, status)
     workload["metadata"]["annotations"] |= ELASTIC
     return workload
+
+
+def _is_of(owner, pod):
+    metadata = pod["metadata"]
+    return owner["metadata"]["uid"] in (
+        metadata["uid"],
+        *(o["uid"] for o in metadata.get("ownerReferences", ())),
+    )
 
 
 def _is_evicted(workload):

@@ -108,6 +108,20 @@ def _admitted(
     return gang
 
 
+def watched_nodes(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+    """Yields each node on which a taint could make Kueue evict a Workload, with that Workload's UID.
+
+    Kueue takes a tainted node to have failed as soon as a Workload that is assigned to it has no live pod
+    there. Any pod may end at any time, so only a Workload that ends with its one pod is safe.
+    """
+    promises = Promises(snapshot)
+    for workload in snapshot.all(Workload):
+        owner = snapshot.owner(workload)
+        is_lone = workload.controller is not None and workload.controller.kind == "Pod"
+        if not workload.over and (not is_lone or (isinstance(owner, Pod) and owner.pending)):
+            yield from ((node, workload.uid) for node in promises.named_nodes(workload))
+
+
 def readmission(workload: Workload, snapshot: Snapshot) -> tuple[Requeue, Sequence[Confinement]] | Refusal:
     """What Kueue will do with a running Workload that is deactivated and then activated again."""
     if is_elastic(workload) or any(each.min_count is not None for each in workload.spec.pod_sets):

@@ -47,7 +47,8 @@ class Quotas:
 
     def fits(self, queue: ClusterQueue, flavor: str, resource: str, extra: int) -> bool:
         """True if the queue may use this much more than it does. With zero: may it use what it does?"""
-        for member in (queue, *self.cohorts(queue)):
+        members: list[_Member] = [queue, *self.cohorts(queue)]
+        for member in members:
             balance = self.balance(member, flavor, resource)
             used = balance.used + extra
             if used <= balance.guaranteed:
