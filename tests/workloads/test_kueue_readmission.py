@@ -36,10 +36,6 @@ def lender(quota, used=0, **spec):
     return sharing({"h100": quota}, {"h100": used}, "lender", **spec)
 
 
-def cohort(name, quota=0, **spec):
-    return resource(V1BETA2, "Cohort", name, spec={"resourceGroups": groups({"h100": quota}), **spec})
-
-
 def local(**spec):
     return resource(
         V1BETA2, "LocalQueue", "main", namespace=NAMESPACE, spec={"clusterQueue": "research", **spec}
@@ -101,21 +97,7 @@ CASES = {
         [sharing({"h100": {"nominalQuota": 4, "lendingLimit": 0}}), lender(0, used=2)],
         None,
     ),
-    "cohort has quota": ([sharing({"h100": 0}), cohort("lab", 4)], None),
-    "parent cohort lends": (
-        [sharing({"h100": 0}), cohort("lab", parentName="all"), lender(4, cohortName="all")],
-        None,
-    ),
-    "cohorts in a cycle": ([sharing({"h100": 4}), cohort("lab", parentName="lab")], "Quota"),
-    "a cousin waits for quota": (
-        [
-            sharing({"h100": 4}),
-            cohort("lab", parentName="all"),
-            lender(0, cohortName="all"),
-            *waits_in("lender"),
-        ],
-        "Quota",
-    ),
+    "the lender waits for quota": ([sharing({"h100": 4}), lender(0), *waits_in("lender")], "Quota"),
     "flavor withdrawn": ([queue({"a100": 0})], "Quota"),
     "flavor tainted since": ([flavor("h100", "gpu", nodeTaints=FORBIDDING)], "Quota"),
     "earlier flavor has quota": ([queue(BOTH)], "QueuePlaced"),

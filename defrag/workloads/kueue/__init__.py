@@ -14,7 +14,7 @@ from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, groupe
 from defrag.workloads.kueue.demand import Demands
 from defrag.workloads.kueue.elastic import is_elastic, workers
 from defrag.workloads.kueue.membership import refuse_unseen, workload_name
-from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Cohort, Flavor, LocalQueue, Topology, Workload
+from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Flavor, LocalQueue, Topology, Workload
 from defrag.workloads.kueue.promises import Promises
 from defrag.workloads.kueue.queues import Queues
 from defrag.workloads.kueue.requeue import Readmissions
@@ -146,7 +146,7 @@ def _declared_size(members: Sequence[Pod]) -> int:
 
 
 ADAPTER = Adapter(
-    kinds=(Workload, LocalQueue, ClusterQueue, Cohort, Flavor, Topology),
+    kinds=(Workload, LocalQueue, ClusterQueue, Flavor, Topology),
     gangs=gangs,
     refuse_move=refuse_unseen,
     workers=workers,
