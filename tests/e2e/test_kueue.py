@@ -105,7 +105,7 @@ def finish(cluster, node):
     [pod] = [pod for pod in cluster.pods("sweep") if pod["spec"]["nodeName"] == node]
     path = cluster.api.path("Pod", pod["metadata"]["name"], objects.NAMESPACE) + "/status"
     merge = {"Content-Type": "application/merge-patch+json"}
-    cluster.api.request("PATCH", path, {"status": {"phase": "Succeeded"}}, merge)
+    cluster.api.request("PATCH", path, {"status": {"phase": "Succeeded", "conditions": None}}, merge)
 
 
 @pytest.mark.parametrize("finishes", ["before the plan", "during the move"])
@@ -124,6 +124,7 @@ def test_a_bystander_survives_its_pod_finishing_on_a_reserved_node(cluster, fini
     cluster.kubelet.behave(never_stops=everybody)
     if finishes == "before the plan":
         finish(cluster, "n1")
+        wait_for(lambda: any("reclaimablePods" in w["status"] for w in cluster.api.list(manager.WORKLOAD)))
 
     run = cluster.start_defrag("run", "--once")
     wait_for(lambda: stopping(cluster), "the first eviction")

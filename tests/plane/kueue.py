@@ -197,6 +197,9 @@ class StandIn:
             self._api.patch(
                 "Job", owner["metadata"]["name"], {"spec": {"suspend": False, "template": template}}
             )
+        if done := owner["status"].get("succeeded"):
+            status = {"reclaimablePods": [{"name": "main", "count": done}]}
+            self._api.patch(WORKLOAD, workload["metadata"]["name"], {"status": status})
         homes = _homes(workload)
         for pod in pods:
             metadata = pod["metadata"]
