@@ -1,6 +1,7 @@
 """Gangs that Kueue holds back for topology, under a stand-in or the real one: see `tests.plane.kueue`."""
 
 import json
+import signal
 from datetime import UTC, datetime
 
 import pytest
@@ -128,9 +129,11 @@ def test_a_bystander_survives_its_pod_finishing_on_a_reserved_node(cluster, fini
 
     run = cluster.start_defrag("run", "--once")
     wait_for(lambda: stopping(cluster), "the first eviction")
+    run.freeze()  # Lifting a taint after the pod has finished would be a race with Kueue.
     if finishes == "during the move":
         finish(cluster, "n1")
     submit(cluster, "huge", 8, pods=99, refused_for="quota")  # Kueue has now had its turn.
+    run.signal(signal.SIGCONT)
     cluster.kubelet.behave()
     status = run.wait()
 
