@@ -33,7 +33,7 @@ _ENUMS = """
     node_affinity_policy node_taints_policy operator phase pod_management_policy preemptibility
     preemption_policy protocol queueing_strategy restart_policy scope_name scopes startup_policy
     startup_policy_order state status stop_policy when_unsatisfiable time_added allocate_policy ttl
-    proc_mount
+    proc_mount when_can_borrow when_can_preempt preference
 """
 _KEYS = """
     key topology_key match_label_keys mismatch_label_keys finalizers node_label levels

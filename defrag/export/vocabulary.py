@@ -90,6 +90,7 @@ _OTHER_KEYS = """
     leaderworkerset.sigs.k8s.io/name
     kueue.x-k8s.io/workload kueue.x-k8s.io/pod-group-name kueue.x-k8s.io/podset kueue.x-k8s.io/role-hash
     kueue.x-k8s.io/workload-slice-replacement-for kueue.x-k8s.io/admission kueue.x-k8s.io/topology
+    kueue.x-k8s.io/managed kueue.x-k8s.io/queue-name
     yunikorn.apache.org/app-id yunikorn.apache.org/task-group-name applicationId spark-app-selector
     controller-revision-hash deployment.kubernetes.io/revision kueue.x-k8s.io/max-exec-time-seconds
     seccomp.security.alpha.kubernetes.io/pod
@@ -124,7 +125,7 @@ DRIVER_WORDS = ("gpu", "tpu", "neuron", "gaudi")
 _TERMS = """
     DaemonSet Notebook Gang Placeholders MustGather
     Ready PodScheduled PodResizePending DisruptionTarget Complete Completed Succeeded Failed FailureTarget
-    SuccessCriteriaMet Admitted QuotaReserved Evicted Requeued Finished
+    SuccessCriteriaMet Admitted QuotaReserved Evicted Requeued Finished Active
     Accepted Provisioned BookingExpired CapacityRevoked TriggeredScaleUp NotTriggerScaleUp Nominated Headroom
     Scheduled ReplicaFailure RollingUpdate OnDelete ALL
     DiskPressure MemoryPressure PIDPressure NetworkUnavailable VMEventScheduled

@@ -136,7 +136,7 @@ class Judge:
         if isinstance(terms := self.homing(pod, replacement, requeue), Refusal):
             return terms
         # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
-        limits = [Limit("pods that a queue places", 1)] * terms.queue_chooses_node
+        limits = [Limit("pods that a queue places", 1)] if requeue and requeue.one_at_a_time else []
         for limit in self._limits(pod, owner, successor, replacement):
             if isinstance(limit, Refusal):
                 return limit
@@ -155,6 +155,8 @@ class Judge:
             return refusal
         if queued and ignores_our_taint(replacement):
             return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
+        if queued and pod.node in self.situation.always_untainted:
+            return Refusal(Reason.UNSTEERABLE, "its node may not be tainted, so its queue could send it back")
         homes = self.homes.suitable(pod, replacement)
         is_steered = self.situation.fenced and may_bind(replacement) and not queued
         if not is_steered and (refusal := self.homes.refuse_stray(replacement, homes)):

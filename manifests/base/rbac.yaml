@@ -50,7 +50,7 @@ rules:
     resources: [topologies]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues, localqueues, resourceflavors, topologies, workloads]
+    resources: [clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloads]
     verbs: [get, list, watch]
   - apiGroups: [kubeflow.org]
     resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
