@@ -6,7 +6,6 @@ from itertools import product
 from defrag.cluster.pods import Pod
 from defrag.policy.problem import Answer
 from defrag.policy.situation import Situation
-from defrag.policy.victims import Victim
 from defrag.policy.waiting import Waiting
 from defrag.reasons import Reason, Refusal
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
@@ -48,18 +47,14 @@ def refuse_unprotected(waiting: Waiting, answer: Answer, situation: Situation) -
     )
 
 
-def _victims(answer: Answer) -> list[Victim]:
-    return [*answer.dismissed, *(move.victim for move in answer.moves)]
-
-
 def _nodes(answer: Answer) -> set[str]:
     filled = (*(node for _, node in answer.placements), *(move.destination for move in answer.moves))
-    return {*filled, *(victim.pod.node for victim in _victims(answer))}
+    return {*filled, *(victim.pod.node for victim in answer.victims)}
 
 
 def _emptied(answer: Answer, situation: Situation) -> Occupancy:
     occupancy = situation.settled.copy()
-    for victim in _victims(answer):
+    for victim in answer.victims:
         occupancy.remove(victim.pod)
     return occupancy
 
@@ -68,7 +63,7 @@ def _refuse_open_to_queue(answer: Answer, situation: Situation) -> Refusal | Non
     """A queue sees no fence, so it could give a replacement the untainted room that is meant for others."""
     if not (queued := [move for move in answer.moves if move.victim.terms.queue_chooses_node]):
         return None
-    stopped = {victim.through.uid for victim in _victims(answer) if victim.through}
+    stopped = {victim.through.uid for victim in answer.victims if victim.through}
     bare = (situation.untaintable(stopped) & _nodes(answer)) - {move.destination for move in queued}
     emptied = _emptied(answer, situation)
     for move, node in product(queued, sorted(bare)):
@@ -88,7 +83,7 @@ def _refuse_tolerant_reservation(waiting: Waiting, answer: Answer, situation: Si
     ]
     if not rivals or waiting.gang.ref.is_a(Reservation.KIND):
         return None
-    emptied, victims = _emptied(answer, situation), [victim.pod for victim in _victims(answer)]
+    emptied, victims = _emptied(answer, situation), [victim.pod for victim in answer.victims]
     for ref, pod in rivals:
         if any(not situation.fit.refusal(pod, victim.node, emptied) for victim in victims):
             return Refusal(Reason.NO_FENCE, f"{ref} tolerates our taint, and could take the room")

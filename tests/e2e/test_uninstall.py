@@ -8,6 +8,7 @@ import pytest
 
 from defrag import keys
 from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.workloads.batch import TRACKING
 from tests.e2e import outcomes, scenarios
 from tests.e2e.installs import charted, only, pod_template
 from tests.plane import binaries
@@ -55,8 +56,9 @@ def test_the_helm_hook_releases_while_the_daemon_runs(cluster, before):
 def test_the_documented_kubectl_commands_release_without_us(cluster, before, tmp_path):
     cluster.processes[0].kill()  # As deleting its pod would.
     pod = cluster.pods(scenarios.GANG)[0]["metadata"]["name"]
+    untracked = {"finalizers": None, "labels": {keys.UNTRACKED_BY: "x"}}
     notice = dict.fromkeys((keys.EVICT_AFTER, keys.NOTICE_FROM, keys.READY_TO_MOVE), "x")
-    cluster.api.patch("Pod", pod, {"metadata": {"annotations": notice}})
+    cluster.api.patch("Pod", pod, {"metadata": {"annotations": notice, **untracked}})
     page = (ROOT / "docs/install.md").read_text()
     script = re.search(r"### With kubectl alone.*?```sh\n(.*?)```", page, re.DOTALL)[1]
     env = {
@@ -71,4 +73,6 @@ def test_the_documented_kubectl_commands_release_without_us(cluster, before, tmp
         assert marks(cluster) == before
         assert outcomes.phases(cluster) == []
         assert not cluster.api.exists("Deployment", "defrag", HOME)
-        assert not notice.keys() & cluster.api.get("Pod", pod)["metadata"].get("annotations", {})
+        metadata = cluster.api.get("Pod", pod)["metadata"]
+        assert not notice.keys() & metadata.get("annotations", {})
+        assert (metadata["finalizers"], metadata["labels"].get(keys.UNTRACKED_BY)) == ([TRACKING], None)

@@ -22,7 +22,7 @@ def _chain(**options):
 def _pair_of(owner):
     """Both of the owner's pods have to leave n1."""
     pods = [objects.pod_of(owner, f"{owner['metadata']['name']}-{index}", "n1") for index in range(2)]
-    return [objects.node("n1"), owner, *pods, *fragmented({"n2": [6], "n3": [6]}), *waiting_job(8)]
+    return [objects.node("n1"), owner, *pods, objects.node("n2", 2), objects.node("n3", 2), *waiting_job(8)]
 
 
 _TEN_MINUTES = {"startupProbe": {"periodSeconds": 10, "failureThreshold": 60}}
