@@ -197,6 +197,7 @@ class ContainerStatus(Struct):
     name: str = ""
     resources: Resources | None = None
     allocated_resources: dict[str, Quantity] = {}
+    restart_count: int = 0
 
 
 class PodStatus(Status):
@@ -242,6 +243,10 @@ class Pod(Resource, dict=True):
     @property
     def ready(self) -> bool:
         return self.status.holds("Ready")
+
+    @property
+    def has_restarted(self) -> bool:
+        return any(each.restart_count for each in self.status.container_statuses)
 
     @property
     def started(self) -> datetime:
@@ -303,6 +308,11 @@ class Pod(Resource, dict=True):
 def _with_pod_count(quantities: tuple[tuple[str, int], ...]) -> Amounts:
     """Cached, so that the many pods of one size share one mapping."""
     return {name: n for name, n in amounts(dict(quantities)).items() if n} | {"pods": 1}
+
+
+def without_random_part(name: str) -> str:
+    """The API server ends a generated name with five random characters."""
+    return name[:-5]
 
 
 class Template(Struct):

@@ -92,18 +92,24 @@ def _unmark(holder: Resource, key: str, value: str, nodes: Sequence[str]) -> Cha
     return Change(Remedy.REMOVE_MARK, message, lambda draft: draft.edit(holder, edit), nodes)
 
 
-def _mark(pod: Pod, key: str, value: str, warning: str = "") -> Change:
-    def edit(old: Pod) -> Pod:
+def _mark(pod: Pod, key: str, value: str, warning: str = "", holder: Resource | None = None) -> Change:
+    def edit(old: Resource) -> Resource:
         annotations = old.metadata.annotations | {key: value}
         return structs.replace(old, metadata=structs.replace(old.metadata, annotations=annotations))
 
-    message = f"annotate {pod.ref} with {key}={value}{warning}"
-    return Change(Remedy.ADD_MARK, message, lambda draft: draft.edit(pod, edit), [pod.node])
+    marked = holder or pod
+    message = f"annotate {marked.ref} with {key}={value}{warning}"
+    return Change(
+        Remedy.ADD_MARK, message, lambda draft: draft.edit(marked, edit), () if holder else [pod.node]
+    )
 
 
 def _accept(pod: Pod, concession: marks.Concession, situation: Situation, warning: str) -> Change:
+    """The mark goes on the workload, which outlives the pod, unless a nearer one would hide it."""
+    lineage = situation.snapshot.lineage(pod)
+    holder = next((each for each in lineage if keys.ACCEPTS in each.metadata.annotations), lineage[-1])
     accepted = (each for each in marks.Concession if marks.accepts(pod, situation.snapshot, each))
-    return _mark(pod, keys.ACCEPTS, ",".join(dict.fromkeys((*accepted, concession))), warning)
+    return _mark(pod, keys.ACCEPTS, ",".join(dict.fromkeys((*accepted, concession))), warning, holder)
 
 
 def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], situation: Situation) -> Iterator[Change]:

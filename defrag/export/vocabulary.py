@@ -103,7 +103,7 @@ _OTHER_KEYS = """
 """
 _KEYS = {
     *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *CONSUMES),
-    *(*hardware.MODEL_CLUES, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
+    *(*hardware.MODEL_CLUES, *hardware.MEMORY_LABELS, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
     *(TASK_GROUPS, GANG_GROUPS, GANG_TOPOLOGY, HOSTNAME, keys.TAINT),
 }
 

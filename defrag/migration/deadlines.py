@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from defrag.cluster.snapshot import Snapshot
-from defrag.migration.record import MigrationPlan, Phase
+from defrag.migration.record import MigrationPlan, Move, Phase
 from defrag.migration.tracking import lingering_victims, replacement_of
 from defrag.reasons import Reason, Refusal
 
@@ -15,15 +15,21 @@ def extended(
     deadline, now = plan.status.deadline, snapshot.now
     for move in plan.spec.moves if plan.status.phase is Phase.MOVING else ():
         was, progress = before.progress(move), plan.progress(move)
-        startup = allowance + timedelta(seconds=move.startup_seconds)
         if progress.evicted and not was.evicted:
-            deadline = max(deadline, now + timedelta(seconds=move.grace_seconds) + startup)
-        elif progress.housed and not was.housed:
-            # Only one that was made in good time, or pods that keep failing would put the end off for ever.
-            pod = replacement_of(plan, move, snapshot)
-            if pod and pod.created + startup <= plan.status.deadline:
-                deadline = max(deadline, now + startup)
+            waits = timedelta(seconds=move.grace_seconds + move.back_off_seconds)
+            deadline = max(deadline, now + waits + allowance)
+        if progress.landed_at and not progress.done:
+            deadline = max(deadline, progress.landed_at + allowance)
+            # A little at a time, so that the probes' patience is spent on nothing but a pod that is starting.
+            if deadline - now < allowance / 2 and _is_starting(plan, move, snapshot):
+                patience = progress.landed_at + allowance + timedelta(seconds=move.startup_seconds)
+                deadline = max(deadline, min(patience, now + allowance))
     return plan.with_status(deadline=deadline)
+
+
+def _is_starting(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> bool:
+    pod = replacement_of(plan, move, snapshot)
+    return pod is not None and not pod.ready and not pod.has_restarted
 
 
 def timed_out(plan: MigrationPlan, snapshot: Snapshot) -> Refusal:

@@ -112,7 +112,10 @@ def _perform(api: Api, effect: Effect, check: Callable[[], None]) -> None:
             log.info("pod_bound", pod=pod.key, node=node)
         case Amend(target):
             _send(api, effect)
-            log.info("workload_given_back", workload=str(target.ref))
+            log.info(
+                "pod_retracked" if isinstance(target, Pod) else "workload_given_back",
+                workload=str(target.ref),
+            )
         case _:
             _send(api, effect)
 

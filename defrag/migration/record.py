@@ -59,6 +59,8 @@ class Move(Struct):
     """The object that is changed to stop it, if it is not evicted. Without a destination it is in wave 0."""
     group: str = ""
     """The elastic group that gives it up. Without one, `through` is suspended."""
+    back_off_seconds: int = 0
+    """Its owner may wait this long before it makes the replacement."""
     startup_seconds: int = 0
     """The replacement may take this long to be Ready, on top of `startup-allowance`."""
     name_stem: str = ""
@@ -127,6 +129,8 @@ class Progress(Struct):
     """The fence holds the owner's new pods. It is set just before the eviction, so as to hold few others."""
     landed_on: str = ""
     """The replacement is bound to this node."""
+    landed_at: datetime | None = None
+    """A replacement was first seen to be bound at this time."""
     lost_gpu_minutes: int | None = None
     """The work that the victim stood to lose when it was stopped."""
 
@@ -155,6 +159,8 @@ class Status(Struct):
     fence: dict[str, tuple[str, ...]] = {}
     steered: dict[str, tuple[str, ...]] = {}
     """The pods whose namespace/name has one of these stems bind only to reserved nodes, bar those listed."""
+    steered_until: datetime | None = None
+    """After this the fence steers nobody, so that a process that has died keeps no pod from starting."""
     fence_down_since: datetime | None = None
     reason: str = ""
     message: str = ""
@@ -255,7 +261,7 @@ def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
 
 
 def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Settings) -> datetime:
-    seconds = max(m.notice_seconds + m.grace_seconds + m.startup_seconds for m in moves if m.wave == wave)
+    seconds = max(m.notice_seconds + m.grace_seconds + m.back_off_seconds for m in moves if m.wave == wave)
     return now + timedelta(seconds=seconds) + settings.startup_allowance
 
 
@@ -316,6 +322,7 @@ def _recorded(move: problem.Move, situation: Situation) -> Move:
         lost_gpu_minutes=victim.work.gpu_minutes(),
         through=victim.through.ref if victim.through else None,
         group=victim.workers.name if victim.workers else "",
-        startup_seconds=startup_seconds(victim) if move.destination else 0,
+        back_off_seconds=victim.owner.back_off_seconds() if move.destination else 0,
+        startup_seconds=startup_seconds(pod, victim.terms.replacement) if move.destination else 0,
         name_stem=victim.owner.name_stem(pod) if victim.terms.is_steered else "",
     )

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from defrag.cluster.objects import key
-from defrag.cluster.pods import Pod, Template
+from defrag.cluster.pods import Pod, Template, without_random_part
 from defrag.migration import holds
 from defrag.migration.effects import PROBE, Bind, Effect, Rehearse, Tolerate
 from defrag.migration.record import MigrationPlan, Move
@@ -15,6 +16,9 @@ from defrag.policy.situation import Situation
 from defrag.policy.waiting import Waiting
 from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
 from defrag.scheduling.neighbours import Stance
+
+_STEERING_LEASE = timedelta(seconds=40)
+"""It outlasts a change of leader."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +132,10 @@ def steer(
             continue
         if tolerate := _tolerate(plan, each):
             effects.append(tolerate)
-    return plan.with_status(fence=fence, steered=_steered(plan, passes, situation)), effects
+    steered, until, now = _steered(plan, passes, situation), plan.status.steered_until, situation.snapshot.now
+    if steered and not (until and until - now > _STEERING_LEASE / 2):
+        until = now + _STEERING_LEASE
+    return plan.with_status(fence=fence, steered=steered, steered_until=until), effects
 
 
 def _tolerate(plan: MigrationPlan, allowed: Pass) -> Tolerate | None:
@@ -144,11 +151,12 @@ def _steered(plan: MigrationPlan, passes: Sequence[Pass], situation: Situation) 
         move for move in plan.spec.moves if plan.progress(move).steered and not plan.progress(move).housed
     )
     sent, steered = {each.pod.uid for each in passes if each.nodes}, {}
+    detours = {each.pod.uid: f"{each.pod.key}@{each.bind_to}" for each in passes if not each.nodes}
     for move in awaited:
         namespace, stem = move.pod.namespace, move.name_stem
         pods = situation.snapshot.within(Pod, namespace)
-        alike = (pod for pod in pods if pod.pending and stem in (pod.name, pod.name[:-5]))
-        steered[key(namespace, stem)] = tuple(pod.key for pod in alike if pod.uid not in sent)
+        alike = (pod for pod in pods if pod.pending and stem in (pod.name, without_random_part(pod.name)))
+        steered[key(namespace, stem)] = tuple(detours.get(p.uid, p.key) for p in alike if p.uid not in sent)
     return steered
 
 

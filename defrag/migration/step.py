@@ -79,8 +79,13 @@ class _Step:
         status = self.plan.status
         late = self.now >= status.deadline
         if status.phase is Phase.UNWINDING:
-            homes = holds.held_nodes(self.plan)
-            if late or self.seen.refused or all(self.situation.refuse_node(node) for node in homes):
+            # A steered replacement whose home has closed may yet be bound to another suitable node.
+            helped = (
+                m
+                for m in self.plan.unhoused()
+                if m.name_stem or not self.situation.refuse_node(m.destination)
+            )
+            if late or self.seen.refused or not any(helped):
                 return self._stop_holding(), [Reread()]
         elif late and not self.evictions:
             why = timed_out(self.plan, self.snapshot)

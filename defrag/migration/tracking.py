@@ -73,5 +73,6 @@ def _advance(plan: MigrationPlan, move: Move, snapshot: Snapshot, claimed: set[t
             # It wants no pod while it is suspended, and its queue may take a while to let it go on.
             housed = ready = not (owner and snapshot.find(move.through))
     if new:
-        progress = replace(progress, replacement=new.name, landed_on=new.node)
+        landed_at = progress.landed_at or (snapshot.now if new.node else None)
+        progress = replace(progress, replacement=new.name, landed_on=new.node, landed_at=landed_at)
     return replace(progress, stopped=True, housed=housed, done=housed and ready and not victim)

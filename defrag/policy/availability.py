@@ -10,6 +10,7 @@ from defrag.cluster.pods import Pod
 from defrag.cluster.services import Service
 from defrag.policy import marks
 from defrag.policy.situation import Situation
+from defrag.policy.startup import is_recovering
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Controller, Replicas
 from planner import Limit
@@ -44,12 +45,13 @@ class Availability:
         live, ready = self._counts
         others_ready = ready[replicas.name] - self._will_stay_ready(pod)
         is_alone = max(replicas.wanted, live[replicas.name]) <= 1
-        is_last = pod.ready and not others_ready
+        is_last = not others_ready and (pod.ready or is_recovering(pod, self._snapshot.now))
         if (is_alone or is_last) and self._situation.settings.protect_only_replicas:
             return Refusal(Reason.ONLY_REPLICA, f"no other replica of {replicas.name} is Ready")
         if is_last and not marks.accepts(pod, self._snapshot, marks.Concession.DOWNTIME):
             for why in self._needs_for(pod, replicas, is_alone):
-                detail = f"it is the last Ready replica of {replicas.name}, {why}"
+                role = "the last Ready replica of" if pod.ready else "about to bring back"
+                detail = f"it is {role} {replicas.name}, {why}"
                 return Refusal(Reason.LAST_READY_REPLICA, f"{detail} ({keys.ACCEPTS}=downtime frees it)")
         if is_alone or is_last:
             return Dip(100)

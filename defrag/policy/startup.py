@@ -3,19 +3,28 @@
 from datetime import datetime
 
 from defrag.cluster.pods import Container, Pod
-from defrag.policy.victims import Victim
 
 _LONGEST_SEEN_SECONDS = 3600
 """A pod that became Ready later than this after its start has probably recovered, and not started."""
+_OPEN_ENDED_SECONDS = 1800
+"""A readiness probe alone never gives up, so such a container is given this long."""
 _LONGEST_SECONDS = 24 * 3600
+_BLIP_SECONDS = 600
 
 
-def startup_seconds(victim: Victim) -> int:
-    """Adds its owner's back-off to what its probes allow, or to what the victim took if that is longer."""
-    spec = victim.terms.replacement.spec
+def startup_seconds(pod: Pod, replacement: Pod) -> int:
+    """Returns what the replacement's probes allow, or what the pod took if that is longer."""
+    spec = replacement.spec
     # Sidecars start one after another, and the other containers together.
     probed = sum(map(_patience, spec.init_containers)) + max(map(_patience, spec.containers), default=0)
-    return min(victim.owner.back_off_seconds() + max(probed, _seen(victim.pod)), _LONGEST_SECONDS)
+    return min(max(probed, _seen(pod)), _LONGEST_SECONDS)
+
+
+def is_recovering(pod: Pod, now: datetime) -> bool:
+    """True if the pod is not Ready, and has been so for too short a time to be given up on."""
+    since = pod.status.condition("Ready").last_transition_time or pod.started
+    seconds = _BLIP_SECONDS if pod.has_restarted else max(startup_seconds(pod, pod), _BLIP_SECONDS)
+    return not pod.ready and (now - since).total_seconds() < seconds
 
 
 def _patience(container: Container) -> int:
@@ -24,7 +33,8 @@ def _patience(container: Container) -> int:
         probe.patience_seconds if probe else 0
         for probe in (container.startup_probe, container.readiness_probe, container.liveness_probe)
     )
-    return first + max(others)
+    is_open_ended = container.readiness_probe and not (container.startup_probe or container.liveness_probe)
+    return max(first + max(others), _OPEN_ENDED_SECONDS if is_open_ended else 0)
 
 
 def _seen(pod: Pod) -> int:

@@ -24,6 +24,8 @@ from defrag.workloads.elastic import Workers
 from defrag.workloads.registry import KINDS
 from planner import Limit
 
+_EXEMPT_FROM_FENCE = "kube-system"
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -158,7 +160,8 @@ class Judge:
         if queued and pod.node in self.situation.always_untainted:
             return Refusal(Reason.UNSTEERABLE, "its node may not be tainted, so its queue could send it back")
         homes = self.homes.suitable(pod, replacement)
-        is_steered = self.situation.fenced and may_bind(replacement) and not queued
+        is_fenced = self.situation.fenced and pod.namespace != _EXEMPT_FROM_FENCE
+        is_steered = is_fenced and may_bind(replacement) and not queued
         if not is_steered and (refusal := self.homes.refuse_stray(replacement, homes)):
             return refusal
         priority = self._snapshot.priority(pod)

@@ -20,6 +20,8 @@ MODEL_CLUES = (
     *("cloud.google.com/gke-tpu-accelerator", "node.kubernetes.io/instance-type"),
 )
 """The first of these that a node has stands for its GPU model."""
+MEMORY_LABELS = ("karpenter.k8s.aws/instance-gpu-memory", "eks.amazonaws.com/instance-gpu-memory")
+"""Their names for a model do not tell an A100 of 40 GB from one of 80."""
 
 Label = tuple[str, str]
 
@@ -34,6 +36,8 @@ class Hardware(NamedTuple):
 def hardware_of(node: Node) -> Hardware:
     labels = node.metadata.labels
     model = next((labels[key] for key in MODEL_CLUES if labels.get(key)), "")
+    if MODEL_LABELS[0] not in labels:
+        model = " ".join([model, *(f"{labels[key]} MiB" for key in MEMORY_LABELS if key in labels)])
     return Hardware(labels.get(ARCHITECTURE, ""), model, labels.get(GKE_PARTITION) or model.partition(MIG)[2])
 
 

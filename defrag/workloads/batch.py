@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from defrag import keys
 from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Present, Template
+from defrag.cluster.pods import Pod, Present, Template, without_random_part
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor, generated
@@ -131,7 +131,11 @@ class Job(Controller):
         return Successor(self.spec.template, labels, retries)
 
     def name_stem(self, pod: Pod) -> str:
-        return pod.name[:-5] if self.spec.completion_mode == "Indexed" else generated(f"{self.name}-")
+        return (
+            without_random_part(pod.name)
+            if self.spec.completion_mode == "Indexed"
+            else generated(f"{self.name}-")
+        )
 
     def back_off_seconds(self) -> int:
         """It doubles with each failure, also with those that a policy ignores and the status leaves out."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from defrag import keys
 from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Template
+from defrag.cluster.pods import Pod, Template, without_random_part
 from defrag.cluster.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Replicas, Successor
@@ -90,7 +90,7 @@ class RayCluster(Controller):
         return None
 
     def name_stem(self, pod: Pod) -> str:
-        return pod.name[:-5]
+        return without_random_part(pod.name)
 
     def template_of(self, pod: Pod) -> Template | None:
         if pod.labels.get(_NODE_TYPE) == "head":

@@ -46,8 +46,11 @@ spec:
                     type: array
                     items: {type: string}
                 steered:
-                  description: For each stem of a namespace/name, the pods with it that may bind to unreserved nodes.
+                  description: For each stem of a namespace/name, the pods (or pod@node) that may bind to unreserved nodes.
                   type: object
                   additionalProperties:
                     type: array
                     items: {type: string}
+                steeredUntil:
+                  description: After this time, `steered` holds nobody.
+                  type: string

@@ -30,11 +30,13 @@ spec:
       messageExpression: >-
         'node ' + object.target.name + ' is reserved by MigrationPlan ' + params.metadata.name
     # A pod is known by its name, with or without the five random characters that end a generated one.
+    # This rule lapses unless the daemon renews it. The only clock in a request is in its managed fields.
     - expression: >-
         !has(params.status.steered) || (has(params.status.fence) && object.target.name in params.status.fence) ||
+        timestamp(dyn(object.metadata).managedFields[0].time) > timestamp(params.status.steeredUntil) ||
         [request.namespace + '/' + object.metadata.name].all(pod,
-        [pod, size(pod) > 5 ? pod.substring(0, size(pod) - 5) : pod].all(stem,
-        !(stem in params.status.steered) || pod in params.status.steered[stem]))
+        [pod, size(pod) > 5 ? pod.substring(0, size(pod) - 5) : pod].all(stem, !(stem in params.status.steered) ||
+        pod in params.status.steered[stem] || (pod + '@' + object.target.name) in params.status.steered[stem]))
       messageExpression: >-
         'pod ' + object.metadata.name + ' has a home reserved by MigrationPlan ' + params.metadata.name
 ---

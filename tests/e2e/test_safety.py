@@ -130,6 +130,34 @@ def test_the_other_new_pods_of_a_victims_owner_are_not_held_up(cluster):
     assert (homes, run.wait()) == ({"n2", "t4"}, 0)
 
 
+def test_a_replacement_whose_home_is_cordoned_gets_another_h100(cluster):
+    spare = (objects.node("t4", 7, labels=T4), objects.node("n3", 6, labels=H100))
+    in_the_way(cluster, objects.stateful_set("serve", 4), *spare, labels=H100)
+    cluster.kubelet.behave(never_stops=everybody)
+    run = cluster.start_defrag("run", "--once")
+    wait_for(lambda: outcomes.evicted(cluster), "the eviction")
+
+    cluster.api.patch("Node", "n2", {"spec": {"unschedulable": True}})
+    wait_for(lambda: outcomes.phases(cluster) == ["Unwinding"])
+    cluster.kubelet.behave()
+
+    run.wait()
+    assert cluster.wait_until_running("serve")[0]["spec"]["nodeName"] == "n3"
+
+
+def test_a_dead_process_keeps_no_pod_of_the_workload_from_starting(cluster):
+    in_the_way(cluster, objects.deployment("serve", 4), objects.node("t4", 4, labels=T4), labels=H100)
+    assert kill_after(cluster, 1, "/eviction")
+    [plan] = cluster.api.list("MigrationPlan")
+    assert plan["status"]["steered"]
+
+    cluster.api.patch(
+        "MigrationPlan", plan["metadata"]["name"], {"status": {"steeredUntil": objects.LONG_AGO}}
+    )
+
+    assert cluster.wait_until_running("serve")[0]["spec"]["nodeName"] == "t4"
+
+
 def forbid(cluster, resource, operation, probe):
     """Has an admission policy refuse our writes of one sort, as a policy engine might."""
     api, rule = "admissionregistration.k8s.io/v1", {"apiGroups": [""], "apiVersions": ["v1"]}

@@ -1,5 +1,7 @@
 """Single faults at chosen moments, and how the plan ends."""
 
+from datetime import timedelta
+
 import pytest
 
 from defrag import keys
@@ -127,6 +129,17 @@ def test_a_wave_waits_as_long_as_the_probes_allow(scenario, succeeds):
     plan, _ = run(scenario, loads_for_ten_minutes, at_once)
 
     assert plan.succeeded is succeeds
+
+
+def test_that_patience_is_not_spent_on_a_victim_that_never_stops():
+    plan, _ = run(
+        "slow to start",
+        lambda sim: sim.controllers.never_stop.update(m.pod.uid for m in sim.planned.spec.moves),
+        at_once,
+    )
+
+    assert plan.status.reason == Reason.TIMED_OUT
+    assert plan.status.finished_at - plan.status.started_at < timedelta(minutes=8)
 
 
 def test_the_loss_is_checked_again_before_each_wave():

@@ -171,8 +171,11 @@ class World:
             return False
         if self.fence_is_up and plan and keys.ACTIVE in plan.metadata.labels:
             fence, steered = plan.status.fence, plan.status.steered
-            elsewhere = steered.get(pod.key, steered.get(pod.key[:-5], [pod.key]))
-            if pod.key not in fence.get(node, elsewhere):
+            is_steering = steered and self.now <= plan.status.steered_until
+            elsewhere = (
+                steered.get(pod.key, steered.get(pod.key[:-5], [pod.key])) if is_steering else [pod.key]
+            )
+            if not {pod.key, f"{pod.key}@{node}"}.intersection(fence.get(node, elsewhere)):
                 return False
         self.start(pod, node)
         return True

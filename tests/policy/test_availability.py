@@ -48,6 +48,18 @@ def test_the_last_ready_replica_of_several_stays(sibling):
     )
 
 
+@pytest.mark.parametrize(
+    ("minutes", "restarts", "reason"),
+    [(0.1, 3, "LastReadyReplica"), (12, 0, "LastReadyReplica"), (12, 3, None), (40, 0, None)],
+)
+def test_a_replica_that_is_about_to_bring_its_service_back_stays(minutes, restarts, reason):
+    owner, only = objects.running("web", "n1", probes={"startupProbe": {"failureThreshold": 180}})
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": offline.ago(minutes=minutes)}
+    only = changed(only, status={"conditions": [unready], "containerStatuses": [{"restartCount": restarts}]})
+
+    assert why_it_stays([node("n1"), owner, only, service("web")], "web") == reason
+
+
 def test_a_replica_that_is_not_ready_may_go():
     owner, first, second = replicas(objects.replica_set("web", replicas=2), "n1", "n1")
 

@@ -14,6 +14,13 @@ MIG = {PRODUCT: "H100-MIG-1g.10gb"}
 ANY = {"annotations": {keys.ACCEPTS: "other-hardware"}}
 
 
+def a100(memory):
+    return {
+        "karpenter.k8s.aws/instance-gpu-name": "a100",
+        "karpenter.k8s.aws/instance-gpu-memory": str(memory),
+    }
+
+
 def naming(key, *values):
     terms = [{"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
@@ -46,6 +53,8 @@ def from_to(source, home, gpus=2, **options):
         ({GKE: "a100"}, {GKE: "a100", SLICE: "1g.5gb"}, ANY, False),
         ({GKE: "a100", SLICE: "3g.20gb"}, {GKE: "a100", SLICE: "1g.5gb"}, {}, False),
         (MIG, MIG, {}, True),
+        (a100(81920), a100(40960), {}, False),
+        (a100(81920), a100(81920), {}, True),
     ],
 )
 def test_a_home_has_the_hardware_that_the_pod_has(source, home, options, moves):
@@ -79,6 +88,12 @@ def test_a_replacement_that_we_cannot_steer_stays_while_an_unsuitable_node_has_r
 
     assert why_it_stays(items, "serve", fenced=fenced) == "Unsteerable"
     assert why_it_stays([*items, pod("filler", 2, "t4")], "serve", fenced=fenced) is None
+
+
+def test_so_does_one_in_the_namespace_that_the_fence_exempts():
+    entry = plan([*from_to(H100, H100, namespace="kube-system"), node("t4", 2, labels=T4)])
+
+    assert "Unsteerable" in codes(entry)
 
 
 def needing(app, key):

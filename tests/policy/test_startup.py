@@ -4,7 +4,7 @@ import pytest
 
 from defrag.cluster.pods import Pod
 from defrag.policy.startup import startup_seconds
-from defrag.policy.victims import Judge
+from defrag.workloads.batch import Job
 from tests import objects, offline
 from tests.offline import ago, changed
 
@@ -17,15 +17,15 @@ SIDECAR = {
 
 
 def seconds(owner, **status):
-    pod = changed(objects.pod_of(owner, "p-0", "n1"), status=status)
-    situation = offline.situation([objects.node("n1"), owner, pod])
-    return startup_seconds(Judge(situation).verdict(situation.snapshot.get(Pod, "ml/p-0")))
+    [pod] = offline.snapshot([changed(objects.pod_of(owner, "p-0", "n1"), status=status)]).all(Pod)
+    return startup_seconds(pod, pod)
 
 
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
         ({}, 0),
+        ({"probes": {"readinessProbe": {}}}, 1800),
         ({"probes": {"startupProbe": {"initialDelaySeconds": 15, "failureThreshold": 60}}}, 615),
         ({"probes": {"readinessProbe": {"initialDelaySeconds": 600}, "livenessProbe": {}}}, 630),
         ({"probes": {"startupProbe": {}, "readinessProbe": {}}, "initContainers": [SIDECAR]}, 69),
@@ -47,4 +47,6 @@ def test_or_the_time_that_the_victim_took_unless_it_has_recovered_since(minutes,
     ("spec", "failed", "expected"), [({}, 4, 160), ({"podFailurePolicy": IGNORES}, 0, 600)]
 )
 def test_a_job_may_back_off_first(spec, failed, expected):
-    assert seconds(changed(objects.job("p", job_spec=spec), status={"failed": failed})) == expected
+    [job] = offline.snapshot([changed(objects.job("p", job_spec=spec), status={"failed": failed})]).all(Job)
+
+    assert job.back_off_seconds() == expected
