@@ -11,7 +11,7 @@ import typer
 from benchmarks import snapshot
 from defrag.capacity.document import document
 from defrag.capacity.survey import KINDS, survey
-from defrag.cluster.files import read_files
+from defrag.kube.files import read_files
 from defrag.settings import Settings
 
 

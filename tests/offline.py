@@ -4,15 +4,15 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from defrag import settings
-from defrag.cluster.codec import decode
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.policy.decide import decide
-from defrag.policy.document import document
-from defrag.policy.situation import Situation
-from defrag.policy.victims import Judge
-from defrag.policy.waiting import find_waiting
+from defrag.disruption.eligibility import Eligibility
+from defrag.kube.codec import decode
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.planning.decide import decide
+from defrag.planning.document import document
 from defrag.reasons import Refusal
+from defrag.state.context import Context
+from defrag.state.demand import find_demands
 from defrag.workloads.registry import KINDS
 from tests import objects
 
@@ -30,14 +30,14 @@ def snapshot(items, now=NOW):
     return Snapshot.of((decode(json.dumps(item), kind) for kind, item in typed if kind), now)
 
 
-def situation(items, *, fenced=True, **flags):
-    return Situation(snapshot(items), settings.load(flags, {}, None), fenced)
+def context(items, *, fenced=True, **flags):
+    return Context(snapshot(items), settings.load(flags, {}, None), fenced)
 
 
 def plan_all(items, **options):
     """The entries of `defrag plan -o json`."""
-    seen = situation(items, **options)
-    return document(list(decide(seen, find_waiting(seen))))["plans"]
+    seen = context(items, **options)
+    return document(list(decide(seen, find_demands(seen))))["plans"]
 
 
 def plan(items, **options):
@@ -51,8 +51,8 @@ def codes(entry):
 
 def why_it_stays(items, name, *, gang_priority=0, **options):
     """The reason code, or None if the pod may move."""
-    seen = situation(items, **options)
-    verdict = Judge(seen).for_gang(seen.snapshot.get(Pod, name, objects.NAMESPACE), gang_priority)
+    seen = context(items, **options)
+    verdict = Eligibility(seen).for_gang(seen.snapshot.get(Pod, name, objects.NAMESPACE), gang_priority)
     return verdict.reason if isinstance(verdict, Refusal) else None
 
 

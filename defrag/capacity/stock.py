@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.policy.situation import keep_promises
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.hardware import MODEL_LABELS
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
+from defrag.state.context import keep_promises
 from defrag.workloads import kueue, reserved_room
 from defrag.workloads.kueue.objects import Workload
 

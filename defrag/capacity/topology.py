@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.nodes import HOSTNAME, Node
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import HOSTNAME, Node
+from defrag.kube.snapshot import Snapshot
 from defrag.workloads import groups, kai
 from defrag.workloads.hypernodes import Network
 from defrag.workloads.kueue.objects import Topology

@@ -11,26 +11,26 @@ from defrag import keys
 from defrag.cli import plans
 from defrag.cli.options import Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, show, table, text
-from defrag.cluster.api import Api
-from defrag.cluster.live import labelled, list_all
-from defrag.cluster.nodes import Node
-from defrag.cluster.objects import Ref
-from defrag.daemon import lease
-from defrag.daemon import pause as state
-from defrag.errors import InputError
-from defrag.growth.store import Store
-from defrag.migration import history, holds
-from defrag.migration.record import MigrationPlan
-from defrag.migration.release import (
+from defrag.controllers.cleanup import (
     cancel,
-    give_workers_back,
     list_plans,
     plans_if_installed,
+    restore_all,
     resume_gangs,
     sweep,
 )
-from defrag.migration.repayment import LENDERS
-from defrag.policy.document import named
+from defrag.controllers.restore import SHRINKABLE
+from defrag.controllers.store import Store
+from defrag.daemon import pause as state
+from defrag.errors import InputError
+from defrag.kube import lease
+from defrag.kube.api import Api
+from defrag.kube.live import labelled, list_all
+from defrag.kube.nodes import Node
+from defrag.kube.objects import Ref
+from defrag.migration import history, reservation
+from defrag.migration.record import MigrationPlan
+from defrag.planning.document import named
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.switches import SWITCHES
 
@@ -51,10 +51,10 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
         "evictionsInLastHour": history.evictions_in_last_hour(recorded, now),
         "backedOff": [
             {"gang": gang, "message": why.detail}
-            for gang, why in history.brakes(recorded, settings, now).backed_off.items()
+            for gang, why in history.rate_limits(recorded, settings, now).backed_off.items()
         ],
         "reserved": [
-            {"node": n.name, "plan": r.plan if (r := holds.reservation(n)) else None} for n in reserved
+            {"node": n.name, "plan": r.plan if (r := reservation.mark_of(n)) else None} for n in reserved
         ],
         "migrations": [plans.migration_entry(plan) for plan in shown],
         **{how: [named(ref) for ref in refs] for how, refs in jobs.items()},
@@ -64,14 +64,14 @@ def status(invocation: Invocation, output: Output = Format.TABLE) -> None:
 
 def _changed_jobs(api: Api) -> dict[str, list[Ref]]:
     return {
-        "shrunk": [each.ref for each in labelled(api, LENDERS, keys.SHRUNK)],
+        "shrunk": [each.ref for each in labelled(api, SHRINKABLE, keys.SHRUNK)],
         "suspended": [each.ref for each in labelled(api, SWITCHES, keys.SUSPENDED_BY)],
     }
 
 
 def _reserved_nodes(api: Api) -> list[Node]:
     """Those that bear any mark of ours: with no plan counted as live, a sweep would free them all."""
-    return [mark.node for mark in holds.sweep(list_all(api, Node).items, ())]
+    return [mark.node for mark in reservation.sweep(list_all(api, Node).items, ())]
 
 
 def _status_view(
@@ -132,8 +132,8 @@ def release(
         document["removed"] = [named(each.ref) for each in removed]
         summary += f" Removed {plural(len(removed), 'object')} that asked for nodes."
     if workers:
-        give_workers_back(api)
-    if shrunk := [each.ref for each in labelled(api, LENDERS, keys.SHRUNK)]:
+        restore_all(api)
+    if shrunk := [each.ref for each in labelled(api, SHRINKABLE, keys.SHRUNK)]:
         document["shrunk"] = [named(ref) for ref in shrunk]
         summary += f" Still shrunk, until `defrag run` finds room: {', '.join(map(str, shrunk))}."
     show(output, document, [text(summary), *plans.migrations_view(cancelled)])

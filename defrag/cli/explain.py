@@ -9,14 +9,14 @@ from rich.console import RenderableType
 from defrag.cli import plans
 from defrag.cli.options import Files, Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import indented, plural, progress, show, table, text
+from defrag.disruption.loss import spoken_loss
 from defrag.errors import InputError
 from defrag.explain import subject
-from defrag.explain.closest import Candidate
+from defrag.explain.closest import CloseNode
 from defrag.explain.document import document
 from defrag.explain.gang import Wait
 from defrag.explain.search import Suggestion
 from defrag.explain.subject import Explanation, Migration, Standing, State
-from defrag.policy.loss import spoken_loss
 from defrag.reasons import Reason
 from defrag.settings.values import positive_duration
 
@@ -51,9 +51,9 @@ def explain(
     except ValueError as error:
         raise InputError(f"--search-time: {search_time!r}: {error}") from error
     with progress("Reading the cluster") as say:
-        situation = invocation.situation(files)
+        context = invocation.context(files)
         say("Planning, and trying changes")
-        explanation = subject.explain(situation, name, seconds)
+        explanation = subject.explain(context, name, seconds)
     show(output, document(explanation), _view(explanation))
 
 
@@ -92,20 +92,20 @@ def _wait(wait: Wait) -> Iterator[RenderableType]:
     yield from ("", *plans.view([wait.decision]))
     if wait.closest and not wait.decision.stops:
         yield from ("", text("Closest nodes", "bold"))
-        for candidate in wait.closest:
-            yield from _candidate(candidate)
+        for close in wait.closest:
+            yield from _close_node(close)
     yield from ("", text(wait.outlook, "bold"))
     if rows := [row for n, each in enumerate(wait.advice.suggestions, 1) for row in _suggestion(n, each)]:
         yield indented(table(("", ""), rows))
 
 
-def _candidate(candidate: Candidate) -> Iterator[RenderableType]:
-    why = candidate.refusal
+def _close_node(close: CloseNode) -> Iterator[RenderableType]:
+    why = close.refusal
     verdict = "it has room for a pod" if not why else why.detail
     code = f"{why.reason}: " if why and why.reason is not Reason.INSUFFICIENT_RESOURCE else ""
-    used = plans.bar(candidate.total, candidate.total - candidate.free)
-    yield indented(text(f"{candidate.node}  ") + used + text(f"  {code}{verdict}"))
-    residents = sorted(candidate.residents, key=lambda each: not each.stays)
+    used = plans.bar(close.total, close.total - close.free)
+    yield indented(text(f"{close.node}  ") + used + text(f"  {code}{verdict}"))
+    residents = sorted(close.residents, key=lambda each: not each.stays)
     rows = [
         (text(r.stays.reason, "cyan") if r.stays else "may move", plural(r.gpus, "GPU"), r.pod.key + detail)
         for r in residents[:_MOST_ROWS]

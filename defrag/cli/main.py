@@ -11,15 +11,15 @@ import typer
 from defrag.cli import check, control, explain, logs, plans, report, simulate, slots, snapshot
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, printable, progress, show, text
+from defrag.controllers.headroom import decide_headroom
 from defrag.daemon.cycle import Cycle
 from defrag.daemon.loop import Daemon
 from defrag.daemon.once import run_once
 from defrag.errors import ClusterError, InputError, Interrupted
-from defrag.explain.what_if import Size, plan_imagined
-from defrag.growth.compaction import decide_headroom
-from defrag.policy.decide import decide
-from defrag.policy.document import document
-from defrag.policy.waiting import select
+from defrag.explain.what_if import Size, plan_virtual
+from defrag.planning.decide import decide
+from defrag.planning.document import document
+from defrag.state.demand import select
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -62,21 +62,21 @@ def plan(
         if gang:
             raise InputError("--what-if and --gang exclude each other")
         size = Size.parse(what_if)
-        with progress(f"Planning for {plural(size.pods, 'imagined pod')}"):
-            imagined = [plan_imagined(invocation.situation(files), size, within or (), priority)]
-        show(output, document(imagined), plans.view(imagined))
+        with progress(f"Planning for {plural(size.pods, 'virtual pod')}"):
+            virtual = [plan_virtual(invocation.context(files), size, within or (), priority)]
+        show(output, document(virtual), plans.view(virtual))
         return
     if within or priority is not None:
         raise InputError(f"{'--within' if within else '--priority'} needs --what-if")
     with progress("Reading the cluster") as say:
-        situation = invocation.situation(files)
-        queue, decisions = select(situation, gang), []
+        context = invocation.context(files)
+        queue, decisions = select(context, gang), []
         say(f"Planning for {plural(len(queue), 'gang')}")
-        for decision in decide(situation, queue):
+        for decision in decide(context, queue):
             decisions.append(decision)
             say(f"Planning: {len(decisions)} of {plural(len(queue), 'gang')} done")
         if invocation.settings.headroom and not gang:
-            decisions.append(decide_headroom(situation, {each.waiting.key: each for each in decisions}))
+            decisions.append(decide_headroom(context, {each.demand.key: each for each in decisions}))
     show(output, document(decisions), plans.view(decisions, gang))
 
 

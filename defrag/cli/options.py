@@ -13,14 +13,14 @@ from typing import Annotated, Any
 import typer
 
 from defrag import settings
-from defrag.cluster.api import Api
-from defrag.cluster.files import read_files
-from defrag.cluster.live import read_cluster
-from defrag.cluster.objects import Resource
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.api import Api
+from defrag.kube.files import read_files
+from defrag.kube.live import read_cluster
+from defrag.kube.objects import Resource
+from defrag.kube.snapshot import Snapshot
 from defrag.migration import history
 from defrag.migration.record import KINDS, MigrationPlan
-from defrag.policy.situation import Situation
+from defrag.state.context import Context
 
 _FLAGS_OF = {
     "all": ("all",),
@@ -59,18 +59,18 @@ class Invocation:
 
     settings: settings.Settings
     kubeconfig: Path | None
-    context: str | None
+    kube_context: str | None
 
     def connect(self) -> Api:
-        return Api(self.kubeconfig, self.context)
+        return Api(self.kubeconfig, self.kube_context)
 
     def snapshot(self, files: list[Path] | None, kinds: Sequence[type[Resource]] = KINDS) -> Snapshot:
         return read_files(files, kinds, datetime.now(UTC)) if files else read_cluster(self.connect(), kinds)
 
-    def situation(self, files: list[Path] | None) -> Situation:
+    def context(self, files: list[Path] | None) -> Context:
         snapshot = self.snapshot(files)
-        brakes = history.brakes(snapshot.all(MigrationPlan), self.settings, snapshot.now)
-        return Situation(snapshot, self.settings, brakes=brakes)
+        rate_limits = history.rate_limits(snapshot.all(MigrationPlan), self.settings, snapshot.now)
+        return Context(snapshot, self.settings, rate_limits=rate_limits)
 
 
 def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -80,17 +80,17 @@ def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def wrapper(
-            *, kubeconfig: Path | None, context: str | None, config: Path | None, **given: Any
+            *, kubeconfig: Path | None, kube_context: str | None, config: Path | None, **given: Any
         ) -> None:
             flags = {name: value for name in names if (value := given.pop(name)) != []}
-            command(Invocation(settings.load(flags, os.environ, config), kubeconfig, context), **given)
+            command(Invocation(settings.load(flags, os.environ, config), kubeconfig, kube_context), **given)
 
         own = list(inspect.signature(command).parameters.values())[1:]
         shared = [
             _option(
                 "kubeconfig", Path, help="Default: KUBECONFIG, ~/.kube/config, or the pod's service account."
             ),
-            _option("context", str, help="The kubeconfig context."),
+            _option("kube_context", str, "--context", help="The kubeconfig context."),
             _option("config", Path, envvar="DEFRAG_CONFIG", help="A YAML file of settings."),
         ]
         parameters = [*own, *shared, *map(_flag, names)]
@@ -115,6 +115,6 @@ def _flag(name: str) -> inspect.Parameter:
     )
 
 
-def _option(name: str, kind: Any, **details: Any) -> inspect.Parameter:
-    annotation = Annotated[kind | None, typer.Option(**details)]
+def _option(name: str, kind: Any, *flags: str, **details: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(*flags, **details)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

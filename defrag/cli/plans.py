@@ -8,9 +8,9 @@ from rich.text import Text
 
 from defrag.cli.terminal import indented, plural, table, text
 from defrag.migration.record import MigrationPlan
-from defrag.policy.decision import Decision, NodeChange, Verdict
-from defrag.policy.document import named
-from defrag.policy.problem import Move
+from defrag.planning.decision import Decision, NodeChange, Verdict
+from defrag.planning.document import named
+from defrag.planning.problem import Move
 
 _COLOURS = {Verdict.PLANNED: "green", Verdict.IMPOSSIBLE: "red", Verdict.UNDECIDED: "yellow"}
 _LONGEST_BAR = 16
@@ -26,11 +26,11 @@ def view(decisions: Sequence[Decision], only: str | None = None) -> Iterator[Ren
 
 
 def _decision(decision: Decision) -> Iterator[RenderableType]:
-    waiting = decision.waiting
-    one_of_many = waiting.alone and waiting.gang.ref.kind != "Pod"
-    pods = f"pod {waiting.pods[0].name}" if one_of_many else plural(len(waiting.pods), "pod")
-    wants = f"waits for {waiting.gpus} {waiting.device} in {pods}"
-    yield text(waiting.gang.ref, "bold") + text(f" {wants}")
+    demand = decision.demand
+    one_of_many = demand.alone and demand.gang.ref.kind != "Pod"
+    pods = f"pod {demand.pods[0].name}" if one_of_many else plural(len(demand.pods), "pod")
+    wants = f"waits for {demand.gpus} {demand.device} in {pods}"
+    yield text(demand.gang.ref, "bold") + text(f" {wants}")
     yield indented(
         text(decision.verdict, f"bold {_COLOURS.get(decision.verdict, '')}") + text(_summary(decision))
     )
@@ -55,7 +55,7 @@ def _summary(decision: Decision) -> str:
 def _move_row(move: Move, decision: Decision) -> tuple[object, ...]:
     """The loss has a column only in a plan that loses work."""
     pod = move.victim.pod
-    row = (move.wave, pod.key, pod.requests.get(decision.waiting.device, 0), pod.node, move.fate)
+    row = (move.wave, pod.key, pod.requests.get(decision.demand.device, 0), pod.node, move.fate)
     return (*row, f"{move.gpu_hours_lost:g}") if decision.lost_gpu_minutes else row
 
 

@@ -12,7 +12,7 @@ from defrag.capacity.survey import KINDS, Pool, Survey, survey
 from defrag.capacity.topology import NO_DOMAIN
 from defrag.cli.options import Files, Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import WIDTH, indented, printable, progress, show, table, text
-from defrag.policy.diagnosis import summary
+from defrag.planning.diagnosis import summary
 
 _MOST_DRAWN_IN_FULL = 200
 _LONGEST_BAR = 16

@@ -9,12 +9,12 @@ import typer
 
 from defrag.cli.options import Files, Invocation, with_invocation
 from defrag.cli.terminal import progress
-from defrag.cluster.nodes import Node
-from defrag.cluster.snapshot import Snapshot
 from defrag.export.anonymize import anonymize
 from defrag.export.fidelity import differences
 from defrag.export.listing import as_json, as_yaml
 from defrag.export.strings import Strings
+from defrag.kube.nodes import Node
+from defrag.kube.snapshot import Snapshot
 from defrag.settings import Settings
 
 log = structlog.get_logger()

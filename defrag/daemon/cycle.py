@@ -11,30 +11,30 @@ from datetime import UTC, datetime
 import structlog
 
 from defrag import keys
-from defrag.cluster.api import Api
-from defrag.cluster.live import labelled, read_cluster
+from defrag.controllers.cleanup import cancel, delete, list_plans, plans_if_installed, resume_gangs, sweep
+from defrag.controllers.growth import tend, tidy
+from defrag.controllers.headroom import decide_headroom
+from defrag.controllers.placeholders import make_way
+from defrag.controllers.restore import SHRINKABLE, restorations
+from defrag.controllers.store import Store
 from defrag.daemon import limits, pause
 from defrag.daemon.glance import something_waits
-from defrag.daemon.lease import Leadership
 from defrag.errors import ClusterError
-from defrag.growth.compaction import decide_headroom
-from defrag.growth.placeholders import make_way
-from defrag.growth.store import Store
-from defrag.growth.tending import tend, tidy
+from defrag.kube.api import Api
+from defrag.kube.lease import Leadership
+from defrag.kube.live import labelled, read_cluster
 from defrag.migration import history
 from defrag.migration.events import announce
 from defrag.migration.performer import perform
+from defrag.migration.reconciler import carry_out, record
 from defrag.migration.record import KINDS, MigrationPlan, Phase, new_plan
-from defrag.migration.release import cancel, delete, list_plans, plans_if_installed, resume_gangs, sweep
-from defrag.migration.repayment import LENDERS, repayments
-from defrag.migration.runner import carry_out, record
-from defrag.policy.decide import decide
-from defrag.policy.decision import Decision, Verdict
-from defrag.policy.situation import Situation
-from defrag.policy.timeshare import Timeshare
-from defrag.policy.waiting import HEADROOM, Waiting, find_waiting, select
+from defrag.planning.decide import decide
+from defrag.planning.decision import Decision, Verdict
+from defrag.planning.timeshare import Timeshare
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.demand import HEADROOM, Demand, find_demands, select
 
 log = structlog.get_logger()
 
@@ -74,17 +74,17 @@ class Cycle:
         if not (self.only or self._has_work()):
             return
         snapshot = read_cluster(self.api, KINDS)
-        situation = Situation(
-            snapshot, self.settings, brakes=history.brakes(plans, self.settings, snapshot.now)
+        context = Context(
+            snapshot, self.settings, rate_limits=history.rate_limits(plans, self.settings, snapshot.now)
         )
-        queue = select(situation, self.only)
-        for decision in decide(situation, queue, self._timeshare(queue)):
+        queue = select(context, self.only)
+        for decision in decide(context, queue, self._timeshare(queue)):
             self._note(decision)
         if not self.only:
             if self.settings.headroom:
-                self._note(decide_headroom(situation, self.decisions))
+                self._note(decide_headroom(context, self.decisions))
             store = Store(self.api, self.settings.own_namespace, dry_run=True)
-            tend(store, situation, self.decisions, paused=False)
+            tend(store, context, self.decisions, paused=False)
 
     def recover(self, leader: Leadership) -> None:
         """Finishes or undoes what an earlier process left."""
@@ -105,9 +105,7 @@ class Cycle:
 
     def run(self, leader: Leadership) -> None:
         if self.only:
-            select(
-                Situation(read_cluster(self.api, KINDS), self.settings), self.only
-            )  # A typo stops us here.
+            select(Context(read_cluster(self.api, KINDS), self.settings), self.only)  # A typo stops us here.
         self.recover(leader)
         earlier = [*list_plans(self.api), *self.deleted]
         for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
@@ -119,7 +117,7 @@ class Cycle:
         elif not self.only:
             tidy(self._store(leader))
         self.paused = bool(limits.pause_if_failing(self.api, self.settings))
-        if not self.only and labelled(self.api, LENDERS, keys.SHRUNK):
+        if not self.only and labelled(self.api, SHRINKABLE, keys.SHRUNK):
             self._repay(planned_at, leader)
         leader.check()
         resume_gangs(self.api)  # Last, so that a refusal fails the cycle only once the rest is done.
@@ -128,58 +126,56 @@ class Cycle:
         return bool(self.settings.headroom) or something_waits(self.api, self.settings)
 
     def _work(self, earlier: Sequence[MigrationPlan], leader: Leadership) -> None:
-        situation, store = self._look(earlier), self._store(leader)
+        context, store = self._look(earlier), self._store(leader)
         # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
-        queue = select(situation, self.only)
-        attempts, clock = Counter({waiting.key: _ATTEMPTS for waiting in queue}), self._timeshare(queue)
+        queue = select(context, self.only)
+        attempts, clock = Counter({demand.key: _ATTEMPTS for demand in queue}), self._timeshare(queue)
         grows = not self.only and (self.settings.headroom or self.settings.provisioning_class)
-        while self._carry_out_next(situation, attempts, clock, leader) and (+attempts or grows):
-            situation = self._look(earlier)
+        while self._carry_out_next(context, attempts, clock, leader) and (+attempts or grows):
+            context = self._look(earlier)
         if self.only:
             return
-        if self.settings.headroom and self._act(
-            decide_headroom(situation, self.decisions), situation, leader
-        ):
-            situation = self._look(earlier)
-        tend(store, situation, self.decisions, paused=bool(limits.pause_if_failing(self.api, self.settings)))
+        if self.settings.headroom and self._act(decide_headroom(context, self.decisions), context, leader):
+            context = self._look(earlier)
+        tend(store, context, self.decisions, paused=bool(limits.pause_if_failing(self.api, self.settings)))
 
     def _store(self, leader: Leadership) -> Store:
         return Store(self.api, self.settings.own_namespace, leader.check)
 
     def _repay(self, planned_at: datetime, leader: Leadership) -> None:
-        for amendment in repayments(Situation(read_cluster(self.api, KINDS), self.settings), planned_at):
+        for amendment in restorations(Context(read_cluster(self.api, KINDS), self.settings), planned_at):
             if refusal := perform(self.api, [amendment], leader.check):
                 log.error("workers_not_given_back", workload=str(amendment.target.ref), detail=refusal.detail)
 
-    def _timeshare(self, queue: Sequence[Waiting]) -> Timeshare:
+    def _timeshare(self, queue: Sequence[Demand]) -> Timeshare:
         # Drawn afresh each cycle, so that a hard gang at the back gets its full time sooner or later.
         favoured = random.sample(queue, min(len(queue), _FAVOURED))
-        return Timeshare(self.settings, {waiting.key for waiting in favoured})
+        return Timeshare(self.settings, {demand.key for demand in favoured})
 
-    def _look(self, earlier: Sequence[MigrationPlan]) -> Situation:
+    def _look(self, earlier: Sequence[MigrationPlan]) -> Context:
         return limits.look(self.api, self.settings, earlier, self.migrations, self.deleted)
 
     def _carry_out_next(
-        self, situation: Situation, attempts: Counter[str], clock: Timeshare, leader: Leadership
+        self, context: Context, attempts: Counter[str], clock: Timeshare, leader: Leadership
     ) -> bool:
         for decision in decide(
-            situation, [each for each in find_waiting(situation) if attempts[each.key] > 0], clock
+            context, [each for each in find_demands(context) if attempts[each.key] > 0], clock
         ):
-            gang, ended = decision.waiting.key, self._act(decision, situation, leader)
+            gang, ended = decision.demand.key, self._act(decision, context, leader)
             attempts[gang] = attempts[gang] - 1 if ended and ended.status.reason == Reason.NOT_NEEDED else 0
             if ended:
                 return True
         return False
 
-    def _act(self, decision: Decision, situation: Situation, leader: Leadership) -> MigrationPlan | None:
+    def _act(self, decision: Decision, context: Context, leader: Leadership) -> MigrationPlan | None:
         leader.check()
         # Planning takes time, in which someone may have paused us.
         if decision.verdict is Verdict.PLANNED and (halt := limits.halt(self.api, self.settings)):
-            decision = Decision(decision.waiting, Verdict.SKIPPED, (halt,), seconds=decision.seconds)
+            decision = Decision(decision.demand, Verdict.SKIPPED, (halt,), seconds=decision.seconds)
         self._note(decision)
         if decision.verdict is not Verdict.PLANNED:
             return None
-        plan, store = new_plan(decision, situation, secrets.token_hex(3)), self._store(leader)
+        plan, store = new_plan(decision, context, secrets.token_hex(3)), self._store(leader)
         # Before the record, and none is made until the plan has ended, so a resumed plan finds none either.
         store.apply(make_way(store.placeholders(), plan.nodes, f"plan {plan.name} needs its room"))
         return self._carry_out(record(self.api, plan, leader), leader)
@@ -204,14 +200,14 @@ class Cycle:
         self.on_ended(plan)
 
     def _note(self, decision: Decision) -> None:
-        if decision.waiting.gang.ref.kind == HEADROOM:
+        if decision.demand.gang.ref.kind == HEADROOM:
             self.headroom = decision
         else:
             self.on_decided(decision)
-            self.decisions[decision.waiting.key] = decision
+            self.decisions[decision.demand.key] = decision
         log.info(
             "gang_decided",
-            gang=str(decision.waiting.gang.ref),
+            gang=str(decision.demand.gang.ref),
             verdict=decision.verdict,
             moves=[f"{m.victim.pod.key} {m.victim.pod.node}>{m.fate}" for m in decision.stops],
             reasons=[f"{each.reason}: {each.detail}" for each in decision.reasons],

@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
-from defrag.cluster.api import Api
-from defrag.cluster.live import list_all, read_cluster
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot, is_placeholder
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import find_waiting
+from defrag.kube.api import Api
+from defrag.kube.live import list_all, read_cluster
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot, is_placeholder
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.demand import find_demands
 from defrag.workloads.batch import Job
 from defrag.workloads.registry import KINDS
 
@@ -25,5 +25,5 @@ def something_waits(api: Api, settings: Settings) -> bool:
     snapshot = Snapshot.of(
         [*unbound, *(each for kind in others for each in kind.values())], datetime.now(UTC)
     )
-    situation = Situation(snapshot, settings)
-    return any(pod.uid in situation.gang_of for pod in unbound) or bool(find_waiting(situation))
+    context = Context(snapshot, settings)
+    return any(pod.uid in context.gang_of for pod in unbound) or bool(find_demands(context))

@@ -5,37 +5,37 @@ from datetime import UTC, datetime
 
 import structlog
 
-from defrag.cluster.api import Api
-from defrag.cluster.live import read_cluster
-from defrag.cluster.objects import key
+from defrag.controllers.cleanup import list_plans
 from defrag.daemon import pause
+from defrag.kube.api import Api
+from defrag.kube.live import read_cluster
+from defrag.kube.objects import key
 from defrag.migration import history
 from defrag.migration.performer import fence_is_installed
 from defrag.migration.record import KINDS, MigrationPlan
-from defrag.migration.release import list_plans
-from defrag.policy.brakes import Brakes
-from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.rate_limits import RateLimits
 
 log = structlog.get_logger()
 
 _Plans = Sequence[MigrationPlan]
 
 
-def look(api: Api, settings: Settings, earlier: _Plans, this_cycle: _Plans, deleted: _Plans) -> Situation:
+def look(api: Api, settings: Settings, earlier: _Plans, this_cycle: _Plans, deleted: _Plans) -> Context:
     if not (fenced := fence_is_installed(api)):
         log.warning("fence_missing", detail="taking only the plans that taints can protect")
     halted, snapshot = halt(api, settings), read_cluster(api, KINDS)
     # The plans of one cycle may each take pods of one workload, as `defrag plan` shows, but no pod twice.
-    past = history.brakes(earlier, settings, snapshot.now)
+    past = history.rate_limits(earlier, settings, snapshot.now)
     moved = Refusal(Reason.COOLING_DOWN, "it has just been moved")
     fresh = {key(m.pod.namespace, p.progress(m).replacement): moved for p in this_cycle for m in p.spec.moves}
     spent = history.evictions_in_last_hour([*snapshot.all(MigrationPlan), *deleted], snapshot.now)
-    brakes = Brakes(
-        {**past.resting, **fresh}, past.backed_off, settings.max_evictions_per_hour - spent, halted
+    rate_limits = RateLimits(
+        {**past.cooling_down, **fresh}, past.backed_off, settings.max_evictions_per_hour - spent, halted
     )
-    return Situation(snapshot, settings, fenced, brakes=brakes)
+    return Context(snapshot, settings, fenced, rate_limits=rate_limits)
 
 
 def halt(api: Api, settings: Settings) -> Refusal | None:

@@ -12,13 +12,13 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from defrag.cluster.api import Api
 from defrag.daemon.cron import cron_trigger
 from defrag.daemon.cycle import Cycle
-from defrag.daemon.lease import Leadership
-from defrag.daemon.metrics.census import Census
 from defrag.daemon.monitor import Monitor
 from defrag.errors import ClusterError, Interrupted
+from defrag.kube.api import Api
+from defrag.kube.lease import Leadership
+from defrag.metrics.capacity import CapacityCollector
 from defrag.migration.record import MigrationPlan
 from defrag.settings import Settings
 
@@ -59,9 +59,9 @@ class Daemon:
         )
         self._expect_cycle()
         if settings.listen:
-            self._monitor.registry.register(census := Census(self._api, settings))
+            self._monitor.registry.register(collector := CapacityCollector(self._api, settings))
             self._monitor.listen(*settings.listen)
-            census.start()
+            collector.start()
         scheduler.start()
         log.info("daemon_started", dry_run=settings.dry_run)
 

@@ -10,9 +10,9 @@ import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, disable_created_metrics, generate_latest
 
 from defrag.daemon.cycle import Cycle
-from defrag.daemon.metrics.activity import Activity
 from defrag.errors import InputError
-from defrag.policy.document import document
+from defrag.metrics.activity import Activity
+from defrag.planning.document import document
 
 log = structlog.get_logger()
 

@@ -5,8 +5,8 @@ import signal
 import structlog
 
 from defrag.daemon.cycle import Cycle
-from defrag.daemon.lease import Leadership
 from defrag.errors import Interrupted
+from defrag.kube.lease import Leadership
 
 log = structlog.get_logger()
 

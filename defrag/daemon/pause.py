@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from defrag.cluster.api import Api
-from defrag.cluster.objects import LONG_AGO, Kind, Metadata, Resource
+from defrag.kube.api import Api
+from defrag.kube.objects import LONG_AGO, Kind, Metadata, Resource
 from defrag.settings import Settings
 
 NAME = "defrag-state"

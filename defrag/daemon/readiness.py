@@ -11,16 +11,17 @@ from http import HTTPStatus
 import structlog
 
 from defrag import keys
-from defrag.cluster.api import Api, ApiError, path
-from defrag.cluster.codec import decode
-from defrag.cluster.objects import Kind, Metadata, Ref, Struct
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import PriorityClass
-from defrag.daemon import lease, pause
-from defrag.growth.store import PodTemplate
+from defrag.controllers.restore import SHRINKABLE
+from defrag.controllers.store import PodTemplate
+from defrag.daemon import pause
+from defrag.kube import lease
+from defrag.kube.api import Api, ApiError, path
+from defrag.kube.codec import decode
+from defrag.kube.objects import Kind, Metadata, Ref, Struct
+from defrag.kube.pods import Pod
+from defrag.kube.policies import PriorityClass
 from defrag.migration.performer import FENCE, FenceBinding, fence_is_installed, fence_works
 from defrag.migration.record import MigrationPlan, Phase, Spec, Status
-from defrag.migration.repayment import LENDERS
 from defrag.reasons import Reason
 from defrag.workloads.autoscaling import ProvisioningRequest
 from defrag.workloads.registry import KINDS
@@ -119,7 +120,7 @@ def _needed(kinds: Sequence[Kind], namespace: str) -> Iterator[_Access]:
     yield from (_Access("get", "pods"), _Access("patch", "pods"), _Access("patch", "nodes"))
     yield from (_Access("create", "pods", subresource=each) for each in ("binding", "eviction"))
     yield _Access("create", "events")
-    changed = {each.KIND for each in (*SWITCHES, *LENDERS)}
+    changed = {each.KIND for each in (*SWITCHES, *SHRINKABLE)}
     yield from (_Access("patch", kind.plural, kind.group) for kind in kinds if kind in changed)
     yield _Access("get", PriorityClass.KIND.plural, PriorityClass.KIND.group, name=keys.PLACEHOLDER_CLASS)
     for kind in (Pod.KIND, PodTemplate.KIND, ProvisioningRequest.KIND):

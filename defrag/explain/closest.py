@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.pods import Pod
+from defrag.disruption.eligibility import Eligibility
 from defrag.explain.trial import Trial
-from defrag.policy.diagnosis import ALWAYS_THERE
-from defrag.policy.victims import Judge
+from defrag.kube.pods import Pod
+from defrag.planning.diagnosis import ALWAYS_THERE
 from defrag.reasons import Reason, Refusal
 
 _AHEAD = Refusal(Reason.EARLIER_GANGS, "its room is set aside for a gang ahead of this one")
@@ -21,7 +21,7 @@ class Resident:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CloseNode:
     node: str
     total: int
     free: int
@@ -31,16 +31,16 @@ class Candidate:
 
 
 def largest_pod(trial: Trial) -> Pod:
-    waiting = trial.decision.waiting
-    return max(waiting.pods, key=lambda pod: pod.requests.get(waiting.device, 0))
+    demand = trial.decision.demand
+    return max(demand.pods, key=lambda pod: pod.requests.get(demand.device, 0))
 
 
 def ranked_nodes(trial: Trial) -> list[str]:
     """Those that it may use come first; then those in the emptiest topology domain; then the emptiest."""
-    waiting, pod, occupancy = trial.decision.waiting, largest_pod(trial), trial.occupancy()
-    device, allowed = waiting.device, trial.situation.fit.allowed_nodes(pod)
+    demand, pod, occupancy = trial.decision.demand, largest_pod(trial), trial.occupancy()
+    device, allowed = demand.device, trial.context.fit.allowed_nodes(pod)
     free = {n: occupancy.free(n, device) for n, node in occupancy.nodes.items() if device in node.allocatable}
-    domain_of = next((each.domain_of for each in reversed(waiting.gang.confinements) if each.covers(pod)), {})
+    domain_of = next((each.domain_of for each in reversed(demand.gang.confinements) if each.covers(pod)), {})
     free_in = Counter[str]()
     for node in allowed & free.keys() & domain_of.keys():
         free_in[domain_of[node]] += free[node]
@@ -53,18 +53,18 @@ def ranked_nodes(trial: Trial) -> list[str]:
     return sorted(free, key=distance)
 
 
-def describe(trial: Trial, nodes: Sequence[str]) -> list[Candidate]:
-    situation, waiting, occupancy = trial.situation, trial.decision.waiting, trial.occupancy()
-    judge, device, largest = Judge(situation), waiting.device, largest_pod(trial)
+def describe(trial: Trial, nodes: Sequence[str]) -> list[CloseNode]:
+    context, demand, occupancy = trial.context, trial.decision.demand, trial.occupancy()
+    eligibility, device, largest = Eligibility(context), demand.device, largest_pod(trial)
 
     def resident(pod: Pod) -> Resident:
-        verdict = judge.for_gang(pod, waiting.priority) if pod.node else _AHEAD
+        verdict = eligibility.for_gang(pod, demand.priority) if pod.node else _AHEAD
         return Resident(pod, pod.requests.get(device, 0), verdict if isinstance(verdict, Refusal) else None)
 
-    def candidate(node: str) -> Candidate:
+    def close(node: str) -> CloseNode:
         everyone = sorted(map(resident, occupancy.residents(node)), key=lambda each: -each.gpus)
         residents = [r for r in everyone if r.gpus or not (r.stays and r.stays.reason in ALWAYS_THERE)]
         total, free = occupancy.nodes[node].allocatable.get(device, 0), max(occupancy.free(node, device), 0)
-        return Candidate(node, total, free, situation.fit.refusal(largest, node, occupancy), residents)
+        return CloseNode(node, total, free, context.fit.refusal(largest, node, occupancy), residents)
 
-    return [candidate(node) for node in nodes]
+    return [close(node) for node in nodes]

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from defrag.explain.closest import Candidate
+from defrag.disruption.loss import gpu_hours
+from defrag.explain.closest import CloseNode
 from defrag.explain.gang import Wait
 from defrag.explain.subject import Explanation, Migration, Standing
-from defrag.policy.document import entry, named
-from defrag.policy.loss import gpu_hours
+from defrag.planning.document import entry, named
 from defrag.reasons import Refusal
 
 
@@ -26,14 +26,14 @@ def _reason(refusal: Refusal | None) -> dict[str, str] | None:
 
 def _wait(wait: Wait) -> dict[str, Any]:
     return {
-        "gang": named(wait.decision.waiting.gang.ref),
+        "gang": named(wait.decision.demand.gang.ref),
         "cause": wait.cause,
         "summary": wait.summary,
         "verdict": wait.verdict,
         "putOff": [_reason(each) for each in wait.put_off],
         "ahead": [named(each.gang.ref) for each in wait.ahead],
         "plan": entry(wait.decision),
-        "closest": [_candidate(each) for each in wait.closest],
+        "closest": [_close_node(each) for each in wait.closest],
         "outlook": wait.outlook,
         "suggestions": [
             {
@@ -47,15 +47,15 @@ def _wait(wait: Wait) -> dict[str, Any]:
     }
 
 
-def _candidate(candidate: Candidate) -> dict[str, Any]:
+def _close_node(close: CloseNode) -> dict[str, Any]:
     return {
-        "node": candidate.node,
-        "gpus": candidate.total,
-        "free": candidate.free,
-        "reason": _reason(candidate.refusal),
+        "node": close.node,
+        "gpus": close.total,
+        "free": close.free,
+        "reason": _reason(close.refusal),
         "pods": [
             {"pod": each.pod.key, "gpus": each.gpus, "mayMove": not each.stays, "reason": _reason(each.stays)}
-            for each in candidate.residents
+            for each in close.residents
         ],
     }
 

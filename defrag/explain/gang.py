@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from defrag.explain.closest import Candidate, describe, ranked_nodes
+from defrag.explain.closest import CloseNode, describe, ranked_nodes
 from defrag.explain.search import Advice, advise
 from defrag.explain.trial import Trial, attempt, in_scope
-from defrag.policy.cause import Cause, cause_of
-from defrag.policy.decision import Decision, Verdict
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting
+from defrag.planning.cause import Cause, cause_of
+from defrag.planning.decision import Decision, Verdict
 from defrag.reasons import Reason, Refusal
+from defrag.state.context import Context
+from defrag.state.demand import Demand
 
 _FEWEST_NODES, _MOST_NODES = 3, 8
 _PLAIN_WORDS = {
@@ -32,9 +32,9 @@ class Wait:
     put_off: Sequence[Refusal]
     """Why we do not work for it now. The rest is as it would be without these."""
     decision: Decision
-    ahead: Sequence[Waiting]
+    ahead: Sequence[Demand]
     """The gangs that take room first."""
-    closest: Sequence[Candidate]
+    closest: Sequence[CloseNode]
     advice: Advice
 
     @property
@@ -63,28 +63,30 @@ class Wait:
         return "None of the changes that were tried would unblock it."
 
 
-def explain_wait(situation: Situation, waiting: Waiting, seconds: float) -> Wait:
-    trial, put_off = attempt(situation, waiting.key), list[Refusal]()
+def explain_wait(context: Context, demand: Demand, seconds: float) -> Wait:
+    trial, put_off = attempt(context, demand.key), list[Refusal]()
     verdict = trial.decision.verdict
     while lifted := _without_delay(trial):
         put_off.append(trial.decision.reasons[0])
-        trial = attempt(lifted, waiting.key)
-    ahead = [each.waiting for each in trial.ahead if each.placements]
-    cause, shown = cause_of(trial.decision), min(max(len(waiting.pods) + 1, _FEWEST_NODES), _MOST_NODES)
+        trial = attempt(lifted, demand.key)
+    ahead = [each.demand for each in trial.ahead if each.placements]
+    cause, shown = cause_of(trial.decision), min(max(len(demand.pods) + 1, _FEWEST_NODES), _MOST_NODES)
     closest = [] if cause is Cause.NONE else describe(trial, ranked_nodes(trial)[:shown])
     advice = Advice() if trial.opens or cause in (Cause.NONE, Cause.QUOTA) else advise(trial, seconds)
     return Wait(verdict, put_off, trial.decision, ahead, closest, advice)
 
 
-def _without_delay(trial: Trial) -> Situation | None:
+def _without_delay(trial: Trial) -> Context | None:
     """Our own reasons not to look at a gang are not why it waits."""
-    situation, decision = trial.situation, trial.decision
+    context, decision = trial.context, trial.decision
     match decision.reasons[0].reason if decision.verdict is Verdict.SKIPPED else None:
         case Reason.PENDING_BRIEFLY:
-            return replace(situation, settings=replace(situation.settings, min_pending=timedelta()))
+            return replace(context, settings=replace(context.settings, min_pending=timedelta()))
         case Reason.BACKING_OFF:
-            others = {k: v for k, v in situation.brakes.backed_off.items() if k != decision.waiting.identity}
-            return replace(situation, brakes=replace(situation.brakes, backed_off=others))
+            others = {
+                k: v for k, v in context.rate_limits.backed_off.items() if k != decision.demand.identity
+            }
+            return replace(context, rate_limits=replace(context.rate_limits, backed_off=others))
         case Reason.OUT_OF_SCOPE:
-            return in_scope(situation, decision.waiting.pods[0].namespace)
+            return in_scope(context, decision.demand.pods[0].namespace)
     return None

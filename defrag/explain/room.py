@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.cluster.nodes import HOSTNAME, Node, Toleration
-from defrag.cluster.pods import NodeAffinity, Pod, PodTerms
+from defrag.disruption.checks import refuse_own
 from defrag.explain.closest import largest_pod, ranked_nodes
 from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
-from defrag.policy.protection import of_daemon_set
-from defrag.policy.stays import refuse_own
+from defrag.kube.nodes import HOSTNAME, Node, Toleration
+from defrag.kube.pods import NodeAffinity, Pod, PodTerms
+from defrag.planning.protection import of_daemon_set
 from defrag.scheduling import node_rules
 from defrag.text import plural
 
@@ -19,9 +19,9 @@ _COPY = "+"  # No real node has this in its name.
 
 def widening(trial: Trial) -> Iterator[Change]:
     """Lets the gang onto nodes that it is kept off."""
-    waiting = trial.decision.waiting
-    pods = list({id(pod.spec): pod for pod in waiting.pods}.values())
-    nodes = [node for node in trial.situation.snapshot.all(Node) if waiting.device in node.allocatable]
+    demand = trial.decision.demand
+    pods = list({id(pod.spec): pod for pod in demand.pods}.values())
+    nodes = [node for node in trial.context.snapshot.all(Node) if demand.device in node.allocatable]
     yield from (_uncordon(node) for node in nodes if node.spec.unschedulable)
     ready = (node for node in nodes if not node_rules.refuse_unfit(node))
     taints = {t for node in ready for t in node.spec.taints if t.effect != "PreferNoSchedule"}
@@ -88,15 +88,15 @@ def _own_rules(pod: Pod) -> Iterator[Change]:
 
 def adding(trial: Trial) -> Iterator[Change]:
     """Copies of the closest node that could hold its largest pod, with that node's DaemonSet pods."""
-    pod, occupancy = largest_pod(trial), trial.situation.actual
-    allowed = trial.situation.fit.allowed_nodes(pod)
+    pod, occupancy = largest_pod(trial), trial.context.actual
+    allowed = trial.context.fit.allowed_nodes(pod)
     for model in (
         occupancy.nodes[name] for name in ranked_nodes(trial) if name in allowed and _COPY not in name
     ):
         if all(model.allocatable.get(resource, 0) >= amount for resource, amount in pod.requests.items()):
             daemons = list(filter(of_daemon_set, occupancy.residents(model.name)))
             # The gangs ahead of it would take new nodes first.
-            counts = range(1, sum(len(each.waiting.pods) for each in (*trial.ahead, trial.decision)) + 1)
+            counts = range(1, sum(len(each.demand.pods) for each in (*trial.ahead, trial.decision)) + 1)
             yield from by_degrees(_add(model, daemons, count) for count in counts)
             return
 
@@ -118,29 +118,25 @@ def _add(model: Node, daemons: Sequence[Pod], count: int) -> Change:
 
 def ending(trial: Trial) -> Iterator[Change]:
     """The work on the closest nodes that have some, smallest first. The next trial reaches further."""
-    situation, waiting, occupancy = trial.situation, trial.decision.waiting, trial.occupancy()
-    own, allowed = {pod.uid for pod in waiting.gang.members}, situation.fit.allowed_nodes(largest_pod(trial))
+    context, demand, occupancy = trial.context, trial.decision.demand, trial.occupancy()
+    own, allowed = {pod.uid for pod in demand.gang.members}, context.fit.allowed_nodes(largest_pod(trial))
 
     def is_work(pod: Pod) -> bool:
-        return (
-            bool(pod.node) and pod.uid not in own and not (refuse_own(pod, situation) or of_daemon_set(pod))
-        )
+        return bool(pod.node) and pod.uid not in own and not (refuse_own(pod, context) or of_daemon_set(pod))
 
     busy = [n for n in ranked_nodes(trial) if n in allowed and any(map(is_work, occupancy.residents(n)))]
-    pods = (
-        pod for node in busy[: len(waiting.pods) + 2] for pod in occupancy.residents(node) if is_work(pod)
-    )
-    return (_end(pod, trial) for pod in sorted(pods, key=situation.gpus))
+    pods = (pod for node in busy[: len(demand.pods) + 2] for pod in occupancy.residents(node) if is_work(pod))
+    return (_end(pod, trial) for pod in sorted(pods, key=context.gpus))
 
 
 def _end(pod: Pod, trial: Trial) -> Change:
-    gang = trial.situation.gang_of.get(pod.uid)
+    gang = trial.context.gang_of.get(pod.uid)
     if gang and gang.size > 1:
         pods = [each for each in gang.members if each.node and each.live]
         uids = {gang.ref.uid, *gang.ids, *(each.uid for each in gang.members)} - {""}
         subject = f"{'the half-started ' * (gang.still_needed > 0)}{gang.ref}"
     else:
         pods, uids, subject = [pod], {pod.uid}, f"{pod.ref} for good"
-    gpus = sum(map(trial.situation.gpus, pods))
+    gpus = sum(map(trial.context.gpus, pods))
     message = f"end {subject}" + (f", which frees {plural(gpus, 'GPU')}" if gpus else "")
     return Change(Remedy.END_WORK, message, lambda draft: draft.ended.update(uids), {p.node for p in pods})

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from defrag.explain.room import adding, ending, widening
 from defrag.explain.trial import Change, Trial, attempt_with
 from defrag.explain.unpinning import unpinning
-from defrag.policy.decision import Decision, Verdict
+from defrag.planning.decision import Decision, Verdict
 from planner.deadline import OutOfTime
 
 _Source = Callable[[Trial], Iterable[Change]]

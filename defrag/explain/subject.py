@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from defrag import keys
-from defrag.cluster.objects import Ref, key
-from defrag.cluster.pods import Pod
+from defrag.disruption.eligibility import Eligibility
 from defrag.errors import InputError
 from defrag.explain.gang import Wait, explain_wait
+from defrag.kube.objects import Ref, key
+from defrag.kube.pods import Pod
 from defrag.migration.record import MigrationPlan, Move
-from defrag.policy import problem
-from defrag.policy.decide import decide
-from defrag.policy.situation import Situation
-from defrag.policy.victims import Judge
-from defrag.policy.waiting import Waiting, find_waiting
+from defrag.planning import problem
+from defrag.planning.decide import decide
 from defrag.reasons import Refusal
+from defrag.state.context import Context
+from defrag.state.demand import Demand, find_demands
 
 
 class State(StrEnum):
@@ -81,32 +81,30 @@ class Explanation:
     """Oldest first."""
 
 
-def explain(situation: Situation, name: str, seconds: float) -> Explanation:
-    pods, queue = _pods_called(situation, name), find_waiting(situation)
-    migrations = sorted(
-        _migrations(situation, name, pods or ()), key=lambda each: each.plan.status.started_at
-    )
+def explain(context: Context, name: str, seconds: float) -> Explanation:
+    pods, queue = _pods_called(context, name), find_demands(context)
+    migrations = sorted(_migrations(context, name, pods or ()), key=lambda each: each.plan.status.started_at)
     uids = {pod.uid for pod in pods or ()}
-    waiting = next((each for each in queue if each.is_called(name) or uids & _uids(each)), None)
-    if pods is None and not waiting and not migrations:
+    demand = next((each for each in queue if each.is_called(name) or uids & _uids(each)), None)
+    if pods is None and not demand and not migrations:
         raise InputError(f"there is no gang, workload or pod called {name}, and no MigrationPlan names it")
-    waits = {pod.uid for pod in waiting.pods} if waiting else set()
+    waits = {pod.uid for pod in demand.pods} if demand else set()
     others = [pod for pod in pods or () if pod.uid not in waits]
-    wait = explain_wait(situation, waiting, seconds) if waiting else None
-    return Explanation(name, wait, list(_standings(situation, others, queue)), migrations)
+    wait = explain_wait(context, demand, seconds) if demand else None
+    return Explanation(name, wait, list(_standings(context, others, queue)), migrations)
 
 
-def _uids(waiting: Waiting) -> set[str]:
-    return {pod.uid for pod in (*waiting.pods, *(() if waiting.alone else waiting.gang.members))}
+def _uids(demand: Demand) -> set[str]:
+    return {pod.uid for pod in (*demand.pods, *(() if demand.alone else demand.gang.members))}
 
 
-def _pods_called(situation: Situation, name: str) -> list[Pod] | None:
+def _pods_called(context: Context, name: str) -> list[Pod] | None:
     """The pod of that name, or else those of the gang or workload. None if nothing has the name."""
-    snapshot, (namespace, _, short) = situation.snapshot, name.partition("/")
+    snapshot, (namespace, _, short) = context.snapshot, name.partition("/")
     if pod := snapshot.get(Pod, short, namespace):
         return [pod]
     named = {objects[name].uid for objects in snapshot.objects.values() if name in objects}
-    gangs = [g for g in situation.gangs if key(g.ref.namespace, g.ref.name) == name or named & g.ids]
+    gangs = [g for g in context.gangs if key(g.ref.namespace, g.ref.name) == name or named & g.ids]
     members = {pod.uid for gang in gangs for pod in gang.members}
     pods = [
         pod
@@ -117,9 +115,9 @@ def _pods_called(situation: Situation, name: str) -> list[Pod] | None:
     return pods if pods or named or gangs else None
 
 
-def _migrations(situation: Situation, name: str, pods: Sequence[Pod]) -> Iterator[Migration]:
+def _migrations(context: Context, name: str, pods: Sequence[Pod]) -> Iterator[Migration]:
     names = {name, *(pod.key for pod in pods)}
-    for plan in situation.snapshot.all(MigrationPlan):
+    for plan in context.snapshot.all(MigrationPlan):
         for move in plan.spec.moves:
             migration = Migration(plan, move)
             refs = (move.pod, move.owner, move.workload, plan.spec.gang)
@@ -127,29 +125,27 @@ def _migrations(situation: Situation, name: str, pods: Sequence[Pod]) -> Iterato
                 yield migration
 
 
-def _standings(situation: Situation, pods: Sequence[Pod], queue: Sequence[Waiting]) -> Iterator[Standing]:
-    judge, stays, losses = Judge(situation), dict[str, Refusal | None](), dict[str, int]()
+def _standings(context: Context, pods: Sequence[Pod], queue: Sequence[Demand]) -> Iterator[Standing]:
+    eligibility, stays, losses = Eligibility(context), dict[str, Refusal | None](), dict[str, int]()
     for pod in pods:
         if _state(pod) is State.RUNNING:
-            verdict = judge.verdict(pod)
-            stays[pod.uid] = verdict if isinstance(verdict, Refusal) else situation.refuse_node(pod.node)
+            verdict = eligibility.verdict(pod)
+            stays[pod.uid] = verdict if isinstance(verdict, Refusal) else context.refuse_node(pod.node)
             losses[pod.uid] = 0 if isinstance(verdict, Refusal) else verdict.work.gpu_minutes()
-    may_yield = situation.elastic or situation.restartable or situation.settings.break_deadlocks
-    decisions = decide(situation, queue) if None in stays.values() or (stays and may_yield) else ()
-    planned = {
-        move.victim.pod.uid: (each.waiting.gang.ref, move) for each in decisions for move in each.stops
-    }
+    may_yield = context.elastic or context.restartable or context.settings.break_deadlocks
+    decisions = decide(context, queue) if None in stays.values() or (stays and may_yield) else ()
+    planned = {move.victim.pod.uid: (each.demand.gang.ref, move) for each in decisions for move in each.stops}
     losses |= {uid: move.victim.work.gpu_minutes() for uid, (_, move) in planned.items()}
     for pod in pods:
-        yields, loss = _yields(pod, situation), losses.get(pod.uid, 0)
+        yields, loss = _yields(pod, context), losses.get(pod.uid, 0)
         yield Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid), yields, loss)
 
 
-def _yields(pod: Pod, situation: Situation) -> str:
-    is_marked = situation.snapshot.nearest(pod, keys.ELASTIC) == "true"
-    if is_marked and any(pod in each.pods for each in situation.elastic):
+def _yields(pod: Pod, context: Context) -> str:
+    is_marked = context.snapshot.nearest(pod, keys.ELASTIC) == "true"
+    if is_marked and any(pod in each.pods for each in context.elastic):
         return "shrink"
-    return "restart" if situation.gang_of.get(pod.uid) in situation.restartable else ""
+    return "restart" if context.gang_of.get(pod.uid) in context.restartable else ""
 
 
 def _state(pod: Pod) -> State:

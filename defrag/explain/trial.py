@@ -7,16 +7,16 @@ from enum import StrEnum
 from itertools import islice
 from typing import Any, TypeVar, cast
 
-from defrag.cluster.objects import Resource
-from defrag.cluster.pods import Pod
-from defrag.cluster.selectors import Selector
-from defrag.cluster.snapshot import Snapshot
-from defrag.policy import scope
-from defrag.policy.decide import decide
-from defrag.policy.decision import Decision, Verdict
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting, find_waiting
+from defrag.disruption import scope
+from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod
+from defrag.kube.selectors import Selector
+from defrag.kube.snapshot import Snapshot
+from defrag.planning.decide import decide
+from defrag.planning.decision import Decision, Verdict
 from defrag.scheduling.occupancy import Occupancy
+from defrag.state.context import Context
+from defrag.state.demand import Demand, find_demands
 
 R = TypeVar("R", bound=Resource)
 
@@ -39,9 +39,9 @@ class Remedy(StrEnum):
 class Draft:
     """What a change may edit."""
 
-    def __init__(self, situation: Situation) -> None:
-        self.settings, self.brakes = situation.settings, situation.brakes
-        self.objects = {kind: dict(objects) for kind, objects in situation.snapshot.objects.items()}
+    def __init__(self, context: Context) -> None:
+        self.settings, self.rate_limits = context.settings, context.rate_limits
+        self.objects = {kind: dict(objects) for kind, objects in context.snapshot.objects.items()}
         self.ended: set[str] = set()
         """The UIDs of objects to leave out."""
         self.priority: int | None = None
@@ -80,7 +80,7 @@ def by_degrees(changes: Iterable[Change]) -> list[Change]:
 
 @dataclass(frozen=True)
 class Trial:
-    situation: Situation
+    context: Context
     decision: Decision
     ahead: Sequence[Decision]
 
@@ -90,9 +90,9 @@ class Trial:
 
     def occupancy(self) -> Occupancy:
         """What the gangs ahead of it leave."""
-        occupancy = self.situation.settled.copy()
+        occupancy = self.context.settled.copy()
         for decision in (*(each for each in self.ahead if each.placements), self.decision):
-            for promise in decision.waiting.gang.promises:
+            for promise in decision.demand.gang.promises:
                 occupancy.remove(promise.pod)
         for decision in self.ahead:
             for move in decision.stops:
@@ -103,16 +103,16 @@ class Trial:
         return occupancy
 
 
-def attempt(situation: Situation, key: str, queue: Sequence[Waiting] = ()) -> Trial:
+def attempt(context: Context, key: str, queue: Sequence[Demand] = ()) -> Trial:
     """As `defrag plan` would, up to the gang with this key."""
-    queue = queue or find_waiting(situation)
-    position = [waiting.key for waiting in queue].index(key)
-    *ahead, decision = islice(decide(situation, queue), position + 1)
-    return Trial(situation, decision, ahead)
+    queue = queue or find_demands(context)
+    position = [demand.key for demand in queue].index(key)
+    *ahead, decision = islice(decide(context, queue), position + 1)
+    return Trial(context, decision, ahead)
 
 
 def attempt_with(start: Trial, changes: Iterable[Change], seconds: float) -> Trial:
-    draft, target = Draft(start.situation), start.decision.waiting
+    draft, target = Draft(start.context), start.decision.demand
     for change in changes:
         change.apply(draft)
     draft.configure(cycle_time_limit=min(draft.settings.cycle_time_limit, timedelta(seconds=seconds)))
@@ -123,28 +123,28 @@ def attempt_with(start: Trial, changes: Iterable[Change], seconds: float) -> Tri
         kind: {key: each for key, each in of_kind.items() if each.uid not in draft.ended}
         for kind, of_kind in draft.objects.items()
     }
-    situation = Situation(
-        Snapshot(objects, start.situation.snapshot.now), draft.settings, brakes=draft.brakes
+    context = Context(
+        Snapshot(objects, start.context.snapshot.now), draft.settings, rate_limits=draft.rate_limits
     )
 
-    def changed(waiting: Waiting) -> Waiting:
-        priority = waiting.priority if draft.priority is None else draft.priority
-        return replace(waiting, pods=tuple(map(draft.edited, waiting.pods)), priority=priority)
+    def changed(demand: Demand) -> Demand:
+        priority = demand.priority if draft.priority is None else draft.priority
+        return replace(demand, pods=tuple(map(draft.edited, demand.pods)), priority=priority)
 
-    queue = [changed(each) if each.key == target.key else each for each in find_waiting(situation)]
+    queue = [changed(each) if each.key == target.key else each for each in find_demands(context)]
     if all(each.key != target.key for each in queue):
-        return Trial(situation, Decision(target, Verdict.UNDECIDED), ())
-    return attempt(situation, target.key, sorted(queue, key=lambda each: (-each.priority, each.since)))
+        return Trial(context, Decision(target, Verdict.UNDECIDED), ())
+    return attempt(context, target.key, sorted(queue, key=lambda each: (-each.priority, each.since)))
 
 
-def in_scope(situation: Situation, namespace: str) -> Situation:
+def in_scope(context: Context, namespace: str) -> Context:
     """With the gangs of this namespace in scope, and no other namespace that was not."""
-    samples = {pod.namespace: pod for pod in situation.snapshot.all(Pod)}
-    others = (name for name, pod in samples.items() if not scope.refuse_namespace(pod, situation))
+    samples = {pod.namespace: pod for pod in context.snapshot.all(Pod)}
+    others = (name for name, pod in samples.items() if not scope.refuse_namespace(pod, context))
     settings = replace(
-        situation.settings,
+        context.settings,
         namespaces=(namespace, *others),
         namespace_selector=Selector(),
         gang_selector=Selector(),
     )
-    return replace(situation, settings=settings)
+    return replace(context, settings=settings)

@@ -9,50 +9,50 @@ from typing import Any
 from msgspec import structs
 
 from defrag import keys
-from defrag.cluster.objects import Resource
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget, BudgetStatus, Namespace
-from defrag.cluster.selectors import Selector
+from defrag.disruption import marks
+from defrag.disruption.checks import seconds_to_stop
+from defrag.disruption.eligibility import Eligibility
+from defrag.disruption.loss import spoken_loss
 from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
-from defrag.policy import marks
-from defrag.policy.diagnosis import refuse_other_hardware
-from defrag.policy.loss import spoken_loss
-from defrag.policy.situation import Situation
-from defrag.policy.stays import seconds_to_stop
-from defrag.policy.victims import Judge
+from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget, BudgetStatus, Namespace
+from defrag.kube.selectors import Selector
+from defrag.planning.diagnosis import refuse_other_hardware
 from defrag.reasons import Reason, Refusal
 from defrag.settings import flag
+from defrag.state.context import Context
 
 _MOST_EVICTIONS = 1024
 
 
 def unpinning(trial: Trial) -> Iterator[Change]:
     """Each lifts a pod's first reason to stay. The next one shows in the next trial."""
-    situation, priority = trial.situation, trial.decision.waiting.priority
-    judge, pinned = Judge(situation), defaultdict[Reason, list[Pod]](list)
-    pods = [pod for pod in situation.settled.pods() if pod.node]
+    context, priority = trial.context, trial.decision.demand.priority
+    eligibility, pinned = Eligibility(context), defaultdict[Reason, list[Pod]](list)
+    pods = [pod for pod in context.settled.pods() if pod.node]
     for pod in pods:
-        if isinstance(verdict := judge.for_gang(pod, priority), Refusal):
+        if isinstance(verdict := eligibility.for_gang(pod, priority), Refusal):
             pinned[verdict.reason].append(pod)
-            yield from _marks(pod, verdict, situation)
-        elif refuse_other_hardware(pod, situation.settled, judge):
-            yield _accept(pod, marks.Concession.OTHER_HARDWARE, situation, ", if it runs on that too")
+            yield from _marks(pod, verdict, context)
+        elif refuse_other_hardware(pod, context.settled, eligibility):
+            yield _accept(pod, marks.Concession.OTHER_HARDWARE, context, ", if it runs on that too")
     if unaffordable := trial.decision.unaffordable:
         loss = spoken_loss(unaffordable.gpu_minutes)
         message = f"raise --loss-ratio to {unaffordable.ratio:.10g}, which gives up {loss} of work"
         yield _setting("loss_ratio", unaffordable.ratio, message)
-    yield from _budgets(pinned[Reason.BUDGET_EXHAUSTED], pinned[Reason.OVERLAPPING_BUDGETS], situation)
-    yield from _settings(pinned, situation)
-    more = range(situation.settings.max_evictions + 1, min(len(pods), _MOST_EVICTIONS) + 1)
+    yield from _budgets(pinned[Reason.BUDGET_EXHAUSTED], pinned[Reason.OVERLAPPING_BUDGETS], context)
+    yield from _settings(pinned, context)
+    more = range(context.settings.max_evictions + 1, min(len(pods), _MOST_EVICTIONS) + 1)
     yield from by_degrees(_setting("max_evictions", n, f"raise --max-evictions to {n}") for n in more)
-    verdicts = (judge.verdict(pod) for pod in pinned[Reason.HIGHER_PRIORITY])
+    verdicts = (eligibility.verdict(pod) for pod in pinned[Reason.HIGHER_PRIORITY])
     above = {verdict.terms.priority for verdict in verdicts if not isinstance(verdict, Refusal)}
-    ahead = {each.waiting.priority + 1 for each in trial.ahead if each.placements}
+    ahead = {each.demand.priority + 1 for each in trial.ahead if each.placements}
     yield from by_degrees(map(_priority, sorted(above | ahead)))
 
 
-def _marks(pod: Pod, why: Refusal, situation: Situation) -> Iterator[Change]:
-    snapshot = situation.snapshot
+def _marks(pod: Pod, why: Refusal, context: Context) -> Iterator[Change]:
+    snapshot = context.snapshot
     match why.reason:
         case Reason.MARKED_NEVER | Reason.UNKNOWN_MARK:
             key = (
@@ -74,7 +74,7 @@ def _marks(pod: Pod, why: Refusal, situation: Situation) -> Iterator[Change]:
             yield _mark(pod, keys.MOVE, "allow", ", if its job survives losing it")
         case Reason.LAST_READY_REPLICA:
             yield _accept(
-                pod, marks.Concession.DOWNTIME, situation, ", which takes its workload down meanwhile"
+                pod, marks.Concession.DOWNTIME, context, ", which takes its workload down meanwhile"
             )
         case Reason.NOT_OPTED_IN:
             yield _mark(pod, keys.OPT_IN, "true")
@@ -104,22 +104,22 @@ def _mark(pod: Pod, key: str, value: str, warning: str = "", holder: Resource | 
     )
 
 
-def _accept(pod: Pod, concession: marks.Concession, situation: Situation, warning: str) -> Change:
+def _accept(pod: Pod, concession: marks.Concession, context: Context, warning: str) -> Change:
     """The mark goes on the workload, which outlives the pod, unless a nearer one would hide it."""
-    lineage = situation.snapshot.lineage(pod)
+    lineage = context.snapshot.lineage(pod)
     holder = next((each for each in lineage if keys.ACCEPTS in each.metadata.annotations), lineage[-1])
-    accepted = (each for each in marks.Concession if marks.accepts(pod, situation.snapshot, each))
+    accepted = (each for each in marks.Concession if marks.accepts(pod, context.snapshot, each))
     return _mark(pod, keys.ACCEPTS, ",".join(dict.fromkeys((*accepted, concession))), warning, holder)
 
 
-def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], situation: Situation) -> Iterator[Change]:
+def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], context: Context) -> Iterator[Change]:
     for pods, change in ((closed, _open_budget), (doubled, _delete_budget)):
         covered = defaultdict[str, set[str]](set)
         for pod in pods:
-            for budget in situation.snapshot.within(Budget, pod.namespace):
+            for budget in context.snapshot.within(Budget, pod.namespace):
                 if budget.spec.selector and budget.spec.selector.matches(pod.labels):
                     covered[budget.key].add(pod.node)
-        yield from (change(b, covered[b.key]) for b in situation.snapshot.all(Budget) if b.key in covered)
+        yield from (change(b, covered[b.key]) for b in context.snapshot.all(Budget) if b.key in covered)
 
 
 def _open_budget(budget: Budget, nodes: set[str]) -> Change:
@@ -133,13 +133,13 @@ def _delete_budget(budget: Budget, nodes: set[str]) -> Change:
     return Change(Remedy.LOOSEN_BUDGET, message, lambda draft: draft.ended.add(budget.uid), nodes)
 
 
-def _settings(pinned: dict[Reason, list[Pod]], situation: Situation) -> Iterator[Change]:
-    ages = {max((situation.snapshot.now - p.started).total_seconds(), 0) for p in pinned[Reason.TOO_YOUNG]}
+def _settings(pinned: dict[Reason, list[Pod]], context: Context) -> Iterator[Change]:
+    ages = {max((context.snapshot.now - p.started).total_seconds(), 0) for p in pinned[Reason.TOO_YOUNG]}
     yield from by_degrees(
         _setting("min_age", timedelta(minutes=minutes), f"lower --min-age to {minutes}m")
         for minutes in sorted({age_seconds // 60 for age_seconds in map(int, ages)}, reverse=True)
     )
-    graces = {seconds_to_stop(pod, situation) for pod in pinned[Reason.SLOW_TO_STOP]}
+    graces = {seconds_to_stop(pod, context) for pod in pinned[Reason.SLOW_TO_STOP]}
     yield from by_degrees(
         _setting("max_grace", timedelta(seconds=seconds), f"raise --max-grace to {seconds}s")
         for seconds in sorted(each for each in graces if each <= timedelta(days=3650).total_seconds())
@@ -149,10 +149,10 @@ def _settings(pinned: dict[Reason, list[Pod]], situation: Situation) -> Iterator
     if pinned[Reason.COOLING_DOWN]:
         yield Change(Remedy.CHANGE_SETTING, "wait for --cool-down to pass, or set it to 0", _end_cool_down)
     for name in ("pod_selector", "node_selector"):
-        if getattr(situation.settings, name) != Selector():
+        if getattr(context.settings, name) != Selector():
             yield _setting(name, Selector(), f"drop --{flag(name)}")
     # As one, because `in_scope` turns the selector into a list.
-    if situation.settings.namespaces or situation.settings.namespace_selector != Selector():
+    if context.settings.namespaces or context.settings.namespace_selector != Selector():
         yield Change(
             Remedy.CHANGE_SETTING,
             "set neither --namespaces nor --namespace-selector",
@@ -161,7 +161,7 @@ def _settings(pinned: dict[Reason, list[Pod]], situation: Situation) -> Iterator
 
 
 def _end_cool_down(draft: Draft) -> None:
-    draft.brakes = replace(draft.brakes, resting={})
+    draft.rate_limits = replace(draft.rate_limits, cooling_down={})
 
 
 def _setting(name: str, value: Any, message: str) -> Change:

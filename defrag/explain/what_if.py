@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from defrag.capacity.topology import find_levels
-from defrag.cluster.nodes import Node, Toleration
-from defrag.cluster.objects import Ref
-from defrag.cluster.pods import Container, PodSpec, Resources, Template
-from defrag.cluster.quantities import Quantity
 from defrag.errors import InputError
 from defrag.explain.trial import in_scope
-from defrag.policy.decide import decide
-from defrag.policy.decision import Decision
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting
+from defrag.kube.nodes import Node, Toleration
+from defrag.kube.objects import Ref
+from defrag.kube.pods import Container, PodSpec, Resources, Template
+from defrag.kube.quantities import Quantity
+from defrag.planning.decide import decide
+from defrag.planning.decision import Decision
+from defrag.state.context import Context
+from defrag.state.demand import Demand
 from defrag.workloads.adapter import MAX_GANG, Confinement, Gang
 
 _NAMESPACE = "what-if"
@@ -39,41 +39,41 @@ class Size:
         return size
 
 
-def plan_imagined(
-    situation: Situation, size: Size, within: Sequence[str] = (), priority: int | None = None
+def plan_virtual(
+    context: Context, size: Size, within: Sequence[str] = (), priority: int | None = None
 ) -> Decision:
     """Sets no room aside for the gangs that really wait, and allows any loss."""
-    device, name = _commonest_device(situation, size), f"{size.pods}x{size.gpus}"
-    taints = {taint.key for node in situation.snapshot.all(Node) for taint in node.spec.taints}
+    device, name = _commonest_device(context, size), f"{size.pods}x{size.gpus}"
+    taints = {taint.key for node in context.snapshot.all(Node) for taint in node.spec.taints}
     spec = PodSpec(
         containers=(Container("main", Resources(limits={device: Quantity(size.gpus * 1000)})),),
         tolerations=tuple(
-            Toleration(key, "Exists") for key in sorted(filter(situation.settings.is_gpu, taints))
+            Toleration(key, "Exists") for key in sorted(filter(context.settings.is_gpu, taints))
         ),
         priority=priority,
     )
     pods = tuple(Template(spec=spec).pod(_NAMESPACE, f"pod-{index}") for index in range(size.pods))
     ref = Ref(kind="Gang", namespace=_NAMESPACE, name=name)
-    gang = Gang(ref, size.pods, pods, confinements=tuple(_confinements(situation, within)))
-    waiting = Waiting(gang.key, gang, pods, device, situation.priority(gang, pods))
-    unlimited = replace(situation, settings=replace(situation.settings, loss_ratio=math.inf))
-    return next(decide(in_scope(unlimited, _NAMESPACE), [waiting]))
+    gang = Gang(ref, size.pods, pods, confinements=tuple(_confinements(context, within)))
+    demand = Demand(gang.key, gang, pods, device, context.priority(gang, pods))
+    unlimited = replace(context, settings=replace(context.settings, loss_ratio=math.inf))
+    return next(decide(in_scope(unlimited, _NAMESPACE), [demand]))
 
 
-def _commonest_device(situation: Situation, size: Size) -> str:
+def _commonest_device(context: Context, size: Size) -> str:
     """Of those that some node has enough of for one pod, if there are any."""
     totals, largest = Counter[str](), Counter[str]()
-    for name, node in situation.actual.nodes.items():
+    for name, node in context.actual.nodes.items():
         for resource, amount in node.allocatable.items():
-            totals[resource] += amount * (name not in situation.fit.left_out)
+            totals[resource] += amount * (name not in context.fit.left_out)
             largest[resource] = max(largest[resource], amount)
-    if not (devices := [each for each in sorted(totals) if situation.settings.is_gpu(each)]):
+    if not (devices := [each for each in sorted(totals) if context.settings.is_gpu(each)]):
         raise InputError("--what-if: no node has any of the --gpu-resources")
     return max(devices, key=lambda each: (totals[each] > 0, largest[each] >= size.gpus, totals[each]))
 
 
-def _confinements(situation: Situation, labels: Sequence[str]) -> Iterator[Confinement]:
-    for level in find_levels(situation.snapshot, labels) if labels else ():
+def _confinements(context: Context, labels: Sequence[str]) -> Iterator[Confinement]:
+    for level in find_levels(context.snapshot, labels) if labels else ():
         if not level.domain_of:
             raise InputError(f"--within: no node has the label {level.name}")
         yield Confinement({node: domain.path for node, domain in level.domain_of.items()})

@@ -10,19 +10,19 @@ import msgspec
 from msgspec.structs import fields, replace
 
 from defrag import keys
-from defrag.cluster.codec import decode, encode
-from defrag.cluster.nodes import Taint, Toleration
-from defrag.cluster.objects import Struct
-from defrag.cluster.pods import Named
-from defrag.cluster.quantities import Quantity
-from defrag.cluster.security import Sysctl
-from defrag.cluster.selectors import Requirement
-from defrag.cluster.snapshot import Snapshot
-from defrag.cluster.storage import CsiDriver
 from defrag.export import vocabulary
 from defrag.export.aliases import aliases
 from defrag.export.strings import Strings
-from defrag.migration.holds import Reservation
+from defrag.kube.codec import decode, encode
+from defrag.kube.nodes import Taint, Toleration
+from defrag.kube.objects import Struct
+from defrag.kube.pods import Named
+from defrag.kube.quantities import Quantity
+from defrag.kube.security import Sysctl
+from defrag.kube.selectors import Requirement
+from defrag.kube.snapshot import Snapshot
+from defrag.kube.storage import CsiDriver
+from defrag.migration.reservation import ReservationMark
 from defrag.workloads import hypernodes, kai, koordinator, kubeflow, reservations, yunikorn
 from defrag.workloads.autoscaling import CHECK_CAPACITY
 from defrag.workloads.kueue import objects as kueue
@@ -71,7 +71,7 @@ _JSON: Mapping[str, Any] = {
     vocabulary.GANG_GROUPS: tuple[str, ...],
     vocabulary.GANG_TOPOLOGY: koordinator.NetworkTopology,
     reservations.AFFINITY: reservations.ReservationAffinity,
-    keys.RESERVATION: Reservation,
+    keys.RESERVATION: ReservationMark,
 }
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.migration.history import brakes
+from defrag.disruption.eligibility import Eligibility
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.migration.history import rate_limits
 from defrag.migration.record import MigrationPlan
-from defrag.policy.situation import Situation
-from defrag.policy.victims import Judge
-from defrag.policy.waiting import find_waiting, refuse_held
 from defrag.reasons import Refusal
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.demand import find_demands, refuse_held
 
 
 def differences(original: Snapshot, renamed: Snapshot, alias_of: Mapping[str, str]) -> list[str]:
@@ -22,14 +22,19 @@ def differences(original: Snapshot, renamed: Snapshot, alias_of: Mapping[str, st
 
 def _findings(snapshot: Snapshot, alias: Callable[[str], str]) -> Iterator[tuple[str, object]]:
     settings = Settings()
-    seen = Situation(snapshot, settings, brakes=brakes(snapshot.all(MigrationPlan), settings, snapshot.now))
-    queue, judge = find_waiting(seen), Judge(seen)
+    seen = Context(
+        snapshot, settings, rate_limits=rate_limits(snapshot.all(MigrationPlan), settings, snapshot.now)
+    )
+    queue, eligibility = find_demands(seen), Eligibility(seen)
     yield "the waiting gangs", [(w.gpus, len(w.pods), _code(refuse_held(w, seen))) for w in queue]
     yield "the order of the nodes", [alias(node.name) for node in snapshot.all(Node)]
     yield "the nodes left out", {alias(name): why.reason for name, why in seen.fit.left_out.items()}
     priority = max((each.priority for each in queue), default=0)
     running = (pod for pod in snapshot.all(Pod) if pod.node in seen.actual.nodes and seen.gpus(pod))
-    yield "the pods that may move", [(alias(p.name), _code(judge.for_gang(p, priority))) for p in running]
+    yield (
+        "the pods that may move",
+        [(alias(p.name), _code(eligibility.for_gang(p, priority))) for p in running],
+    )
 
 
 def _code(verdict: object) -> str | None:

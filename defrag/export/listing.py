@@ -6,9 +6,9 @@ from typing import Any
 
 import ryaml
 
-from defrag.cluster.codec import to_plain
-from defrag.cluster.snapshot import Snapshot
 from defrag.export.vocabulary import is_read
+from defrag.kube.codec import to_plain
+from defrag.kube.snapshot import Snapshot
 
 
 def as_json(snapshot: Snapshot) -> Iterator[str]:

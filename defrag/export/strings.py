@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from defrag.export import vocabulary
-from defrag.scheduling.hardware import MIG, MODEL_CLUES
+from defrag.scheduling.hardware import MIG, MODEL_KEYS
 from defrag.scheduling.volumes import ATTACHMENTS
 from defrag.settings import Settings
 
@@ -30,7 +30,7 @@ class Strings:
             return self.key(value)
         if key.startswith(vocabulary.PROFILE_KEYS):
             return self._profile(value)
-        if key in MODEL_CLUES:
+        if key in MODEL_KEYS:
             return MIG.join(map(self.name, value.split(MIG)))
         return value if vocabulary.is_meaningful(key, value) else self.name(value)
 

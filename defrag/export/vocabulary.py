@@ -3,11 +3,11 @@
 import re
 
 from defrag import keys
-from defrag.cluster.nodes import HOSTNAME
+from defrag.disruption import pod_security
+from defrag.disruption.marks import Concession
+from defrag.kube.nodes import HOSTNAME
 from defrag.migration.record import KINDS
-from defrag.policy import pod_security
-from defrag.policy.marks import Concession
-from defrag.policy.scale_ups import CONSUMES
+from defrag.planning.scale_ups import CONSUMES
 from defrag.reasons import Reason
 from defrag.scheduling import hardware
 from defrag.workloads.kueue.objects import GROUP as KUEUE
@@ -103,7 +103,7 @@ _OTHER_KEYS = """
 """
 _KEYS = {
     *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *CONSUMES),
-    *(*hardware.MODEL_CLUES, *hardware.MEMORY_LABELS, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
+    *(*hardware.MODEL_KEYS, *hardware.MEMORY_LABELS, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
     *(TASK_GROUPS, GANG_GROUPS, GANG_TOPOLOGY, HOSTNAME, keys.TAINT),
 }
 

@@ -1,41 +1,41 @@
 """Lets the gang into its slot, all of its pods together, once the room is empty."""
 
-from defrag.migration.recheck import place_gang, with_replacements
 from defrag.migration.record import MigrationPlan
 from defrag.migration.tracking import lingering_victims
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import HEADROOM, Waiting
+from defrag.migration.validate import place_gang, with_replacements
 from defrag.reasons import Reason, Refusal
-from defrag.schedulers import scheduler_of
+from defrag.scheduling.schedulers import scheduler_of
+from defrag.state.context import Context
+from defrag.state.demand import HEADROOM, Demand
 
 
-def admit(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> MigrationPlan | Refusal:
+def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPlan | Refusal:
     """The plan is unchanged while there is something to wait for."""
-    status, snapshot, queued = plan.status, situation.snapshot, waiting.gang.queued
+    status, snapshot, queued = plan.status, context.snapshot, demand.gang.queued
     if status.opened and not queued:
         return plan  # The queue has chosen its nodes.
-    if not place_gang(plan, waiting, situation, with_replacements(plan, situation.settled)).placements:
-        return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, situation)
-    if waiting.gang.ref.kind == HEADROOM:
+    if not place_gang(plan, demand, context, with_replacements(plan, context.settled)).placements:
+        return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, context)
+    if demand.gang.ref.kind == HEADROOM:
         busy = lingering_victims(plan, snapshot) or plan.unhoused()
         return plan if busy else Refusal(Reason.GANG_STARTED, "the slots are free")
-    if status.opened or (not queued and all(pod.key in status.admitted for pod in waiting.pods)):
+    if status.opened or (not queued and all(pod.key in status.admitted for pod in demand.pods)):
         return plan
     # Where the gang's pods pick their own nodes, they could pick a replacement's.
-    if plan.unhoused() and (queued or scheduler_of(waiting.pods[0]).judges_roles_together):
+    if plan.unhoused() and (queued or scheduler_of(demand.pods[0]).judges_roles_together):
         return plan
-    placements = place_gang(plan, waiting, situation, with_replacements(plan, situation.actual)).placements
-    existing = {pod.key for pod in waiting.gang.members}
+    placements = place_gang(plan, demand, context, with_replacements(plan, context.actual)).placements
+    existing = {pod.key for pod in demand.gang.members}
     admitted = {pod.key: node for pod, node in placements if pod.key in existing}
     opened = bool(placements) and queued
     if (admitted or opened) and not status.admitted:
-        allowed = snapshot.now + situation.settings.startup_allowance
+        allowed = snapshot.now + context.settings.startup_allowance
         plan = plan.with_status(deadline=max(status.deadline, allowed))
     return plan.with_status(admitted=status.admitted | admitted, opened=opened)
 
 
-def _slot_taken(plan: MigrationPlan, situation: Situation) -> Refusal:
-    for gang in situation.promised:
+def _slot_taken(plan: MigrationPlan, context: Context) -> Refusal:
+    for gang in context.promised:
         if any(node in plan.slot for promise in gang.promises for node in promise.nodes):
             return Refusal(Reason.SLOT_TAKEN, f"the queue gave the room to {gang.ref}")
     return Refusal(Reason.SLOT_TAKEN, "the gang no longer fits on the reserved nodes")

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import MigrationPlan, Move, Phase
 from defrag.migration.tracking import lingering_victims, replacement_of
 from defrag.reasons import Reason, Refusal

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import structlog
 
-from defrag.cluster.api import Api, ApiError
-from defrag.cluster.objects import Kind, Metadata, Ref, Resource, Struct
+from defrag.kube.api import Api, ApiError
+from defrag.kube.objects import Kind, Metadata, Ref, Resource, Struct
 from defrag.migration.record import MigrationPlan, Move
 
 log = structlog.get_logger()

@@ -5,27 +5,29 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 
 from defrag.migration.record import MigrationPlan
-from defrag.policy.brakes import Brakes
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings, spoken
+from defrag.state.rate_limits import RateLimits
 
 _HOUR = timedelta(hours=1)
 _MOST_DOUBLINGS = 5
 _MOST_KEPT = 500
 
 
-def brakes(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -> Brakes:
+def rate_limits(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -> RateLimits:
     """The cool-downs and back-offs."""
-    resting, by_gang = dict[str, Refusal](), dict[str, list[MigrationPlan]]()
+    cooling_down, by_gang = dict[str, Refusal](), dict[str, list[MigrationPlan]]()
     for plan in _in_order(plans):
         by_gang.setdefault(plan.spec.gang_identity, []).append(plan)
         if (left := _ended(plan, now) + settings.cool_down - now) > timedelta():
             why = Refusal(
                 Reason.COOLING_DOWN, f"plan {plan.name} moved its workload; it rests for {spoken(left)}"
             )
-            resting |= {move.workload.uid: why for move in plan.spec.moves if plan.progress(move).requested}
+            cooling_down |= {
+                move.workload.uid: why for move in plan.spec.moves if plan.progress(move).requested
+            }
     backed_off = {gang: wait for gang, own in by_gang.items() if (wait := _back_off(own, settings, now))}
-    return Brakes(resting, backed_off)
+    return RateLimits(cooling_down, backed_off)
 
 
 def evictions_in_last_hour(plans: Iterable[MigrationPlan], now: datetime) -> int:

@@ -6,12 +6,12 @@ The write that suspends an object also labels it with the plan, so that none can
 from collections.abc import Iterator, Sequence
 
 from defrag import keys
-from defrag.cluster.objects import Resource
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.migration import loans
-from defrag.migration.effects import Amend, Dismiss, Evict
-from defrag.migration.job_tracking import untrack
+from defrag.disruption.effects import Amend, Dismiss, Evict
+from defrag.disruption.methods import shrink_marks
+from defrag.disruption.methods.evict import untrack
+from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import MigrationPlan, Move, victim_of
 from defrag.workloads.registry import find_workers
 from defrag.workloads.switches import SWITCHES
@@ -28,7 +28,7 @@ def stop(plan: MigrationPlan, due: Sequence[tuple[Move, Pod]], snapshot: Snapsho
             workers = next(
                 each for each in find_workers(snapshot) if each.owner is found and each.name == group
             )
-            yield Dismiss(pods[0], change=Amend(found, loans.borrow(workers, pods, plan.name)))
+            yield Dismiss(pods[0], change=Amend(found, shrink_marks.shrink(workers, pods, plan.name)))
 
 
 def is_pulled(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> bool:
@@ -36,7 +36,7 @@ def is_pulled(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> bool:
     if not (move.through and (target := snapshot.find(move.through))):
         return False
     if move.group:
-        return (loan := loans.loans_of(target).get(move.group)) is not None and loan.plan == plan.name
+        return (loan := shrink_marks.marks_of(target).get(move.group)) is not None and loan.plan == plan.name
     return target.metadata.labels.get(keys.SUSPENDED_BY) == plan.name
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from defrag import keys
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.migration.effects import MarkPod
+from defrag.disruption.effects import MarkPod
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import MigrationPlan, Move, victim_of
 
 _FORMAT = "%Y-%m-%dT%H:%M:%SZ"

@@ -6,11 +6,7 @@ from http import HTTPStatus
 import structlog
 
 from defrag import keys
-from defrag.cluster.api import Api, ApiError, path
-from defrag.cluster.codec import decode
-from defrag.cluster.objects import Kind, Resource
-from defrag.cluster.pods import Pod
-from defrag.migration.effects import (
+from defrag.disruption.effects import (
     PROBE,
     Amend,
     Bind,
@@ -22,6 +18,10 @@ from defrag.migration.effects import (
     Rehearse,
     Tolerate,
 )
+from defrag.kube.api import Api, ApiError, path
+from defrag.kube.codec import decode
+from defrag.kube.objects import Kind, Resource
+from defrag.kube.pods import Pod
 from defrag.reasons import Reason, Refusal
 
 log = structlog.get_logger()

@@ -11,17 +11,17 @@ from msgspec import field
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.cluster.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.policy import problem
-from defrag.policy.decision import Decision
-from defrag.policy.loss import allowance_of
-from defrag.policy.marks import notice
-from defrag.policy.situation import Situation
-from defrag.policy.startup import startup_seconds
+from defrag.disruption.loss import allowance_of
+from defrag.disruption.marks import notice
+from defrag.disruption.startup import startup_seconds
+from defrag.kube.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.planning import problem
+from defrag.planning.decision import Decision
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.context import Context
 from defrag.workloads import registry
 
 _TIME_TO_RESERVE = timedelta(seconds=30)
@@ -265,9 +265,9 @@ def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Set
     return now + timedelta(seconds=seconds) + settings.startup_allowance
 
 
-def new_plan(decision: Decision, situation: Situation, suffix: str) -> MigrationPlan:
-    gang, snapshot = decision.waiting.gang.ref, situation.snapshot
-    moves = tuple(_recorded(move, situation) for move in decision.stops)
+def new_plan(decision: Decision, context: Context, suffix: str) -> MigrationPlan:
+    gang, snapshot = decision.demand.gang.ref, context.snapshot
+    moves = tuple(_recorded(move, context) for move in decision.stops)
     first_wave = min(move.wave for move in moves)
     placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
     untainted = tuple(
@@ -275,20 +275,20 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
     )
     spec = Spec(
         gang,
-        decision.waiting.key,
+        decision.demand.key,
         moves,
         placements,
         decision.lower_bound,
-        situation.fenced,
-        decision.waiting.lone_owner,
-        decision.waiting.identity,
-        next((pod.ref for pod in decision.waiting.gang.members), None),
-        allowance_of(decision.waiting, situation).gpus,
+        context.fenced,
+        decision.demand.lone_owner,
+        decision.demand.identity,
+        next((pod.ref for pod in decision.demand.gang.members), None),
+        allowance_of(decision.demand, context).gpus,
     )
     status = Status(
         Phase.RESERVING,
         evictions=0,
-        deadline=wave_deadline(moves, first_wave, snapshot.now + _TIME_TO_RESERVE, situation.settings),
+        deadline=wave_deadline(moves, first_wave, snapshot.now + _TIME_TO_RESERVE, context.settings),
         started_at=snapshot.now,
         wave=first_wave,
         untainted=untainted,
@@ -298,24 +298,24 @@ def new_plan(decision: Decision, situation: Situation, suffix: str) -> Migration
     stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.name.lower())[:40].strip("-")
     metadata = Metadata(name=f"{stem or 'gang'}-{suffix}", labels={keys.ACTIVE: "true"})
     plan = MigrationPlan(metadata=metadata, spec=spec, status=status)
-    return with_untainted(plan, situation).with_status(fence=dict.fromkeys(plan.nodes, ()))
+    return with_untainted(plan, context).with_status(fence=dict.fromkeys(plan.nodes, ()))
 
 
-def with_untainted(plan: MigrationPlan, situation: Situation) -> MigrationPlan:
+def with_untainted(plan: MigrationPlan, context: Context) -> MigrationPlan:
     """Adds the nodes that may not be tainted now to those that the plan only fences."""
     stopped = {move.through.uid for move in plan.spec.moves if move.through}
-    bare = situation.untaintable(stopped).intersection(plan.nodes)
+    bare = context.untaintable(stopped).intersection(plan.nodes)
     return plan.with_status(untainted=tuple(sorted(bare.union(plan.status.untainted))))
 
 
-def _recorded(move: problem.Move, situation: Situation) -> Move:
+def _recorded(move: problem.Move, context: Context) -> Move:
     victim, pod = move.victim, move.victim.pod
     return Move(
         *(pod.ref, victim.owner.ref, pod.node, move.destination, move.wave),
         requests=dict(victim.replacement.requests),
         grace_seconds=pod.spec.termination_grace_period_seconds,
-        workload=situation.snapshot.lineage(pod)[-1].ref,
-        notice_seconds=math.ceil(notice(pod, situation.snapshot).total_seconds()),
+        workload=context.snapshot.lineage(pod)[-1].ref,
+        notice_seconds=math.ceil(notice(pod, context.snapshot).total_seconds()),
         replacement_labels=dict(victim.successor.labels),
         was_ready=pod.ready,
         queue_chooses_node=victim.terms.queue_chooses_node,

@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from defrag.cluster.objects import key
-from defrag.cluster.pods import Pod, Template, without_random_part
-from defrag.migration import holds
-from defrag.migration.effects import PROBE, Bind, Effect, Rehearse, Tolerate
+from defrag.disruption.effects import PROBE, Bind, Effect, Rehearse, Tolerate
+from defrag.disruption.homes import Homes
+from defrag.kube.objects import key
+from defrag.kube.pods import Pod, Template, without_random_part
+from defrag.migration import reservation
 from defrag.migration.record import MigrationPlan, Move
 from defrag.migration.tracking import replacement_of
-from defrag.policy.homes import Homes
-from defrag.policy.protection import of_daemon_set, tolerant_pending
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import Waiting
-from defrag.schedulers import ignores_our_taint, may_bind, scheduler_of
-from defrag.scheduling.neighbours import Stance
+from defrag.planning.protection import of_daemon_set, tolerant_pending
+from defrag.scheduling.neighbours import AffinityKind
+from defrag.scheduling.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.state.context import Context
+from defrag.state.demand import Demand
 
 _STEERING_LEASE = timedelta(seconds=40)
 """It outlasts a change of leader."""
@@ -28,10 +28,10 @@ class Pass:
     bind_to: str | None = None
 
 
-def replacement_passes(plan: MigrationPlan, situation: Situation) -> Iterator[Pass]:
+def replacement_passes(plan: MigrationPlan, context: Context) -> Iterator[Pass]:
     for move in plan.unhoused():
-        if pod := replacement_of(plan, move, situation.snapshot):
-            yield _elsewhere(plan, move, pod, situation) or _home(plan, move, pod)
+        if pod := replacement_of(plan, move, context.snapshot):
+            yield _elsewhere(plan, move, pod, context) or _home(plan, move, pod)
 
 
 def _home(plan: MigrationPlan, move: Move, pod: Pod) -> Pass:
@@ -42,21 +42,19 @@ def _home(plan: MigrationPlan, move: Move, pod: Pod) -> Pass:
     return Pass(pod, [move.destination], move.destination if bind else None)
 
 
-def _elsewhere(plan: MigrationPlan, move: Move, pod: Pod, situation: Situation) -> Pass | None:
+def _elsewhere(plan: MigrationPlan, move: Move, pod: Pod, context: Context) -> Pass | None:
     """A steered replacement whose home will not take it is bound to any other node that suits it."""
-    fit = situation.fit
-    if not (move.name_stem and may_bind(pod) and fit.refusal(pod, move.destination, situation.settled)):
+    fit = context.fit
+    if not (move.name_stem and may_bind(pod) and fit.refusal(pod, move.destination, context.settled)):
         return None
-    suitable = Homes(situation).suitable(pod.with_spec(node_name=move.source), pod)
+    suitable = Homes(context).suitable(pod.with_spec(node_name=move.source), pod)
     others = sorted((fit.allowed_nodes(pod) & suitable).difference(plan.nodes))
-    return next(
-        (Pass(pod, (), node) for node in others if not fit.refusal(pod, node, situation.actual)), None
-    )
+    return next((Pass(pod, (), node) for node in others if not fit.refusal(pod, node, context.actual)), None)
 
 
-def promised_passes(situation: Situation) -> Iterator[Pass]:
+def promised_passes(context: Context) -> Iterator[Pass]:
     """Other gangs keep the room that was promised to them: every plan counts it as taken."""
-    for gang in situation.promised:
+    for gang in context.promised:
         pending = {pod.uid: pod for pod in gang.members if pod.pending}
         if nodes := sorted({node for each in gang.promises if not each.owner for node in each.nodes}):
             yield from (Pass(pod, nodes) for pod in pending.values())
@@ -65,22 +63,22 @@ def promised_passes(situation: Situation) -> Iterator[Pass]:
                 yield Pass(seat.owner, seat.nodes)
 
 
-def gang_passes(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> Iterator[Pass]:
-    pending = [pod for pod in waiting.gang.members if pod.pending]
+def gang_passes(plan: MigrationPlan, demand: Demand, context: Context) -> Iterator[Pass]:
+    pending = [pod for pod in demand.gang.members if pod.pending]
     if plan.status.opened:
         yield from (Pass(pod, plan.nodes) for pod in pending)
         return
-    homes = [(pod, node) for pod in waiting.pods if (node := plan.status.admitted.get(pod.key))]
+    homes = [(pod, node) for pod in demand.pods if (node := plan.status.admitted.get(pod.key))]
     if not homes:
         return
     scheduler = scheduler_of(homes[0][0])
     sizes = {frozenset(pod.requests.items()) for pod, _ in homes}
     bind = (
         any(
-            _taints_cannot_steer(pod, plan) or _could_strand_the_rest(pod, waiting, situation)
+            _taints_cannot_steer(pod, plan) or _could_strand_the_rest(pod, demand, context)
             for pod, _ in homes
         )
-        or (scheduler.counts_refused_pods and any(tolerant_pending(situation)))
+        or (scheduler.counts_refused_pods and any(tolerant_pending(context)))
         or (scheduler.judges_roles_together and len(sizes) > 1)
     )
     if scheduler.judges_roles_together and not (bind and all(may_bind(pod) for pod, _ in homes)):
@@ -90,23 +88,23 @@ def gang_passes(plan: MigrationPlan, waiting: Waiting, situation: Situation) -> 
         yield from (Pass(pod, [node], node if bind else None) for pod, node in homes)
 
 
-def pending_daemons(plan: MigrationPlan, situation: Situation) -> Iterator[Pass]:
+def pending_daemons(plan: MigrationPlan, context: Context) -> Iterator[Pass]:
     """DaemonSet pods that wait for one of the reserved nodes."""
-    for pod in situation.snapshot.all(Pod):
+    for pod in context.snapshot.all(Pod):
         if pod.pending and of_daemon_set(pod):
-            nodes = [node for node in holds.held_nodes(plan) if not situation.fit.refuse_node(pod, node)]
+            nodes = [node for node in reservation.held_nodes(plan) if not context.fit.refuse_node(pod, node)]
             if len(nodes) == 1:
                 yield Pass(pod, nodes)
 
 
 def rehearsals(
-    plan: MigrationPlan, victims: Sequence[tuple[Move, Pod]], waiting: Waiting, situation: Situation
+    plan: MigrationPlan, victims: Sequence[tuple[Move, Pod]], demand: Demand, context: Context
 ) -> list[Rehearse]:
     """Tries now what steering will write after the evictions. A victim stands in for its replacement."""
-    existing = {pod.key for pod in waiting.gang.members}
+    existing = {pod.key for pod in demand.gang.members}
     seats = {each.pod: each.node for each in plan.spec.placements if each.pod in existing}
     passes = [_home(plan, move, pod) for move, pod in victims if move.destination]
-    passes += () if waiting.gang.queued else gang_passes(plan.with_status(admitted=seats), waiting, situation)
+    passes += () if demand.gang.queued else gang_passes(plan.with_status(admitted=seats), demand, context)
     alike: dict[object, Bind | Tolerate] = {}
     for each in passes:
         namespace = each.pod.namespace
@@ -118,34 +116,38 @@ def rehearsals(
 
 
 def steer(
-    plan: MigrationPlan, passes: Sequence[Pass], situation: Situation
+    plan: MigrationPlan, passes: Sequence[Pass], context: Context
 ) -> tuple[MigrationPlan, list[Effect]]:
     """The lists are in the record, so all of them take effect together, and before any of the effects."""
-    fence = {n: tuple(each.pod.key for each in passes if n in each.nodes) for n in holds.held_nodes(plan)}
+    fence = {
+        n: tuple(each.pod.key for each in passes if n in each.nodes) for n in reservation.held_nodes(plan)
+    }
     effects: list[Effect] = []
-    occupancy = situation.actual.copy() if passes else situation.actual
+    occupancy = context.actual.copy() if passes else context.actual
     for each in passes:
         if each.bind_to and may_bind(each.pod):
-            if not situation.fit.refusal(each.pod, each.bind_to, occupancy):
+            if not context.fit.refusal(each.pod, each.bind_to, occupancy):
                 occupancy.add(each.pod, each.bind_to)
                 effects.append(Bind(each.pod, each.bind_to))
             continue
         if tolerate := _tolerate(plan, each):
             effects.append(tolerate)
-    steered, until, now = _steered(plan, passes, situation), plan.status.steered_until, situation.snapshot.now
+    steered, until, now = _steered(plan, passes, context), plan.status.steered_until, context.snapshot.now
     if steered and not (until and until - now > _STEERING_LEASE / 2):
         until = now + _STEERING_LEASE
     return plan.with_status(fence=fence, steered=steered, steered_until=until), effects
 
 
 def _tolerate(plan: MigrationPlan, allowed: Pass) -> Tolerate | None:
-    held, pod = holds.held_nodes(plan), allowed.pod
-    tainted = (node for node in allowed.nodes if node in held and holds.is_tainted(plan, node))
-    closed = [node for node in tainted if not pod.tolerates(holds.taint(plan.name, node))]
-    return Tolerate(pod, tuple(holds.toleration(plan.name, node) for node in closed)) if closed else None
+    held, pod = reservation.held_nodes(plan), allowed.pod
+    tainted = (node for node in allowed.nodes if node in held and reservation.is_tainted(plan, node))
+    closed = [node for node in tainted if not pod.tolerates(reservation.taint(plan.name, node))]
+    return (
+        Tolerate(pod, tuple(reservation.toleration(plan.name, node) for node in closed)) if closed else None
+    )
 
 
-def _steered(plan: MigrationPlan, passes: Sequence[Pass], situation: Situation) -> dict[str, tuple[str, ...]]:
+def _steered(plan: MigrationPlan, passes: Sequence[Pass], context: Context) -> dict[str, tuple[str, ...]]:
     """For each stem, lists the pending pods that have it and are not being sent to a reserved node."""
     awaited = (
         move for move in plan.spec.moves if plan.progress(move).steered and not plan.progress(move).housed
@@ -154,7 +156,7 @@ def _steered(plan: MigrationPlan, passes: Sequence[Pass], situation: Situation) 
     detours = {each.pod.uid: f"{each.pod.key}@{each.bind_to}" for each in passes if not each.nodes}
     for move in awaited:
         namespace, stem = move.pod.namespace, move.name_stem
-        pods = situation.snapshot.within(Pod, namespace)
+        pods = context.snapshot.within(Pod, namespace)
         alike = (pod for pod in pods if pod.pending and stem in (pod.name, without_random_part(pod.name)))
         steered[key(namespace, stem)] = tuple(detours.get(p.uid, p.key) for p in alike if p.uid not in sent)
     return steered
@@ -165,7 +167,7 @@ def _taints_cannot_steer(pod: Pod, plan: MigrationPlan) -> bool:
     return ignores_our_taint(pod) or bool(plan.status.untainted)
 
 
-def _could_strand_the_rest(pod: Pod, waiting: Waiting, situation: Situation) -> bool:
+def _could_strand_the_rest(pod: Pod, demand: Demand, context: Context) -> bool:
     """By landing on free room outside the gang's domain."""
-    near = any(each.stance is Stance.NEAR for each in situation.fit.neighbours.constraints(pod))
-    return len(waiting.pods) > 1 and (near or bool(waiting.gang.confinements))
+    near = any(each.kind is AffinityKind.NEAR for each in context.fit.neighbours.constraints(pod))
+    return len(demand.pods) > 1 and (near or bool(demand.gang.confinements))

@@ -7,23 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.migration import holds, levers, notices, steering
+from defrag.disruption.effects import Effect, Evict, Rehearse, Reread
+from defrag.disruption.eligibility import Candidate
+from defrag.disruption.methods.evict import retrack
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.migration import levers, notices, reservation, steering
 from defrag.migration.admission import admit
 from defrag.migration.deadlines import extended, timed_out
-from defrag.migration.effects import Effect, Evict, Rehearse, Reread
-from defrag.migration.gang import fate_of_gang, find_gang
-from defrag.migration.job_tracking import retrack
-from defrag.migration.recheck import Holds, NotYet, RoomAlready, leaves_room, recheck
+from defrag.migration.demand import fate_of_gang, find_gang
 from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline, with_untainted
 from defrag.migration.tracking import track
-from defrag.policy.situation import Situation
-from defrag.policy.victims import Victim
-from defrag.policy.waiting import Waiting
+from defrag.migration.validate import Holds, NotYet, RoomAlready, leaves_room, validate
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.demand import Demand
 
 SETTLE = timedelta(seconds=1)
 """For schedulers to notice a taint, and for bindings that were already under way to land."""
@@ -57,7 +57,7 @@ def step(plan: MigrationPlan, seen: Observation, settings: Settings) -> Outcome:
 def _release(plan: MigrationPlan, seen: Observation) -> Outcome:
     if not seen.fresh:
         return plan, [Reread()]
-    marks: list[Effect] = [*notices.withdraw(plan, seen.snapshot), *holds.mark(plan, seen.snapshot)]
+    marks: list[Effect] = [*notices.withdraw(plan, seen.snapshot), *reservation.mark(plan, seen.snapshot)]
     if marks:
         return plan, [*marks, Reread()]
     return plan.closed(seen.snapshot.now), []
@@ -68,8 +68,8 @@ class _Step:
         self.seen, self.snapshot, self.now, self.settings = seen, seen.snapshot, seen.snapshot.now, settings
         self.plan = extended(plan, track(plan, seen.snapshot), seen.snapshot, settings.startup_allowance)
         fenced = plan.spec.fenced and seen.fence_works
-        self.situation = Situation(seen.snapshot, settings, fenced, plan.nodes, plan.spec.gang_key)
-        self.waiting = find_gang(self.plan, self.situation)
+        self.context = Context(seen.snapshot, settings, fenced, plan.nodes, plan.spec.gang_key)
+        self.demand = find_gang(self.plan, self.context)
         self.evictions: list[Effect] = []
         self.notices: list[Effect] = []
 
@@ -81,21 +81,19 @@ class _Step:
         if status.phase is Phase.UNWINDING:
             # A steered replacement whose home has closed may yet be bound to another suitable node.
             helped = (
-                m
-                for m in self.plan.unhoused()
-                if m.name_stem or not self.situation.refuse_node(m.destination)
+                m for m in self.plan.unhoused() if m.name_stem or not self.context.refuse_node(m.destination)
             )
             if late or self.seen.refused or not any(helped):
                 return self._stop_holding(), [Reread()]
         elif late and not self.evictions:
             why = timed_out(self.plan, self.snapshot)
             return self.plan.with_status(message="").releasing(why), [Reread()]
-        plan, effects = steering.steer(self.plan, self._passes(), self.situation)
+        plan, effects = steering.steer(self.plan, self._passes(), self.context)
         effects += levers.resume_restarts(plan, self.snapshot)
         if not self.evictions:
             victims = (self.snapshot.get(Pod, move.pod.name, move.pod.namespace) for move in plan.spec.moves)
             effects += retrack(filter(None, victims))
-        return plan, [*self.evictions, *self.notices, *effects, *holds.mark(plan, self.snapshot)]
+        return plan, [*self.evictions, *self.notices, *effects, *reservation.mark(plan, self.snapshot)]
 
     def _stop_holding(self) -> MigrationPlan:
         plan = self.plan.with_status(phase=Phase.RELEASING, fence={}, steered={})
@@ -109,38 +107,36 @@ class _Step:
 
     def _advance(self) -> Refusal | None:
         """Moves the record on. Returns the reason to stop, which may be success."""
-        self.plan = with_untainted(self.plan, self.situation)
-        if not self.waiting:
-            return fate_of_gang(self.plan, self.situation)
+        self.plan = with_untainted(self.plan, self.context)
+        if not self.demand:
+            return fate_of_gang(self.plan, self.context)
         unfinished = (
             move.destination for move in self.plan.spec.moves if not self.plan.progress(move).housed
         )
         for node in (*self.plan.slot, *filter(None, unfinished)):
-            if refusal := self.situation.refuse_node(node):
+            if refusal := self.context.refuse_node(node):
                 return refusal
         if self.plan.status.phase is Phase.ADMITTING:
-            return self._admit(self.waiting)
+            return self._admit(self.demand)
         nodes = filter(None, (self.snapshot.get(Node, name) for name in self.plan.nodes))
-        if not all(holds.is_secured(self.plan, node) for node in nodes):
+        if not all(reservation.is_secured(self.plan, node) for node in nodes):
             self._update(phase=Phase.RESERVING)
         elif self.plan.status.phase is Phase.RESERVING:
             self._update(phase=Phase.MOVING, not_before=self.now + SETTLE)
         else:
-            return self._move(self.waiting)
+            return self._move(self.demand)
         return None
 
-    def _move(self, waiting: Waiting) -> Refusal | None:
+    def _move(self, demand: Demand) -> Refusal | None:
         plan, wave = self.plan, self.plan.status.wave
         moves = [move for move in plan.spec.moves if move.wave == wave]
         if not all(plan.progress(move).stopped for move in moves):
             return (
-                self._evict(waiting)
-                if self.now >= plan.status.not_before and self._fence_is_known()
-                else None
+                self._evict(demand) if self.now >= plan.status.not_before and self._fence_is_known() else None
             )
         if all(move.wave <= wave for move in plan.spec.moves):
             self._update(phase=Phase.ADMITTING)
-            return self._admit(waiting)
+            return self._admit(demand)
         if all(plan.progress(move).done for move in moves):
             self._update(
                 wave=wave + 1, deadline=wave_deadline(plan.spec.moves, wave + 1, self.now, self.settings)
@@ -156,10 +152,10 @@ class _Step:
             self._update(fence_down_since=self.now, deadline=self.plan.status.deadline + FENCE_PATIENCE)
         return since is not None and self.now - since >= FENCE_PATIENCE
 
-    def _evict(self, waiting: Waiting) -> Refusal | None:
+    def _evict(self, demand: Demand) -> Refusal | None:
         if not (self.plan.status.evictions or self.settings.is_in_window(self.now)):
             return Refusal(Reason.OUTSIDE_WINDOW, "the maintenance window closed before the first eviction")
-        match recheck(self.plan, waiting, self.situation):
+        match validate(self.plan, demand, self.context):
             case Refusal() as refusal:
                 return refusal
             case NotYet(why):
@@ -167,7 +163,7 @@ class _Step:
             case RoomAlready():
                 self._stand_down(phase=Phase.ADMITTING, message="")
             case Holds(victims):
-                self._request_evictions(waiting, victims)
+                self._request_evictions(demand, victims)
         return None
 
     def _stand_down(self, **changes: object) -> None:
@@ -175,7 +171,7 @@ class _Step:
         running = [move for move in self.plan.spec.moves if not self.plan.progress(move).stopped]
         self.plan = self.plan.with_progress(running, steered=False).with_status(**changes)
 
-    def _request_evictions(self, waiting: Waiting, victims: Mapping[str, Victim]) -> None:
+    def _request_evictions(self, demand: Demand, victims: Mapping[str, Candidate]) -> None:
         plan, status = self.plan, self.plan.status
         left = [
             (move, victim_of(move, self.snapshot))
@@ -205,25 +201,25 @@ class _Step:
         if not status.evictions:
             # A webhook that would refuse a later write should do so before the first eviction is wasted.
             running = [(move, pod) for move, pod in left if pod]
-            self.evictions += steering.rehearsals(plan, running, waiting, self.situation)
+            self.evictions += steering.rehearsals(plan, running, demand, self.context)
             self.evictions += map(
                 Rehearse, levers.stop(plan, running, self.snapshot) if len(left) > 1 else ()
             )
         self.evictions += levers.stop(plan, due, self.snapshot)
 
-    def _admit(self, waiting: Waiting) -> Refusal | None:
-        if isinstance(outcome := admit(self.plan, waiting, self.situation), Refusal):
+    def _admit(self, demand: Demand) -> Refusal | None:
+        if isinstance(outcome := admit(self.plan, demand, self.context), Refusal):
             return outcome
         self.plan = outcome
         return None
 
     def _passes(self) -> list[steering.Pass]:
-        plan, situation = self.plan, self.situation
-        passes = [*steering.replacement_passes(plan, situation), *steering.promised_passes(situation)]
-        if self.waiting and plan.status.phase is not Phase.UNWINDING:
-            passes += steering.gang_passes(plan, self.waiting, situation)
-            daemons = [(each.pod, each.nodes[0]) for each in steering.pending_daemons(plan, situation)]
-            if daemons and leaves_room(plan, self.waiting, situation, daemons):
+        plan, context = self.plan, self.context
+        passes = [*steering.replacement_passes(plan, context), *steering.promised_passes(context)]
+        if self.demand and plan.status.phase is not Phase.UNWINDING:
+            passes += steering.gang_passes(plan, self.demand, context)
+            daemons = [(each.pod, each.nodes[0]) for each in steering.pending_daemons(plan, context)]
+            if daemons and leaves_room(plan, self.demand, context, daemons):
                 passes += (steering.Pass(pod, [node]) for pod, node in daemons)
         return passes
 

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from defrag.cluster.objects import Metadata
-from defrag.cluster.pods import Container, Pod, PodSpec, Resources
-from defrag.cluster.quantities import Quantity
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Metadata
+from defrag.kube.pods import Container, Pod, PodSpec, Resources
+from defrag.kube.quantities import Quantity
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.levers import is_pulled
 from defrag.migration.record import MigrationPlan, Move, Progress, victim_of
 from defrag.workloads.adapter import Controller

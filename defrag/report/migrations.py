@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import MigrationPlan
 
 

@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from defrag.capacity.survey import Survey
-from defrag.cluster.snapshot import Snapshot
-from defrag.policy.cause import cause_of
-from defrag.policy.decision import Decision
-from defrag.policy.diagnosis import summary
+from defrag.kube.snapshot import Snapshot
+from defrag.planning.cause import cause_of
+from defrag.planning.decision import Decision
+from defrag.planning.diagnosis import summary
 from defrag.report.cluster_map import Area, areas, map_level
 from defrag.report.migrations import account, recent
 from defrag.report.plan import drawings

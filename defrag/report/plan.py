@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from defrag.policy.decision import Decision
+from defrag.planning.decision import Decision
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Drawing:
 
 def drawings(decision: Decision) -> Iterator[Drawing]:
     """The gang's nodes come first."""
-    device, leaving, arriving = decision.waiting.device, Counter[str](), Counter[str]()
+    device, leaving, arriving = decision.demand.device, Counter[str](), Counter[str]()
     for move in decision.stops:
         leaving[move.victim.pod.node] += move.victim.pod.requests.get(device, 0)
         arriving[move.destination] += move.victim.replacement.requests.get(device, 0)

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.slices import ResourceSlice
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.slices import ResourceSlice
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 
 _SHARE_RESOURCES = (

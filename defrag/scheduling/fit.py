@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.quantities import printed
-from defrag.cluster.selectors import Selector
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.quantities import printed
+from defrag.kube.selectors import Selector
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling import devices, node_rules, volumes
 from defrag.scheduling.neighbours import Neighbours
@@ -36,7 +36,7 @@ class Fit:
     def refusal(self, pod: Pod, node: str, occupancy: Occupancy) -> Refusal | None:
         if refusal := self.refuse_unmodelled(pod) or self.refuse_node(pod, node):
             return refusal
-        for resource, amount in occupancy.demand(pod).items():
+        for resource, amount in occupancy.needs(pod).items():
             if amount > (free := occupancy.free(node, resource)):
                 attach = resource.startswith(volumes.ATTACHMENTS)
                 needs, has = printed(resource, amount), printed(resource, max(free, 0))

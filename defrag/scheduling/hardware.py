@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
 from defrag.reasons import Reason, Refusal
 
 MODEL_LABELS = (
@@ -14,7 +14,7 @@ ARCHITECTURE = "kubernetes.io/arch"
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 MIG = "-MIG-"
 """Under NVIDIA's `single` strategy a slice counts as `nvidia.com/gpu`, and only the product label tells."""
-MODEL_CLUES = (
+MODEL_KEYS = (
     *MODEL_LABELS,
     *("karpenter.k8s.aws/instance-gpu-name", "eks.amazonaws.com/instance-gpu-name"),
     *("cloud.google.com/gke-tpu-accelerator", "node.kubernetes.io/instance-type"),
@@ -35,7 +35,7 @@ class Hardware(NamedTuple):
 
 def hardware_of(node: Node) -> Hardware:
     labels = node.metadata.labels
-    model = next((labels[key] for key in MODEL_CLUES if labels.get(key)), "")
+    model = next((labels[key] for key in MODEL_KEYS if labels.get(key)), "")
     if MODEL_LABELS[0] not in labels:
         model = " ".join([model, *(f"{labels[key]} MiB" for key in MEMORY_LABELS if key in labels)])
     return Hardware(labels.get(ARCHITECTURE, ""), model, labels.get(GKE_PARTITION) or model.partition(MIG)[2])
@@ -46,7 +46,7 @@ def hardware_named_by(pod: Pod) -> frozenset[Label]:
     required = pod.spec.affinity.node_affinity.required
     rules = (rule for term in (required.choices if required else ()) for rule in term.match_expressions)
     listed = ((rule.key, value) for rule in rules if rule.operator == "In" for value in rule.values)
-    known = (ARCHITECTURE, GKE_PARTITION, *MODEL_CLUES)
+    known = (ARCHITECTURE, GKE_PARTITION, *MODEL_KEYS)
     return frozenset(label for label in (*pod.spec.node_selector.items(), *listed) if label[0] in known)
 
 

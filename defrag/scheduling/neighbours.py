@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod, SpreadConstraint
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod, SpreadConstraint
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling import node_rules, volumes
-from defrag.scheduling.crowds import (
+from defrag.scheduling.occupancy import Occupancy
+from defrag.scheduling.pod_selectors import (
     AllOf,
-    Crowd,
+    PodSelector,
     Selected,
     UsingClaim,
     UsingPort,
@@ -19,10 +20,9 @@ from defrag.scheduling.crowds import (
     requirements,
     selected_by,
 )
-from defrag.scheduling.occupancy import Occupancy
 
 
-class Stance(Enum):
+class AffinityKind(Enum):
     APART = auto()
     NEAR = auto()
     SPREAD = auto()
@@ -36,8 +36,8 @@ class Domains:
 
 @dataclass(frozen=True)
 class Constraint:
-    stance: Stance
-    crowd: Crowd
+    kind: AffinityKind
+    selector: PodSelector
     domains: Domains
     refusal: Refusal
     max_skew: int = 0
@@ -45,43 +45,45 @@ class Constraint:
 
     def counts(self, pod: Pod) -> bool:
         """Spread overlooks terminating pods. An affinity should not rest on them, nor on nominated ones."""
-        if self.stance is Stance.NEAR:
+        if self.kind is AffinityKind.NEAR:
             return not pod.deleting and not _nominated(pod)
-        return self.stance is Stance.APART or not pod.deleting
+        return self.kind is AffinityKind.APART or not pod.deleting
 
     def others(self, pod: Pod, occupancy: Occupancy) -> Counter[str]:
         """How many of the crowd, bar this pod, are in each domain."""
         return Counter(
             self.domains.of[node]
-            for other, node in occupancy.present(self.crowd)
+            for other, node in occupancy.present(self.selector)
             if other.uid != pod.uid and node in self.domains.of and self.counts(other)
         )
 
-    def opens_the_crowd(self, pod: Pod, occupancy: Occupancy) -> bool:
+    def is_first(self, pod: Pod, occupancy: Occupancy) -> bool:
         """A pod with affinity to its own kind may go to any domain if it is the first."""
-        return self.crowd.includes(pod, occupancy.snapshot) and all(
-            other.uid == pod.uid for other, _ in occupancy.present(self.crowd)
+        return self.selector.includes(pod, occupancy.snapshot) and all(
+            other.uid == pod.uid for other, _ in occupancy.present(self.selector)
         )
 
     def allows(self, pod: Pod, node: str, occupancy: Occupancy) -> bool:
         if (domain := self.domains.of.get(node)) is None:
-            return self.stance is Stance.APART
+            return self.kind is AffinityKind.APART
         others = self.others(pod, occupancy)
-        match self.stance:
-            case Stance.APART:
+        match self.kind:
+            case AffinityKind.APART:
                 return not others[domain]
-            case Stance.NEAR:
-                return bool(others[domain]) or self.opens_the_crowd(pod, occupancy)
-            case Stance.SPREAD:
+            case AffinityKind.NEAR:
+                return bool(others[domain]) or self.is_first(pod, occupancy)
+            case AffinityKind.SPREAD:
                 lowest = 0 if self.lowest_is_zero else min(others[each] for each in self.domains.of.values())
-                return others[domain] + self.crowd.includes(pod, occupancy.snapshot) - lowest <= self.max_skew
+                return (
+                    others[domain] + self.selector.includes(pod, occupancy.snapshot) - lowest <= self.max_skew
+                )
 
 
 class Neighbours:
     """Derives a pod's constraints. Equal topologies are one `Domains`, which compares cheaply."""
 
     def __init__(self, occupancy: Occupancy) -> None:
-        self._snapshot, self._nodes, self._census = occupancy.snapshot, occupancy.nodes, occupancy.census
+        self._snapshot, self._nodes, self._index = occupancy.snapshot, occupancy.nodes, occupancy.index
         self._each_node = Domains({name: name for name in self._nodes})
         self._whole_cluster = Domains(dict.fromkeys(self._nodes, "cluster"))
         self._domains: dict[object, Domains] = {}
@@ -94,33 +96,33 @@ class Neighbours:
     def _host_ports(self, pod: Pod) -> Iterator[Constraint]:
         for port in pod.host_ports():
             refusal = Refusal(Reason.HOST_PORT, f"host port {port.host_port} is taken")
-            yield Constraint(Stance.APART, UsingPort(port), self._each_node, refusal)
+            yield Constraint(AffinityKind.APART, UsingPort(port), self._each_node, refusal)
 
     def _volumes(self, pod: Pod) -> Iterator[Constraint]:
         for mount in volumes.mounts(self._snapshot, pod):
             users = UsingClaim(pod.namespace, mount.claim.name)
             refusal = Refusal(Reason.VOLUME_IN_USE, f"another pod uses claim {mount.claim.name}")
             if mount.single_pod:
-                yield Constraint(Stance.APART, users, self._whole_cluster, refusal)
+                yield Constraint(AffinityKind.APART, users, self._whole_cluster, refusal)
             elif mount.single_node:
                 # The scheduler would bind it elsewhere, but the volume would never attach.
-                yield Constraint(Stance.NEAR, users, self._each_node, refusal)
+                yield Constraint(AffinityKind.NEAR, users, self._each_node, refusal)
 
     def _anti_affinity(self, pod: Pod) -> Iterator[Constraint]:
         for own in repulsions(pod):
             refusal = Refusal(Reason.POD_ANTI_AFFINITY, f"it avoids a pod in this {own.topology_key}")
-            yield Constraint(Stance.APART, own.target, self._by_label(own.topology_key), refusal)
-        for crowd in self._census.repelling(pod):
-            refusal = Refusal(Reason.POD_ANTI_AFFINITY, f"a pod in this {crowd.topology_key} repels it")
-            yield Constraint(Stance.APART, crowd, self._by_label(crowd.topology_key), refusal)
+            yield Constraint(AffinityKind.APART, own.target, self._by_label(own.topology_key), refusal)
+        for selector in self._index.repelling(pod):
+            refusal = Refusal(Reason.POD_ANTI_AFFINITY, f"a pod in this {selector.topology_key} repels it")
+            yield Constraint(AffinityKind.APART, selector, self._by_label(selector.topology_key), refusal)
 
     def affinities(self, pod: Pod) -> Iterator[Constraint]:
         terms = pod.spec.affinity.pod_affinity.required
         for term in terms:
             # The scheduler counts only the pods that match all of the terms at once.
-            crowd = AllOf(tuple(selected_by(pod, each) for each in terms))
+            selector = AllOf(tuple(selected_by(pod, each) for each in terms))
             refusal = Refusal(Reason.POD_AFFINITY, f"no pod that it needs is in this {term.topology_key}")
-            yield Constraint(Stance.NEAR, crowd, self._by_label(term.topology_key), refusal)
+            yield Constraint(AffinityKind.NEAR, selector, self._by_label(term.topology_key), refusal)
 
     def _spread(self, pod: Pod) -> Iterator[Constraint]:
         hard = [
@@ -130,15 +132,15 @@ class Neighbours:
         ]
         for spread in hard:
             labels = requirements(pod, spread.label_selector, spread.match_label_keys)
-            crowd = Selected(labels, (pod.namespace,))
+            selector = Selected(labels, (pod.namespace,))
             # A nominated pod counts on its own node, but does not raise the emptiest domain.
-            unsettled = any(crowd.includes(each, self._snapshot) for each in self._nominees)
+            unsettled = any(selector.includes(each, self._snapshot) for each in self._nominees)
             if not labels and not unsettled:
-                crowd = Selected(None, ())  # Here an empty selector counts no bound pod.
+                selector = Selected(None, ())  # Here an empty selector counts no bound pod.
             domains = self._spread_domains(pod, spread, tuple(each.topology_key for each in hard))
             yield Constraint(
-                Stance.SPREAD,
-                crowd,
+                AffinityKind.SPREAD,
+                selector,
                 domains,
                 Refusal(Reason.TOPOLOGY_SPREAD, f"it would skew the spread over {spread.topology_key}"),
                 spread.max_skew,

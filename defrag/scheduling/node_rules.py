@@ -1,8 +1,8 @@
 """The rules that depend on a node itself, whatever runs on it."""
 
 from defrag import keys
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
 from defrag.reasons import Reason, Refusal
 
 _REMOVAL_TAINTS = (

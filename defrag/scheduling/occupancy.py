@@ -4,12 +4,12 @@ import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.quantities import Amounts
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.quantities import Amounts
+from defrag.kube.snapshot import Snapshot
 from defrag.scheduling import volumes
-from defrag.scheduling.crowds import Census, Crowd
+from defrag.scheduling.pod_selectors import PodIndex, PodSelector
 
 _NO_LIMIT = 1_000_000
 
@@ -18,7 +18,7 @@ class Occupancy:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.nodes: Mapping[str, Node] = {node.name: node for node in snapshot.all(Node)}
-        self.census = Census(snapshot)
+        self.index = PodIndex(snapshot)
         self._residents: dict[str, dict[str, Pod]] = {name: {} for name in self.nodes}
         self._node_of: dict[str, str] = {}
         self._room: dict[str, Amounts] = {}
@@ -34,7 +34,7 @@ class Occupancy:
 
     def add(self, pod: Pod, node: str) -> None:
         if node in self._residents:
-            self.census.add(pod)
+            self.index.add(pod)
             self._residents[node][pod.uid] = pod
             self._node_of[pod.uid] = node
             self._room.pop(node, None)
@@ -53,10 +53,10 @@ class Occupancy:
     def node_of(self, pod: Pod) -> str | None:
         return self._node_of.get(pod.uid)
 
-    def present(self, crowd: Crowd) -> list[tuple[Pod, str]]:
-        return [(pod, node) for pod in self.census.members(crowd) if (node := self.node_of(pod))]
+    def present(self, selector: PodSelector) -> list[tuple[Pod, str]]:
+        return [(pod, node) for pod in self.index.members(selector) if (node := self.node_of(pod))]
 
-    def demand(self, pod: Pod) -> Amounts:
+    def needs(self, pod: Pod) -> Amounts:
         """Its requests, and a place under an attach limit for each volume."""
         attached = volumes.attachments(self.snapshot, pod)
         return {**pod.requests, **Counter(attached.values())} if attached else pod.requests

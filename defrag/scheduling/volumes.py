@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.cluster.storage import Claim, CsiNode, PersistentVolume
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.kube.storage import Claim, CsiNode, PersistentVolume
 from defrag.reasons import Reason, Refusal
 
 ATTACHMENTS = "attachable-volumes-csi-"

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from defrag import keys
-from defrag.cluster.documents import read_config
-from defrag.cluster.selectors import Selector
 from defrag.errors import InputError
+from defrag.kube.documents import read_config
+from defrag.kube.selectors import Selector
 from defrag.settings.headroom import Pool, slots
 from defrag.settings.values import (
     address,

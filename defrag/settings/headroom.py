@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from defrag.cluster.selectors import Selector
+from defrag.kube.selectors import Selector
 from defrag.settings.values import selector
 
 _MOST_SLOTS = 256

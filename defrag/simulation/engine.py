@@ -10,18 +10,18 @@ from itertools import count
 
 import numpy as np
 
-from defrag.policy.brakes import Brakes
-from defrag.policy.situation import Situation
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 from defrag.simulation.fleet import Fleet, Run, Scheduler
 from defrag.simulation.objects import snapshot
 from defrag.simulation.strategies import Migration, Strategy
 from defrag.simulation.workload import CHECKPOINT_SECONDS, HOUR, Job, Workload
+from defrag.state.context import Context
+from defrag.state.rate_limits import RateLimits
 
 RESTART_SECONDS = 120
 """From an eviction until the replacement works. The next wave, or the gang, waits that long too."""
-_RESTING = Refusal(Reason.COOLING_DOWN, "it was moved a short while ago")
+_COOLING_DOWN = Refusal(Reason.COOLING_DOWN, "it was moved a short while ago")
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class _Simulation:
         if self._held or not (gangs and self._strategy):
             return
         seen = snapshot(self._fleet, gangs, self._now)
-        if migration := self._strategy(Situation(seen, self._settings, brakes=self._brakes())):
+        if migration := self._strategy(Context(seen, self._settings, rate_limits=self._brakes())):
             gang = next(job for job in gangs if job.name == migration.gang)
             self._queue.remove(gang)
             self._held = {*migration.slots, *(move.destination for move in migration.moves)}
@@ -144,11 +144,11 @@ class _Simulation:
                 self._at(self._now + (move.wave - 1) * RESTART_SECONDS, evict)
             self._at(ends, partial(self._release, gang, migration))
 
-    def _brakes(self) -> Brakes:
+    def _brakes(self) -> RateLimits:
         cool_down = self._settings.cool_down.total_seconds()
-        resting = {name: _RESTING for time, name in self._moved if self._now - time < cool_down}
+        cooling_down = {name: _COOLING_DOWN for time, name in self._moved if self._now - time < cool_down}
         spent = sum(self._now - time < HOUR for time, _ in self._moved)
-        return Brakes(resting, evictions_left=self._settings.max_evictions_per_hour - spent)
+        return RateLimits(cooling_down, evictions_left=self._settings.max_evictions_per_hour - spent)
 
     def _move(self, name: str, destination: str, plan_ends: int) -> None:
         if not (run := self._fleet.runs.get(name)):

@@ -7,11 +7,11 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.cluster.nodes import Node, NodeStatus
-from defrag.cluster.objects import Condition, Metadata, Ref, Resource, Time
-from defrag.cluster.pods import Container, Pod, PodSpec, PodStatus, Resources, Template
-from defrag.cluster.quantities import Quantity, quantity
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Node, NodeStatus
+from defrag.kube.objects import Condition, Metadata, Ref, Resource, Time
+from defrag.kube.pods import Container, Pod, PodSpec, PodStatus, Resources, Template
+from defrag.kube.quantities import Quantity, quantity
+from defrag.kube.snapshot import Snapshot
 from defrag.simulation.fleet import Fleet, Run
 from defrag.simulation.workload import CHECKPOINT_SECONDS, Job, Size
 from defrag.workloads import batch

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from defrag.cluster.objects import LONG_AGO, Ref, Resource
-from defrag.cluster.pods import Pod, Template
-from defrag.cluster.quantities import Amounts
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import LONG_AGO, Ref, Resource
+from defrag.kube.pods import Pod, Template
+from defrag.kube.quantities import Amounts
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Refusal
 from defrag.workloads.elastic import Workers
 
@@ -82,7 +82,7 @@ class Gang:
     size: int
     members: tuple[Pod, ...] = ()
     """Its existing pods, finished ones too."""
-    unborn: tuple[Pod, ...] = ()
+    not_created: tuple[Pod, ...] = ()
     """Pods that the framework holds back on purpose, and will make once there is room."""
     essential: frozenset[str] = frozenset()
     """UIDs of the pods that it cannot do without. The smallest of the others make up `size`."""
@@ -114,7 +114,7 @@ class Gang:
     @property
     def still_needed(self) -> int:
         if self.queued:
-            return len(self.unborn)
+            return len(self.not_created)
         return self.size - sum(pod.placed for pod in self.members)
 
 

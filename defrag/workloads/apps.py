@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Template
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Status, Struct
+from defrag.kube.pods import Pod, Template
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Replicas, Successor, generated
 

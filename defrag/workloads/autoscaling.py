@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from defrag.cluster.objects import Condition, Kind, Ref, Resource, Status, Struct, Time
+from defrag.kube.objects import Condition, Kind, Ref, Resource, Status, Struct, Time
 
 CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
 """The class that adds no nodes."""

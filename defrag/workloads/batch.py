@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from defrag import keys
-from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Present, Template, without_random_part
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Status, Struct
+from defrag.kube.pods import Pod, Present, Template, without_random_part
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor, generated
 

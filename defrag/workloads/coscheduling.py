@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from defrag.cluster.objects import Kind, Resource, Struct
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Struct
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.groups import absent
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.objects import Resource
-from defrag.cluster.pods import Pod, Template
+from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod, Template
 from defrag.reasons import Refusal
 
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.objects import Kind, Resource, Struct
-from defrag.cluster.pods import Named
-from defrag.cluster.selectors import Selector
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Node
+from defrag.kube.objects import Kind, Resource, Struct
+from defrag.kube.pods import Named
+from defrag.kube.selectors import Selector
+from defrag.kube.snapshot import Snapshot
 
 
 class Pattern(Struct):

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from defrag.cluster.objects import Kind, Resource
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads import groups
 from defrag.workloads.batch import Job
@@ -24,11 +24,13 @@ def domains(snapshot: Snapshot) -> Domains:
     return by_node
 
 
-def hold_of(job: Resource, stopped: bool, members: Sequence[Pod], unborn: Sequence[Pod]) -> Refusal | None:
+def hold_of(
+    job: Resource, stopped: bool, members: Sequence[Pod], not_created: Sequence[Pod]
+) -> Refusal | None:
     """What a job waits for, if not room. A suspended one without pods is left for its queue to describe."""
     if stopped and any(pod.live for pod in members):
         return Refusal(Reason.NOT_REPLACED, f"{job.ref} is suspended or has ended")
-    if unborn and not any(pod.pending for pod in members):
+    if not_created and not any(pod.pending for pod in members):
         # Its pods may never be Ready, and then room for the rest would be wasted.
         return Refusal(Reason.GATED, f"{job.ref} makes its other pods once the first are Ready")
     return None

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from defrag.cluster.nodes import Toleration
-from defrag.cluster.objects import Kind, Metadata, Resource, Status, Struct
-from defrag.cluster.pods import Pod, PodTerm, PodTerms
-from defrag.cluster.selectors import Requirement, Selector
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Toleration
+from defrag.kube.objects import Kind, Metadata, Resource, Status, Struct
+from defrag.kube.pods import Pod, PodTerm, PodTerms
+from defrag.kube.selectors import Requirement, Selector
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, capped
 from defrag.workloads.batch import Job, JobSpec
@@ -104,7 +104,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
 
 
 def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of: Domains) -> Gang:
-    size, ids, members, unborn, confinements = 0, {jobset.uid}, list[Pod](), list[Pod](), []
+    size, ids, members, not_created, confinements = 0, {jobset.uid}, list[Pod](), list[Pod](), []
     for job, held_back in jobset.stage(children):
         pods = snapshot.pods_of(job.uid)
         wanted = replace(job, spec=replace(job.spec, suspend=False)).wanted_pods()
@@ -117,17 +117,18 @@ def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of
             # The webhook refuses a Job's other pods until its first has a node.
             held_back |= bool(live) and not any(pod.node for pod in live)
         if held_back and not jobset.stopped:
-            unborn += (
-                _unborn(job, index) for index in range(len(live), capped(len(unborn) + wanted) - len(unborn))
+            not_created += (
+                _unborn(job, index)
+                for index in range(len(live), capped(len(not_created) + wanted) - len(not_created))
             )
     return Gang(
         jobset.ref,
         size,
         tuple(members),
-        tuple(unborn),
+        tuple(not_created),
         ids=frozenset(ids),
         confinements=tuple(confinements),
-        hold=hold_of(jobset, jobset.stopped, members, unborn),
+        hold=hold_of(jobset, jobset.stopped, members, not_created),
     )
 
 

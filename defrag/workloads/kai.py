@@ -7,9 +7,9 @@ from itertools import chain
 
 import msgspec
 
-from defrag.cluster.objects import Kind, Ref, Resource, Struct
-from defrag.cluster.pods import Pod, PodSpec
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Ref, Resource, Struct
+from defrag.kube.pods import Pod, PodSpec
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
 from defrag.workloads.groups import Part, absent, binds_its_pods, domains, malformed, of_parts

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import msgspec
 import networkx as nx
 
-from defrag.cluster.codec import decode
-from defrag.cluster.objects import Kind, Ref, Resource, Struct, key
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.codec import decode
+from defrag.kube.objects import Kind, Ref, Resource, Struct, key
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads import reserved_room
 from defrag.workloads.adapter import Adapter, Gang, grouped
@@ -66,7 +66,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
 
 def _unless_in_a_gang(reservation: Gang) -> Gang:
     """Room for one of a gang of Reservations is of no use without room for the rest."""
-    if reservation.hold or not any(map(_gang_name, reservation.unborn)):
+    if reservation.hold or not any(map(_gang_name, reservation.not_created)):
         return reservation
     return replace(reservation, hold=Refusal(Reason.UNMODELLED_RULE, "it is one of a gang of Reservations"))
 

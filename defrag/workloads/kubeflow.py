@@ -6,9 +6,9 @@ from typing import ClassVar
 from msgspec import field
 
 from defrag import keys
-from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Present, Template
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Status, Struct
+from defrag.kube.pods import Pod, Present, Template
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
 from defrag.workloads.batch import Deadline, Job, may_be_lost, refuse_deadline
@@ -188,10 +188,10 @@ def _gang(job: TrainingJob, launchers: Sequence[Job], snapshot: Snapshot) -> Gan
     spec, owners = job.spec, (job, *launchers)
     members = tuple(pod for owner in owners for pod in snapshot.pods_of(owner.uid))
     size = spec.run_policy.scheduling_policy.min_available or spec.replicas - spec.optional_workers
-    unborn: tuple[Pod, ...] = ()
+    not_created: tuple[Pod, ...] = ()
     launcher_waits = spec.launcher_creation_policy == "WaitForWorkersReady" and not launchers
     if launcher_waits and members and not job.stopped and (launcher := spec.roles.get("launcher")):
-        unborn = (launcher.template.pod(job.namespace, f"{job.name}-launcher"),)
+        not_created = (launcher.template.pod(job.namespace, f"{job.name}-launcher"),)
     workers = [pod for pod in members if pod.live and pod.ready and _role(pod) == "worker"]
     absent_workers = spec.roles.get("worker", Role()).replicas - len(workers)
     spare = spec.optional_workers - max(absent_workers, 0)
@@ -199,10 +199,10 @@ def _gang(job: TrainingJob, launchers: Sequence[Job], snapshot: Snapshot) -> Gan
         job.ref,
         size,
         members,
-        unborn,
-        essential=frozenset(pod.uid for pod in (*members, *unborn) if not _is_plain_worker(pod)),
+        not_created,
+        essential=frozenset(pod.uid for pod in (*members, *not_created) if not _is_plain_worker(pod)),
         ids=frozenset(owner.uid for owner in owners),
-        hold=hold_of(job, job.stopped, members, unborn),
+        hold=hold_of(job, job.stopped, members, not_created),
         survives_losing=frozenset(pod.uid for pod in workers if spare > 0 and _is_plain_worker(pod)),
         spare=max(spare, 1),
     )

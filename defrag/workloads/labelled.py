@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from defrag import keys
-from defrag.cluster.objects import Ref
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Ref
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
 

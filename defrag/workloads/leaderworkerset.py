@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from defrag.cluster.objects import Kind, Ref, Resource, Struct
-from defrag.cluster.pods import Pod, Template
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Ref, Resource, Struct
+from defrag.kube.pods import Pod, Template
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, capped, grouped
 from defrag.workloads.jobs import Domains, domains, hold_of
@@ -68,13 +68,13 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
     # A group keeps the size that it was made with until a rollout reaches it.
     stated = (leader or members[0]).metadata.annotations.get(_SIZE, "")
     size = int(stated) if stated.isdecimal() else group.size
-    unborn: tuple[Pod, ...] = ()
+    not_created: tuple[Pod, ...] = ()
     if leader and not workers and owner.holds_back_workers(leader):
-        unborn = tuple(
+        not_created = tuple(
             group.worker_template.pod(owner.namespace, f"{name}-{i}") for i in range(1, capped(size))
         )
-    hold = hold_of(owner, owner.deleting, members, unborn)
-    if unborn and _SUBGROUP_EXCLUSIVE in annotations:
+    hold = hold_of(owner, owner.deleting, members, not_created)
+    if not_created and _SUBGROUP_EXCLUSIVE in annotations:
         hold = Refusal(Reason.UNMODELLED_RULE, "workers that do not exist yet need a domain per subgroup")
     # Whatever the policy, the workers' StatefulSet is deleted with the leader.
     survivors = frozenset(pod.uid for pod in workers if group.replaces_one_worker)
@@ -82,7 +82,7 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
         replace(owner.ref, name=name),
         size,
         members,
-        unborn,
+        not_created,
         ids=frozenset({leader.uid} if leader else ()),
         # Other groups are kept out of the domain by the anti-affinity that the webhook gave the leader.
         confinements=(Confinement(domain_of(label)),) if (label := annotations.get(_EXCLUSIVE)) else (),

@@ -5,9 +5,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from defrag.cluster.objects import Kind, Resource, Struct
-from defrag.cluster.pods import Pod, Present, WorkloadRef
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Struct
+from defrag.kube.pods import Pod, Present, WorkloadRef
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
 from defrag.workloads.groups import absent, binds_its_pods, domains, malformed

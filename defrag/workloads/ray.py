@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from defrag import keys
-from defrag.cluster.objects import Kind, Resource, Status, Struct
-from defrag.cluster.pods import Pod, Template, without_random_part
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Status, Struct
+from defrag.kube.pods import Pod, Template, without_random_part
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Replicas, Successor
 from defrag.workloads.batch import Deadline, may_be_lost, refuse_deadline

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import networkx as nx
 
-from defrag.cluster.objects import Resource
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import CORE_KINDS, Snapshot
+from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import CORE_KINDS, Snapshot
 from defrag.reasons import Refusal
 from defrag.workloads import (
     apps,
@@ -75,7 +75,7 @@ def _merged(parts: Sequence[Gang]) -> Gang:
         ref=parts[0].ref,
         size=max(part.size for part in speakers),
         members=tuple({pod.uid: pod for part in parts for pod in part.members}.values()),
-        unborn=max((part.unborn for part in speakers), key=len),
+        not_created=max((part.not_created for part in speakers), key=len),
         essential=frozenset().union(*(part.essential for part in parts)),
         ids=frozenset().union(*(part.ids for part in parts)),
         confinements=tuple(each for part in parts for each in part.confinements),

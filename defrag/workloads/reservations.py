@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
-from defrag.cluster.codec import decode
-from defrag.cluster.nodes import Taint, Toleration
-from defrag.cluster.objects import Kind, Ref, Resource, Status, Struct, Time
-from defrag.cluster.pods import Pod, Template
-from defrag.cluster.quantities import Quantity
-from defrag.cluster.selectors import NodeTerm, Selector
+from defrag.kube.codec import decode
+from defrag.kube.nodes import Taint, Toleration
+from defrag.kube.objects import Kind, Ref, Resource, Status, Struct, Time
+from defrag.kube.pods import Pod, Template
+from defrag.kube.quantities import Quantity
+from defrag.kube.selectors import NodeTerm, Selector
 from defrag.settings import duration
 
 SCHEDULER = "koord-scheduler"

@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from defrag.cluster.objects import Condition, Metadata
-from defrag.cluster.pods import Container, NodeAffinity, Pod, PodSpec, PodStatus, Resources
-from defrag.cluster.quantities import Amounts, Quantity, amounts
-from defrag.cluster.selectors import NodeSelector, NodeTerm, Requirement, intersection
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Condition, Metadata
+from defrag.kube.pods import Container, NodeAffinity, Pod, PodSpec, PodStatus, Resources
+from defrag.kube.quantities import Amounts, Quantity, amounts
+from defrag.kube.selectors import NodeSelector, NodeTerm, Requirement, intersection
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Gang, Promise
 from defrag.workloads.reservations import SCHEDULER, Reservation, needs_reservation
@@ -29,7 +29,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             pod = on_nodes(reserve_pod(each), "NotIn", *barred)
             hold = _refuse_pending(each, snapshot)
             # Like a queue, it is put off by our taint, and binds no pod that the fence could let in.
-            yield Gang(each.ref, 1, unborn=(pod,), hold=hold, since=each.created, queued=True)
+            yield Gang(each.ref, 1, not_created=(pod,), hold=hold, since=each.created, queued=True)
         elif each.node:
             yield Gang(each.ref, 0, promises=(Promise(_holder(each, snapshot), (each.node,), firm=True),))
         elif each.status.phase == "Succeeded":

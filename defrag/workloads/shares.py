@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.quantities import amount, amounts
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.quantities import amount, amounts
+from defrag.kube.snapshot import Snapshot
 from defrag.workloads import volcano
 from defrag.workloads.kueue.objects import ClusterQueue, Workload
 from defrag.workloads.kueue.queues import Queues

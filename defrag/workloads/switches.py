@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from defrag.cluster.objects import Resource
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Resource
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads import batch, jobset, kubeflow, ray
 from defrag.workloads.adapter import Gang

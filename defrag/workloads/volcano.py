@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from defrag.cluster.objects import Kind, Ref, Resource, Struct
-from defrag.cluster.pods import Container, Pod, PodSpec, Present, Resources, Template
-from defrag.cluster.quantities import Quantity
-from defrag.cluster.selectors import Selector
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Ref, Resource, Struct
+from defrag.kube.pods import Container, Pod, PodSpec, Present, Resources, Template
+from defrag.kube.quantities import Quantity
+from defrag.kube.selectors import Selector
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, Successor, grouped
 from defrag.workloads.elastic import Workers, last_index_first
@@ -172,8 +172,8 @@ def _describe(
 
     if not pods:
         if group.unadmitted and not _is_implicit(group.name):
-            unborn = _stand_ins(group)
-            yield Gang(ref, len(unborn), unborn=unborn, ids=ids, hold=hold(unborn[:1]))
+            not_created = _stand_ins(group)
+            yield Gang(ref, len(not_created), not_created=not_created, ids=ids, hold=hold(not_created[:1]))
         return
     placed = [pod for pod in pods if pod.placed]
     pending = sorted((pod for pod in pods if pod.pending), key=lambda pod: sorted(pod.requests.items()))

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from defrag.cluster.objects import Kind, Resource, Struct
-from defrag.cluster.pods import Pod
-from defrag.cluster.quantities import Quantity, amounts, printed
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Kind, Resource, Struct
+from defrag.kube.pods import Pod
+from defrag.kube.quantities import Quantity, amounts, printed
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Allowance
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import msgspec
 
-from defrag.cluster.codec import decode
-from defrag.cluster.objects import Ref, Struct
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.codec import decode
+from defrag.kube.objects import Ref, Struct
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.groups import Part, binds_its_pods, malformed, of_parts

@@ -6,13 +6,13 @@ import pytest
 
 from defrag.migration import history
 from defrag.migration.record import Progress, new_plan
-from defrag.policy.brakes import Brakes
-from defrag.policy.decide import decide
-from defrag.policy.document import entry
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import find_waiting
+from defrag.planning.decide import decide
+from defrag.planning.document import entry
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.demand import find_demands
+from defrag.state.rate_limits import RateLimits
 from tests import objects, offline
 from tests.offline import NOW, SIMPLE, codes, waiting_job
 
@@ -21,21 +21,21 @@ SETTINGS = Settings()
 
 
 def past(reason, *, minutes_ago, evicted=True):
-    seen = offline.situation(ITEMS)
-    [decision] = decide(seen, find_waiting(seen))
+    seen = offline.context(ITEMS)
+    [decision] = decide(seen, find_demands(seen))
     plan, then = new_plan(decision, seen, str(minutes_ago)), NOW - timedelta(minutes=minutes_ago)
     progress = dict.fromkeys(plan.status.progress, Progress(requested=evicted, stopped=evicted))
     plan = plan.with_status(started_at=then, progress=progress, evictions=2 * evicted)
     return plan.releasing(Refusal(reason, "")).closed(then)
 
 
-def decided(brakes):
-    seen = Situation(offline.snapshot(ITEMS), SETTINGS, brakes=brakes)
-    return entry(next(decide(seen, find_waiting(seen))))
+def decided(rate_limits):
+    seen = Context(offline.snapshot(ITEMS), SETTINGS, rate_limits=rate_limits)
+    return entry(next(decide(seen, find_demands(seen))))
 
 
 def after(*plans):
-    return decided(history.brakes(plans, SETTINGS, NOW))
+    return decided(history.rate_limits(plans, SETTINGS, NOW))
 
 
 def test_workloads_that_were_just_moved_rest():
@@ -67,8 +67,8 @@ def test_the_hourly_budget_counts_only_the_last_hour_and_takes_whole_plans():
     plans = [past(Reason.GANG_STARTED, minutes_ago=age) for age in (5, 59, 61)]
 
     assert history.evictions_in_last_hour(plans, NOW) == 4
-    assert codes(decided(Brakes(evictions_left=1))) == ["HourlyBudget"]
-    assert decided(Brakes(evictions_left=2))["verdict"] == "planned"
+    assert codes(decided(RateLimits(evictions_left=1))) == ["HourlyBudget"]
+    assert decided(RateLimits(evictions_left=2))["verdict"] == "planned"
 
 
 def test_failures_count_back_to_the_last_success_or_resume():

@@ -10,25 +10,25 @@ from prometheus_client import generate_latest
 
 from defrag import keys
 from defrag.capacity.survey import survey
-from defrag.cluster.snapshot import Snapshot
 from defrag.daemon.cycle import Cycle
-from defrag.daemon.metrics import slots
-from defrag.daemon.metrics.census import Census
-from defrag.daemon.metrics.reservations import Reservations
 from defrag.daemon.monitor import Monitor
+from defrag.kube.snapshot import Snapshot
+from defrag.metrics import slots
+from defrag.metrics.capacity import PodIndex
+from defrag.metrics.reservations import Reservations
 from defrag.migration.record import new_plan
-from defrag.policy.decide import decide
-from defrag.policy.waiting import find_waiting
+from defrag.planning.decide import decide
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.demand import find_demands
 from tests import kueue_objects as kueue
 from tests import objects, offline
 from tests.offline import NOW, SIMPLE, waiting_job
 from tests.plane.control_plane import ROOT
 from tests.plane.prometheus import needs_promtool, promtool
 
-SEEN = offline.situation([*objects.fragmented(SIMPLE), *waiting_job(4), *waiting_job(8, 9, "vast")])
-DECISIONS = list(decide(SEEN, find_waiting(SEEN)))
+SEEN = offline.context([*objects.fragmented(SIMPLE), *waiting_job(4), *waiting_job(8, 9, "vast")])
+DECISIONS = list(decide(SEEN, find_demands(SEEN)))
 [PLAN] = [new_plan(each, SEEN, "abc") for each in DECISIONS if each.moves]
 
 
@@ -144,7 +144,7 @@ def test_a_gang_waits_until_its_plan_has_succeeded():
 @needs_promtool
 def test_every_metric_is_well_formed_and_documented():
     gauges = [*slot_gauges([kueue.node("n1")]), *Reservations().gauges(SEEN.snapshot)]
-    gauges += Census(None, Settings()).collect()
+    gauges += PodIndex(None, Settings()).collect()
     text = (
         generate_latest(SimpleNamespace(collect=lambda: gauges)) + after_a_cycle().answer("/metrics")[2]
     ).decode()

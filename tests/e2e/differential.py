@@ -7,9 +7,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from defrag.cluster.codec import decode
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import CORE_KINDS
+from defrag.kube.codec import decode
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import CORE_KINDS
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from tests import offline
@@ -52,13 +52,13 @@ def compare(plane, folder, seeds):
         cluster = Cluster(plane, folder)
         try:
             probes = _populate(cluster, Generator(seed, NODES, MINOR))
-            _judge(cluster, folder, seed, probes, score)
+            _eligibility(cluster, folder, seed, probes, score)
         finally:
             cluster.clean()
     return score
 
 
-def _judge(cluster, folder, seed, probes, score):
+def _eligibility(cluster, folder, seed, probes, score):
     feasible = oracle.feasible_nodes(cluster, folder)
     snapshot = offline.snapshot(_stored(cluster))
     assert sum(bool(pod.status.nominated_node_name) for pod in snapshot.all(Pod)) == NOMINEES

@@ -16,9 +16,9 @@ def test_following_the_advice_starts_the_gang_and_the_victim_learns_why(cluster)
     scenarios.submit(cluster, gpus=8)
 
     waiting = explain(cluster, "ml/train")["waiting"]
-    [imagined] = cluster.plans("--what-if", "2x4")
+    [virtual] = cluster.plans("--what-if", "2x4")
 
-    assert (waiting["cause"], imagined["verdict"], cluster.writes()) == ("fragmentation", "fits", [])
+    assert (waiting["cause"], virtual["verdict"], cluster.writes()) == ("fragmentation", "fits", [])
     [change] = waiting["suggestions"][0]["changes"]
     victim = change["message"].rpartition(" ")[2]
     cluster.api.patch(

@@ -1,12 +1,12 @@
 """Kubeflow, JobSet and Ray on a real API server and scheduler. Each test plays the framework's controller."""
 
 from tests import objects
+from tests.disruption.jobs import marked
 from tests.e2e import outcomes, scenarios
 from tests.e2e.crds import crd
 from tests.e2e.scenarios import GANG
 from tests.plane.waiting import wait_for
 from tests.workloads import frameworks
-from tests.yielding.jobs import marked
 
 ALLOW = {"gpu-defrag.dev/move": "allow"}
 

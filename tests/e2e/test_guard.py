@@ -3,7 +3,7 @@
 import pytest
 
 from defrag import keys
-from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.migration.reservation import AUTOSCALER_MARKS
 from defrag.workloads.batch import TRACKING
 from tests import kueue_objects as kueue
 from tests import objects

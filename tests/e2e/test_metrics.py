@@ -11,8 +11,8 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from defrag import keys
-from defrag.cluster.api import Api
-from defrag.cluster.mirror import Mirror
+from defrag.kube.api import Api
+from defrag.kube.cache import Cache
 from defrag.workloads.kueue.objects import Topology
 from tests import kueue_objects as kueue
 from tests import objects
@@ -124,7 +124,7 @@ def test_a_mirror_lets_go_of_a_kind_that_is_uninstalled(cluster):
     definition = crd(kueue.V1BETA2, "Topology", "topologies", namespaced=False)
     cluster.create(definition)
     cluster.api.create(kueue.queues()[0])
-    with closing(Mirror(Api(cluster.kubeconfig), [Topology])) as mirror:
+    with closing(Cache(Api(cluster.kubeconfig), [Topology])) as mirror:
         assert mirror.snapshot().all(Topology)
         cluster.api.delete("CustomResourceDefinition", definition["metadata"]["name"])
         wait_for(lambda: mirror.behind(0))

@@ -4,6 +4,7 @@ import pytest
 
 from defrag import keys
 from tests import objects
+from tests.disruption.jobs import RESTART, marked
 from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_crashes import kill_after
@@ -11,7 +12,6 @@ from tests.e2e.test_rivals import send_rivals_while_victims_stop
 from tests.plane.cluster import DEFRAG
 from tests.plane.kubelet import everybody
 from tests.plane.waiting import wait_for
-from tests.yielding.jobs import RESTART, marked
 
 PATCHED_JOB = "PATCH /apis/batch/v1/.*/jobs/"
 

@@ -2,14 +2,14 @@
 
 import json
 
-from defrag.cluster.codec import decode
-from defrag.cluster.pods import Pod
-from defrag.policy.pod_security import refuse_insecure
+from defrag.disruption.pod_security import refuse_insecure
+from defrag.kube.codec import decode
+from defrag.kube.pods import Pod
 from tests import objects, offline
 from tests.plane.client import ApiError
 from tests.plane.cluster import is_running
 from tests.plane.waiting import wait_for
-from tests.policy.security_specs import SPECS, enforcing
+from tests.planning.security_specs import SPECS, enforcing
 
 VERSIONS = ("v1.7", "v1.18", "v1.21", "v1.22", "v1.28", "v1.33", "latest")
 

@@ -3,6 +3,9 @@
 from defrag import keys
 from tests import kueue_objects as kueue
 from tests import objects
+from tests.disruption.jobs import ELASTIC, marked
+from tests.disruption.jobs import ray as offline_ray
+from tests.disruption.test_repayment import shrunk
 from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_crashes import kill_after
@@ -12,9 +15,6 @@ from tests.plane import operators, volcano
 from tests.plane.cluster import DEFRAG
 from tests.plane.waiting import wait_for
 from tests.workloads import frameworks
-from tests.yielding.jobs import ELASTIC, marked
-from tests.yielding.jobs import ray as offline_ray
-from tests.yielding.test_repayment import shrunk
 
 PATCHED_OWNER = r"PATCH /apis/.*/(jobs|rayclusters|pytorchjobs)/[^?]*$"
 

@@ -3,6 +3,7 @@
 from defrag import keys
 from tests import kueue_objects as kueue
 from tests import objects
+from tests.disruption.jobs import RESTART, marked
 from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_crashes import kill_after
@@ -10,7 +11,6 @@ from tests.e2e.test_kueue import submit
 from tests.plane import kueue as manager
 from tests.plane import operators
 from tests.workloads import frameworks
-from tests.yielding.jobs import RESTART, marked
 
 
 def restart_across_a_kill(cluster, kind):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from defrag import keys
-from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.migration.reservation import AUTOSCALER_MARKS
 from defrag.workloads.batch import TRACKING
 from tests.e2e import outcomes, scenarios
 from tests.e2e.installs import charted, only, pod_template

@@ -70,9 +70,9 @@ def what_if(defrag, path, *flags):
 def test_an_imagined_gang_gets_the_plan_of_a_real_one_whatever_the_scope(defrag, save):
     [real] = defrag("plan", "-f", save(ITEMS), "-o", "json").json["plans"]
 
-    imagined = what_if(defrag, save(ITEMS), "1x4", "--namespaces", "ml", "--gang-selector", "a=b")
+    virtual = what_if(defrag, save(ITEMS), "1x4", "--namespaces", "ml", "--gang-selector", "a=b")
 
-    assert (imagined.keys(), imagined["evictions"]) == (real.keys(), real["evictions"])
+    assert (virtual.keys(), virtual["evictions"]) == (real.keys(), real["evictions"])
     assert what_if(defrag, save(ITEMS), "1x4", "--namespaces", "other")["verdict"] == "impossible"
 
 

@@ -7,7 +7,7 @@ from defrag.explain.subject import explain
 from tests import kueue_objects as kueue
 from tests import objects
 from tests.objects import fragmented, node, pod, running
-from tests.offline import SIMPLE, ago, changed, plan_all, situation, waiting_job
+from tests.offline import SIMPLE, ago, changed, context, plan_all, waiting_job
 
 NEVER = {"gpu-defrag.dev/move": "never"}
 SCRATCH = [{"name": "scratch", "emptyDir": {}}]
@@ -18,7 +18,7 @@ FULL = [node("n1"), pod("full", 8, "n1")]
 
 
 def wait(items, name="ml/train", seconds=30, **flags):
-    return document(explain(situation(items, **flags), name, seconds))["waiting"]
+    return document(explain(context(items, **flags), name, seconds))["waiting"]
 
 
 def advice(waiting):

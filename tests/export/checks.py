@@ -3,17 +3,17 @@
 import json
 import re
 
-from defrag.cluster.files import read_files
 from defrag.export.anonymize import anonymize
 from defrag.export.fidelity import differences
 from defrag.export.listing import as_json, as_yaml
-from defrag.migration.history import brakes
+from defrag.kube.files import read_files
+from defrag.migration.history import rate_limits
 from defrag.migration.record import KINDS, MigrationPlan
-from defrag.policy.decide import decide
-from defrag.policy.document import document
-from defrag.policy.situation import Situation
-from defrag.policy.waiting import find_waiting
+from defrag.planning.decide import decide
+from defrag.planning.document import document
 from defrag.settings import Settings
+from defrag.state.context import Context
+from defrag.state.demand import find_demands
 from tests.offline import NOW
 
 A_YEAR_LATER = NOW.replace(year=NOW.year + 1)
@@ -21,8 +21,10 @@ A_YEAR_LATER = NOW.replace(year=NOW.year + 1)
 
 def plans(snapshot):
     settings = Settings()
-    seen = Situation(snapshot, settings, brakes=brakes(snapshot.all(MigrationPlan), settings, snapshot.now))
-    return document(list(decide(seen, find_waiting(seen))))["plans"]
+    seen = Context(
+        snapshot, settings, rate_limits=rate_limits(snapshot.all(MigrationPlan), settings, snapshot.now)
+    )
+    return document(list(decide(seen, find_demands(seen))))["plans"]
 
 
 def reopened(snapshot, folder, write=as_json):

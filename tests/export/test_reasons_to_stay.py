@@ -8,7 +8,7 @@ from defrag.export.listing import as_json
 from tests import offline
 from tests.export.checks import reopened
 from tests.objects import node, running
-from tests.policy.security_specs import APPARMOR, SPECS, enforcing, hardened
+from tests.planning.security_specs import APPARMOR, SPECS, enforcing, hardened
 from tests.scheduling import test_unsafe_nodes
 from tests.workloads import test_apps, test_job_endings
 

@@ -5,10 +5,10 @@ import inspect
 import pytest
 
 from defrag import keys
-from defrag.cluster.nodes import Node
+from defrag.kube.nodes import Node
 from tests import objects, offline
 from tests.export.checks import check_export
-from tests.policy import test_availability, test_homes, test_loss
+from tests.planning import test_availability, test_homes, test_loss
 from tests.scheduling.test_plans_replay import random_cluster
 from tests.workloads import (
     test_jobset,

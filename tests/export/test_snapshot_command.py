@@ -4,13 +4,13 @@ from datetime import timedelta
 
 import pytest
 
-from defrag.cluster.files import read_files
-from defrag.cluster.snapshot import Snapshot
 from defrag.export.listing import as_json
+from defrag.kube.files import read_files
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import KINDS, Progress, new_plan
-from defrag.policy.decide import decide
-from defrag.policy.waiting import find_waiting
+from defrag.planning.decide import decide
 from defrag.reasons import Reason, Refusal
+from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.export.checks import A_YEAR_LATER, check_export, plans
 from tests.offline import NOW, SIMPLE, changed, codes, waiting_job
@@ -104,8 +104,8 @@ def test_it_tells_the_alias_of_a_private_gpu_resource(defrag, save, monkeypatch)
 def test_back_offs_and_cool_downs_stay_as_they_were(tmp_path, minutes, code):
     items = [*objects.fragmented({"n1": [4], "n2": [4]}), *waiting_job(8)]
     items[-3] = changed(items[-3], metadata={"annotations": {"gpu-defrag.dev/move": "never"}})
-    seen = offline.situation(items)
-    [decision] = decide(seen, find_waiting(seen))
+    seen = offline.context(items)
+    [decision] = decide(seen, find_demands(seen))
     record = new_plan(decision, seen, "abc")
     asked = {uid: Progress(requested=True) for uid in record.status.progress}
     record = record.with_status(progress=asked).releasing(Refusal(Reason.NOT_REPLACED, "ml/n1-0")).closed(NOW)

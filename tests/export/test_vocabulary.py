@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 
 import defrag
-from defrag import schedulers
 from defrag.export import vocabulary
 from defrag.export.strings import Strings
-from defrag.scheduling import devices
+from defrag.scheduling import devices, schedulers
 
 ROOT = Path(defrag.__file__).parent
 READERS = ("workloads", "scheduling", "policy", "capacity", "explain", "report")

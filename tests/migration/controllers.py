@@ -5,10 +5,10 @@ from itertools import count
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.cluster.nodes import Node
-from defrag.cluster.objects import Condition
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget
+from defrag.kube.nodes import Node
+from defrag.kube.objects import Condition
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget
 from defrag.workloads.apps import ReplicaSet, StatefulSet
 from defrag.workloads.batch import INDEX, TRACKING, Job
 from defrag.workloads.ray import RayCluster

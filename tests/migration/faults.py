@@ -1,12 +1,12 @@
 """What can go wrong. Each fault strikes just before one of the daemon's requests."""
 
 from defrag import keys
-from defrag.cluster.nodes import Node, Taint, Toleration
-from defrag.cluster.objects import Condition
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget
-from defrag.migration.effects import Bind, Evict, Tolerate
-from defrag.migration.holds import AUTOSCALER_MARKS
+from defrag.disruption.effects import Bind, Evict, Tolerate
+from defrag.kube.nodes import Node, Taint, Toleration
+from defrag.kube.objects import Condition
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget
+from defrag.migration.reservation import AUTOSCALER_MARKS
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.apps import ReplicaSet, StatefulSet
 from defrag.workloads.batch import Job

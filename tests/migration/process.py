@@ -1,12 +1,12 @@
 """One daemon process. It drives `step` as the runner does, and yields wherever a fault could strike."""
 
 from defrag import keys
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
-from defrag.migration import holds, levers, notices
-from defrag.migration.effects import Evict, Rehearse, Reread
-from defrag.migration.job_tracking import retrack
+from defrag.disruption.effects import Evict, Rehearse, Reread
+from defrag.disruption.methods.evict import retrack
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.migration import levers, notices, reservation
 from defrag.migration.record import Phase, resumed
 from defrag.migration.step import Observation
 from defrag.reasons import Reason, Refusal
@@ -94,7 +94,11 @@ class Process:
 def sweep(world, plan):
     """What `defrag release` does, and the daemon after a plan that someone else ended."""
     woken = (levers.resume(job) for job in world.all(Job) if keys.SUSPENDED_BY in job.metadata.labels)
-    for effect in (*holds.sweep(world.all(Node), ()), *notices.withdraw(plan, world.snapshot()), *woken):
+    for effect in (
+        *reservation.sweep(world.all(Node), ()),
+        *notices.withdraw(plan, world.snapshot()),
+        *woken,
+    ):
         world.perform(effect)
     for effect in retrack(world.all(Pod)):
         world.perform(effect)

@@ -1,11 +1,11 @@
 """What must hold whatever happens. It judges by the true state of the world, not by what `step` was shown."""
 
 from defrag import keys
-from defrag.cluster.codec import to_plain
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget
-from defrag.migration.effects import Dismiss, Evict
+from defrag.disruption.effects import Dismiss, Evict
+from defrag.kube.codec import to_plain
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget
 from defrag.reasons import Reason
 from defrag.workloads.batch import TRACKING, Job
 from tests.migration.world import patched

@@ -3,14 +3,14 @@
 from functools import cache
 
 from defrag import keys
-from defrag.migration.holds import AUTOSCALER_MARKS
 from defrag.migration.record import new_plan
-from defrag.policy.decide import decide
-from defrag.policy.waiting import select
+from defrag.migration.reservation import AUTOSCALER_MARKS
+from defrag.planning.decide import decide
+from defrag.state.demand import select
 from tests import objects, offline
+from tests.disruption.jobs import indexed, ray
 from tests.objects import TOLERATE_ALL, fragmented
 from tests.offline import SIMPLE, waiting_job
-from tests.yielding.jobs import indexed, ray
 
 
 def _chain(**options):
@@ -79,8 +79,6 @@ def _with_marks_of_others(item):
 @cache
 def planned(name):
     """The situation, and its plan."""
-    situation = offline.situation(
-        map(_with_marks_of_others, (SCENARIOS | YIELDING)[name]), break_deadlocks=True
-    )
-    [decision] = decide(situation, select(situation, "ml/train"))
-    return situation, new_plan(decision, situation, "plan")
+    context = offline.context(map(_with_marks_of_others, (SCENARIOS | YIELDING)[name]), break_deadlocks=True)
+    [decision] = decide(context, select(context, "ml/train"))
+    return context, new_plan(decision, context, "plan")

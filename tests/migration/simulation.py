@@ -23,9 +23,9 @@ _MOST_STEPS = 2000
 
 class Simulation:
     def __init__(self, scenario, seed=0, step=step):
-        situation, self.planned = planned(scenario)
-        self.settings, self.random, self._step = situation.settings, Random(seed), step
-        self.world = World(situation.snapshot)
+        context, self.planned = planned(scenario)
+        self.settings, self.random, self._step = context.settings, Random(seed), step
+        self.world = World(context.snapshot)
         self.controllers = Controllers(self.world, self.random)
         self.referee = Referee(self.world, self.planned)
         self.errors, self.forbidden, self._awake = [], (), []

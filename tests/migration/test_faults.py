@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from defrag.migration.effects import Evict, MarkNode
+from defrag.disruption.effects import Evict, MarkNode
 from defrag.migration.record import Phase, victim_of
 from defrag.migration.step import step
 from tests.migration.faults import killed

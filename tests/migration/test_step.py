@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 
 from defrag import keys
-from defrag.cluster.objects import LONG_AGO
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget
-from defrag.migration.effects import Evict
+from defrag.disruption.effects import Evict
+from defrag.kube.objects import LONG_AGO
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget
 from defrag.reasons import Reason
 from defrag.workloads.batch import TRACKING
 from tests import objects, offline

@@ -10,12 +10,12 @@ from itertools import count
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.cluster.codec import convert, to_plain
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.policies import Budget
-from defrag.cluster.snapshot import Snapshot
-from defrag.migration.effects import Amend, Bind, Dismiss, Evict, MarkNode, MarkPod, Rehearse, Tolerate
+from defrag.disruption.effects import Amend, Bind, Dismiss, Evict, MarkNode, MarkPod, Rehearse, Tolerate
+from defrag.kube.codec import convert, to_plain
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget
+from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import MigrationPlan
 from tests.objects import GPU
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from itertools import permutations
 
-from defrag.policy.decide import decide
-from defrag.policy.waiting import find_waiting
+from defrag.planning.decide import decide
 from defrag.scheduling.fit import Fit
+from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.scheduling.generator import APPS, RACK, ZONE, Generator
 
@@ -40,8 +40,8 @@ def refusals(arrivals, fit, occupancy):
         occupancy.add(pod, node)
 
 
-def replay(situation, decision):
-    occupancy = situation.settled.copy()
+def replay(context, decision):
+    occupancy = context.settled.copy()
     fit = Fit(occupancy)
     for move in decision.moves:
         occupancy.remove(move.victim.pod)
@@ -54,10 +54,10 @@ def replay(situation, decision):
 def test_every_plan_replays_through_the_rules():
     verdicts, faults = Counter(), {}
     for seed in range(60):
-        situation = offline.situation(random_cluster(seed), time_limit="1s")
-        for decision in decide(situation, find_waiting(situation)):
+        context = offline.context(random_cluster(seed), time_limit="1s")
+        for decision in decide(context, find_demands(context)):
             verdicts[decision.verdict] += 1
-            if found := list(replay(situation, decision)):
+            if found := list(replay(context, decision)):
                 faults[seed] = found
 
     assert not faults

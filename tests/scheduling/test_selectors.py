@@ -2,7 +2,7 @@
 
 from itertools import combinations, product
 
-from defrag.cluster.selectors import NodeSelector, NodeTerm, Requirement, intersection
+from defrag.kube.selectors import NodeSelector, NodeTerm, Requirement, intersection
 
 TERMS = [
     NodeTerm(),

@@ -2,9 +2,9 @@
 
 import pytest
 
-from defrag.cluster.pods import Pod
+from defrag.kube.pods import Pod
 from tests.objects import TOLERATE_ALL, node, pod, running
-from tests.offline import changed, plan, situation, waiting_job
+from tests.offline import changed, context, plan, waiting_job
 from tests.scheduling.layouts import homes, two_homes
 
 DRAINING = {"key": "draining", "effect": "NoExecute"}
@@ -71,7 +71,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_no_toleration_opens_an_unsafe_node(case):
     items, reason = CASES[case]
-    seen = situation([*items, pod("p", tolerations=TOLERATE_ALL)])
+    seen = context([*items, pod("p", tolerations=TOLERATE_ALL)])
 
     refusal = seen.fit.refuse_node(seen.snapshot.get(Pod, "p", "ml"), "n1")
 

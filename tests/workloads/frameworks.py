@@ -23,12 +23,12 @@ def repels_others(label, key):
     own = [{"key": label, "operator": "In", "values": [key]}]
     others = [{"key": label, "operator": "Exists"}, {"key": label, "operator": "NotIn", "values": [key]}]
     return {
-        stance: {
+        kind: {
             "requiredDuringSchedulingIgnoredDuringExecution": [
                 {"topologyKey": "rack", "labelSelector": {"matchExpressions": expressions}}
             ]
         }
-        for stance, expressions in (("podAffinity", own), ("podAntiAffinity", others))
+        for kind, expressions in (("podAffinity", own), ("podAntiAffinity", others))
     }
 
 

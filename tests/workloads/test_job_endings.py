@@ -4,10 +4,10 @@ import pytest
 
 from defrag import keys
 from tests import objects
+from tests.disruption.jobs import ELASTIC, RESTART, indexed, marked, pytorch, ray
 from tests.objects import node, pod_of, resource
 from tests.offline import changed, plan, waiting_job, why_it_stays
 from tests.workloads import frameworks
-from tests.yielding.jobs import ELASTIC, RESTART, indexed, marked, pytorch, ray
 
 ALLOW = {keys.MOVE: "allow"}
 DEADLINE = {"activeDeadlineSeconds": 3600}

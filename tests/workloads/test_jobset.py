@@ -1,7 +1,7 @@
 import pytest
 
 from tests import objects
-from tests.offline import changed, codes, plan, plan_all, situation, why_it_stays
+from tests.offline import changed, codes, context, plan, plan_all, why_it_stays
 from tests.workloads.frameworks import child_job, jobset, racks, repels_others, replicated_job
 
 EXCLUSIVE = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
@@ -85,7 +85,7 @@ def test_a_suspended_jobset_is_left_to_its_queue():
     roles = replicated_job("first", 8), replicated_job("then", 8, pods=2)
     items = [jobset(*roles, startupPolicy=IN_ORDER, suspend=True)]
 
-    [gang] = situation(items).gangs
+    [gang] = context(items).gangs
     assert (gang.size, gang.hold, plan_all(items)) == (3, None, [])
 
 

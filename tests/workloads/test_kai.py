@@ -1,6 +1,6 @@
 import pytest
 
-from defrag.cluster.pods import Pod
+from defrag.kube.pods import Pod
 from defrag.workloads.registry import refuse_move
 from tests.objects import node, pod, resource, running
 from tests.offline import codes, plan, plan_all, snapshot, why_it_stays

@@ -1,7 +1,8 @@
 import pytest
 
 from tests import objects
-from tests.offline import changed, codes, plan, plan_all, situation, why_it_stays
+from tests.disruption.jobs import ALLOW, marked
+from tests.offline import changed, codes, context, plan, plan_all, why_it_stays
 from tests.workloads.frameworks import (
     TRAINING_KEYS,
     child_job,
@@ -11,7 +12,6 @@ from tests.workloads.frameworks import (
     role,
     training_job,
 )
-from tests.yielding.jobs import ALLOW, marked
 
 
 def half_started(kind="PyTorchJob", **spec):
@@ -46,8 +46,8 @@ def test_a_suspended_job_is_held_while_it_has_pods_and_left_to_its_queue_after()
 
     assert codes(plan([node, job, *pods])) == ["NotReplaced"]
     assert plan_all([node, job]) == []
-    [gang] = situation([node, job]).gangs
-    assert (gang.hold, gang.unborn, gang.ids) == (None, (), {job["metadata"]["uid"]})
+    [gang] = context([node, job]).gangs
+    assert (gang.hold, gang.not_created, gang.ids) == (None, (), {job["metadata"]["uid"]})
 
 
 @pytest.mark.parametrize(

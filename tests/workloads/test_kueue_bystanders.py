@@ -3,12 +3,12 @@
 import pytest
 
 from defrag.migration.record import new_plan
-from defrag.policy.decide import decide
-from defrag.policy.waiting import find_waiting
+from defrag.planning.decide import decide
+from defrag.state.demand import find_demands
 from tests import kueue_objects as kueue
 from tests.kueue_objects import NO_FIT, admitted, node, queues, refused, workload
 from tests.objects import pod_of, running
-from tests.offline import ago, changed, codes, plan, situation, waiting_job, why_it_stays
+from tests.offline import ago, changed, codes, context, plan, waiting_job, why_it_stays
 
 FATES = {
     "running": {},
@@ -39,8 +39,8 @@ def replica(name, home, gpus=2):
 
 
 def first_record(items):
-    seen = situation(items)
-    [decision] = decide(seen, find_waiting(seen))
+    seen = context(items)
+    [decision] = decide(seen, find_demands(seen))
     return new_plan(decision, seen, "x")
 
 

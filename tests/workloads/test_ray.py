@@ -1,7 +1,7 @@
 import pytest
 
 from tests import objects
-from tests.offline import changed, codes, plan, situation, why_it_stays
+from tests.offline import changed, codes, context, plan, why_it_stays
 from tests.workloads.frameworks import ray_cluster, ray_pod, worker_group
 
 
@@ -23,7 +23,7 @@ def with_workers(cluster, gpus, *nodes):
     ],
 )
 def test_its_size_is_the_head_and_the_workers_that_it_needs(group, spec, size):
-    [gang] = situation([ray_cluster(worker_group("gpu", 3, 1, **group), **spec)]).gangs
+    [gang] = context([ray_cluster(worker_group("gpu", 3, 1, **group), **spec)]).gangs
 
     assert (gang.size, gang.hold) == (size, None)
 

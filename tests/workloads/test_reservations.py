@@ -4,9 +4,9 @@ import pytest
 
 from defrag.capacity.stock import View, take_stock
 from tests import objects
-from tests.growth.test_scale_ups import writes
+from tests.controllers.test_scale_ups import writes
 from tests.objects import TOLERATE_ALL, fragmented, node, pod, running
-from tests.offline import SIMPLE, ago, changed, codes, plan, plan_all, situation, waiting_job, why_it_stays
+from tests.offline import SIMPLE, ago, changed, codes, context, plan, plan_all, waiting_job, why_it_stays
 from tests.plane.autoscaler import event
 from tests.plane.koordinator import SCHEDULER, owned_by, reservation
 
@@ -222,7 +222,7 @@ def test_nothing_is_evicted_for_a_reservation_during_a_scale_up_for_its_owner():
 
 
 def test_reserved_gpus_are_no_free_slot():
-    seen = situation([node("n1"), reservation("r", 6, "n1")])
+    seen = context([node("n1"), reservation("r", 6, "n1")])
 
     [stock], _ = take_stock(seen.snapshot, seen.settings)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from defrag.policy.waiting import find_waiting
 from defrag.reasons import Reason
+from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.objects import GPU, NAMESPACE
 from tests.offline import changed, codes
@@ -38,7 +38,7 @@ def running_job(pods=1, **spec):
 
 
 def waiting_pods(items):
-    [waiting] = find_waiting(offline.situation(items))
+    [waiting] = find_demands(offline.context(items))
     return {pod.name for pod in waiting.pods}
 
 
@@ -77,8 +77,8 @@ def test_spare_workers_do_not_stand_in_for_an_absent_master():
 def test_a_group_merges_with_its_owner_unless_the_owner_has_others():
     owner = objects.job("train", 8, 2, indexed=True)
     first, second = (group(name, 2, "Pending", owner) for name in ("first", "second"))
-    assert len(offline.situation([owner, first]).gangs) == 1
-    assert len(offline.situation([owner, first, second]).gangs) == 3
+    assert len(offline.context([owner, first]).gangs) == 1
+    assert len(offline.context([owner, first, second]).gangs) == 3
 
 
 def replicas(phase, *homes):

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import msgspec
 
-from defrag.cluster.objects import LONG_AGO, Ref
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import LONG_AGO, Ref
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, grouped
 from defrag.workloads.kueue.demand import Demands
@@ -69,7 +69,7 @@ def _outline(workload: Workload, job: Ref | None, members: tuple[Pod, ...]) -> G
 
 def _waiting(gang: Gang, workload: Workload, demands: Demands) -> Gang:
     demand = demands.of(workload, gang.ref.name, [pod for pod in gang.members if pod.pending])
-    gang = replace(gang, size=len(demand.pods), unborn=demand.pods)
+    gang = replace(gang, size=len(demand.pods), not_created=demand.pods)
     if workload.status.admission:
         return replace(
             gang, hold=Refusal(Reason.GATED, "it has quota, and waits for Kueue's admission checks")

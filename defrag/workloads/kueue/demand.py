@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.nodes import Node
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Allowance, Confinement, capped
 from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, Workload

@@ -3,8 +3,8 @@
 from collections.abc import Set
 from weakref import WeakKeyDictionary
 
-from defrag.cluster.pods import Pod
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.kueue.objects import GROUP, Workload
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import field
 
-from defrag.cluster.nodes import Taint, Toleration
-from defrag.cluster.objects import Kind, Resource, Status, Struct, Time
-from defrag.cluster.pods import Present, Template
-from defrag.cluster.quantities import Quantity, amount
-from defrag.cluster.selectors import Selector
+from defrag.kube.nodes import Taint, Toleration
+from defrag.kube.objects import Kind, Resource, Status, Struct, Time
+from defrag.kube.pods import Present, Template
+from defrag.kube.quantities import Quantity, amount
+from defrag.kube.selectors import Selector
 from defrag.workloads.adapter import capped
 
 GROUP = "kueue.x-k8s.io"

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from defrag.cluster.nodes import HOSTNAME, Node
-from defrag.cluster.pods import Pod, PodSpec, Template
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.nodes import HOSTNAME, Node
+from defrag.kube.pods import Pod, PodSpec, Template
+from defrag.kube.snapshot import Snapshot
 from defrag.workloads.adapter import Promise, capped
 from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, PodSetAssignment, Workload
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from defrag.cluster.pods import Pod
-from defrag.cluster.quantities import amount
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.pods import Pod
+from defrag.kube.quantities import amount
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Allowance
 from defrag.workloads.kueue.objects import ClusterQueue, Flavor, FlavorQuotas, LocalQueue, Workload

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from defrag.cluster.objects import Metadata
-from defrag.cluster.quantities import amount
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.objects import Metadata
+from defrag.kube.quantities import amount
+from defrag.kube.snapshot import Snapshot
 from defrag.workloads.kueue.objects import ClusterQueue, Cohort, ResourceQuota
 
 _Member = ClusterQueue | Cohort

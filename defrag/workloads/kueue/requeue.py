@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from defrag.cluster.quantities import Amounts, amounts
-from defrag.cluster.snapshot import Snapshot
+from defrag.kube.quantities import Amounts, amounts
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Requeue
 from defrag.workloads.kueue.objects import (

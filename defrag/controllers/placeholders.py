@@ -1,0 +1,126 @@
+"""A pod of the lowest priority for each slot of headroom: pending, it brings a node; bound, it keeps one."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from defrag import keys
+from defrag.controllers.store import Create, Delete, Write
+from defrag.kube.codec import encode
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.storage import Claim
+from defrag.planning import diagnosis, shortage
+from defrag.planning.headroom import slots_of
+from defrag.planning.problem import Question
+from defrag.planning.scale_ups import digest
+from defrag.scheduling.occupancy import Occupancy
+from defrag.state.context import Context, keep_promises
+from defrag.state.demand import Demand, find_demands
+
+_SECONDS = 2.0
+
+_Claim = tuple[Demand, Collection[str]]
+"""A gang that has room without the placeholders, and the nodes on which they are in its way."""
+
+
+def reconcile(existing: Sequence[Pod], context: Context, *, may_create: bool) -> Iterator[Write]:
+    wanted, kept = _wanted(context), list[Pod]()
+    for pod in existing:
+        node = context.snapshot.get(Node, pod.node)
+        if pod.name not in wanted:
+            yield Delete(pod, "the settings no longer ask for it")
+        elif pod.finished or (node and node.spec.unschedulable):
+            yield Delete(pod, "it holds no room that could be used")
+        else:
+            kept.append(pod)
+            del wanted[pod.name]
+    claims = dict([*_claims(kept, context), *_volcanos_claims(kept, context)]) if kept or wanted else {}
+    if blocked := [demand for demand, nodes in claims.items() if nodes]:
+        nodes = {node for demand in blocked for node in claims[demand]}
+        yield from make_way(kept, nodes, f"{blocked[0].gang.ref} waits for its room")
+    # None is made while a gang is about to start, or it could take the room first.
+    if may_create and not claims:
+        yield from wanted.values()
+
+
+def make_way(existing: Sequence[Pod], nodes: Collection[str], why: str) -> list[Delete]:
+    """The pending ones too, and first, or they would take the place of the others."""
+    in_the_way = (pod for pod in existing if not pod.node or pod.node in nodes)
+    return [Delete(pod, why) for pod in sorted(in_the_way, key=lambda pod: pod.node)]
+
+
+def _wanted(context: Context) -> dict[str, Create]:
+    """The largest first, so that a small one does not take the only empty node."""
+    settings, wanted = context.settings, {}
+    for pool in sorted(settings.headroom if settings.placeholder_image else (), key=lambda pool: -pool.gpus):
+        for index, slot in enumerate(slots_of(pool, context)):
+            body = {"spec": _spec(slot, settings.placeholder_image)}
+            name = f"{keys.PLACEHOLDER}-{digest(encode(body))}-{index}"
+            wanted[name] = Create(Pod.KIND, name, keys.PLACEHOLDER, body, f"headroom {pool.written}")
+    return wanted
+
+
+def _spec(slot: Pod, image: str) -> dict[str, Any]:
+    container = {
+        "name": "pause",
+        "image": image,
+        "resources": slot.spec.containers[0].resources,
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    return {
+        "containers": [container],
+        "affinity": slot.spec.affinity,
+        "tolerations": slot.spec.tolerations,
+        "priorityClassName": keys.PLACEHOLDER_CLASS,
+        "terminationGracePeriodSeconds": 0,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
+def _claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
+    """Not every gang can preempt."""
+    without = context.settled.copy()
+    for demand in (each for each in find_demands(context) if _lacks_only_room(each, context)):
+        for promise in demand.gang.promises:
+            without.remove(promise.pod)
+        if not (placements := _place(demand, context, without)):
+            keep_promises(demand.gang, without)
+            continue
+        among = without.copy()
+        for pod in placeholders:
+            among.add(pod, pod.node)
+        beside = _place(demand, context, among)
+        yield demand, () if beside else {node for _, node in placements}
+        for pod, node in beside or placements:
+            without.add(pod, node)
+
+
+def _volcanos_claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
+    """Volcano admits a group by the cluster's totals, in which it counts the placeholders."""
+    for demand in find_demands(context):
+        if (hold := demand.gang.hold) and hold.detail.startswith("Volcano "):
+            device, nodes = demand.device, diagnosis.eligible_nodes(demand, context)
+            spare = sum(max(context.settled.free(node, device), 0) for node in nodes) - demand.gpus
+            held = sum(pod.requests.get(device, 0) for pod in placeholders if pod.node in nodes)
+            if spare >= 0:
+                yield demand, nodes if held > spare else ()
+
+
+def _lacks_only_room(demand: Demand, context: Context) -> bool:
+    """Whether or not it is in our scope, and however briefly it has waited."""
+    gated = any(pod.spec.scheduling_gates for pod in demand.pods)
+    born = () if demand.gang.not_created else demand.pods  # A pod's own claims are made after it.
+    claims = (context.snapshot.get(Claim, name, pod.namespace) for pod in born for name in pod.claims())
+    return demand.has_scheduler and all(claims) and not (demand.gang.hold or demand.missing or gated)
+
+
+def _place(demand: Demand, context: Context, occupancy: Occupancy) -> Sequence[tuple[Pod, str]]:
+    if not shortage.has_room(demand, diagnosis.eligible_nodes(demand, context), occupancy):
+        return ()
+    return Question(context, occupancy, demand).solve(_SECONDS).placements

@@ -1,0 +1,228 @@
+"""Who may move, on what terms, and at what harm."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from defrag.disruption import checks, marks
+from defrag.disruption.availability import Availability, Dip
+from defrag.disruption.budgets import Budgets
+from defrag.disruption.homes import Homes
+from defrag.disruption.loss import NO_WORK, UnsavedWork, unsaved_work
+from defrag.disruption.quotas import quota_limits
+from defrag.disruption.replacement import predict, refuse_creation
+from defrag.kube.objects import Ref, Resource
+from defrag.kube.pods import Pod
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.state.context import Context
+from defrag.workloads.adapter import Controller, Requeue, Successor, is_winding_down
+from defrag.workloads.elastic import Workers
+from defrag.workloads.registry import KINDS
+from planner import Limit
+
+_EXEMPT_FROM_FENCE = "kube-system"
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """On what a pod may move. Siblings that differ only in name, node and age share one of these."""
+
+    replacement: Pod
+    limits: tuple[Limit, ...]
+    needs_untainted_home: bool
+    """A taint would hide its home from its queue, or make its replacement preempt a pod elsewhere."""
+    queue_chooses_node: bool
+    priority: int
+    homes: frozenset[str] | None = None
+    """Its replacement may use only these nodes, whatever else its own rules allow."""
+    is_steered: bool = False
+    """The fence keeps its replacement off every other node, and we bind it to its home."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Candidate:
+    """A pod that may move."""
+
+    pod: Pod
+    owner: Controller
+    successor: Successor
+    terms: Terms
+    cost: int
+    work: UnsavedWork
+    dip: Dip
+    through: Resource | None = None
+    """The object that is changed to stop it, if it is not evicted."""
+    workers: Workers | None = None
+    """The elastic group that gives it up."""
+
+    @property
+    def replacement(self) -> Pod:
+        """With an identity of its own, to be put on a node."""
+        shared = self.terms.replacement
+        return replace(
+            shared, metadata=replace(shared.metadata, name=self.pod.name, uid=f"new:{self.pod.uid}")
+        )
+
+
+class Eligibility:
+    def __init__(self, context: Context) -> None:
+        self.context, self._snapshot = context, context.snapshot
+        self.budgets = Budgets(context.snapshot)
+        self.homes, self._availability = Homes(context), Availability(context)
+        self._verdicts: dict[str, Candidate | Refusal] = {}
+        self._owners: dict[tuple[str, Ref], Controller | Refusal] = {}
+        self._last_of_owner: dict[str, tuple[object, Terms | Refusal]] = {}
+
+    def verdict(self, pod: Pod) -> Candidate | Refusal:
+        if (verdict := self._verdicts.get(pod.uid)) is None:
+            verdict = self._verdicts[pod.uid] = self._assess(pod)
+        return verdict
+
+    def for_gang(self, pod: Pod, gang_priority: int) -> Candidate | Refusal:
+        verdict = self.verdict(pod)
+        if isinstance(verdict, Candidate):
+            return self.refuse_outranking(pod, verdict.terms.priority, gang_priority) or verdict
+        return verdict
+
+    def refuse_outranking(self, pod: Pod, priority: int, gang_priority: int) -> Refusal | None:
+        if priority > gang_priority and not marks.accepts(pod, self._snapshot, marks.Concession.ANY_PRIORITY):
+            return Refusal(Reason.HIGHER_PRIORITY, f"its priority {priority} is above the gang's")
+        return None
+
+    def harm(self, pod: Pod, owner: Controller) -> tuple[UnsavedWork, Dip] | Refusal:
+        """A replica is missed while it is down, and any other pod loses its work."""
+        if (replicas := owner.replicas(pod)) is None:
+            return unsaved_work(pod, self.context), Dip()
+        return dip if isinstance(dip := self._availability.dip(pod, replicas), Refusal) else (NO_WORK, dip)
+
+    def _assess(self, pod: Pod) -> Candidate | Refusal:
+        if not pod.live:
+            return Refusal(Reason.PODS_TERMINATING, "it is stuck terminating")
+        for check in checks.CHECKS:
+            if refusal := check(pod, self.context):
+                return refusal
+        assert pod.controller is not None
+        if (key := (pod.namespace, pod.controller)) not in self._owners:
+            self._owners[key] = self._owner(pod)
+        if isinstance(owner := self._owners[key], Refusal):
+            return owner
+        if isinstance(successor := owner.successor(pod, self._snapshot), Refusal):
+            return successor
+        if isinstance(harm := self.harm(pod, owner), Refusal):
+            return harm
+        work, dip = harm
+        traits = (self._traits(pod, successor), self.homes.traits(pod), dip)
+        if (last := self._last_of_owner.get(owner.uid)) is None or last[0] != traits:
+            last = self._last_of_owner[owner.uid] = (traits, self._terms(pod, owner, successor, dip))
+        if isinstance(terms := last[1], Refusal):
+            return terms
+        return Candidate(pod, owner, successor, terms, marks.cost(pod, self._snapshot), work, dip)
+
+    def _traits(self, pod: Pod, successor: Successor) -> object:
+        """All that `_terms` reads of a pod."""
+        volumes = tuple([each for each in pod.spec.volumes if each.binds_to_a_node])
+        spec, gang = replace(pod.spec, node_name="", volumes=volumes), self.context.gang_of.get(pod.uid)
+        return spec, pod.labels, pod.metadata.annotations.keys(), pod.requests, gang, successor
+
+    def _terms(self, pod: Pod, owner: Controller, successor: Successor, dip: Dip) -> Terms | Refusal:
+        replacement = predict(pod, successor.template.metadata, successor.template.spec)
+        gang = self.context.gang_of.get(pod.uid)
+        if isinstance(requeue := gang.requeue if gang else None, Refusal):
+            return requeue
+        if requeue:
+            replacement = released(replacement, pod, requeue)
+        if isinstance(terms := self.homing(pod, replacement, requeue), Refusal):
+            return terms
+        # The queue may give one replacement another's home. One at a time, the next wave's replay notices.
+        limits = [Limit("pods that a queue places", 1)] if requeue and requeue.one_at_a_time else []
+        for limit in self._limits(pod, owner, successor, replacement):
+            if isinstance(limit, Refusal):
+                return limit
+            limits.append(limit)
+        return dataclasses.replace(terms, limits=(*limits, *dip.limits))
+
+    def homing(self, pod: Pod, replacement: Pod, requeue: Requeue | None) -> Terms | Refusal:
+        """Can the replacement be sent to a node of our choice, and how? Without any limits."""
+        queued = bool(requeue and requeue.chooses_node)
+        outranks = self._snapshot.priority(replacement) > self._lowest_priority
+        untainted = queued or (outranks and replacement.spec.preemption_policy != "Never")
+        refusal = self._refuse_replacement(replacement) or self._refuse_unsteerable(
+            pod, replacement, untainted
+        )
+        if refusal := refusal or refuse_creation(pod, replacement, self._snapshot):
+            return refusal
+        if queued and ignores_our_taint(replacement):
+            return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, so its queue could send it back")
+        if queued and pod.node in self.context.always_untainted:
+            return Refusal(Reason.UNSTEERABLE, "its node may not be tainted, so its queue could send it back")
+        homes = self.homes.suitable(pod, replacement)
+        is_fenced = self.context.fenced and pod.namespace != _EXEMPT_FROM_FENCE
+        is_steered = is_fenced and may_bind(replacement) and not queued
+        if not is_steered and (refusal := self.homes.refuse_stray(replacement, homes)):
+            return refusal
+        priority = self._snapshot.priority(pod)
+        if gang := self.context.gang_of.get(pod.uid):
+            priority = max(priority, self.context.priority(gang, [pod]))
+        return Terms(replacement, (), untainted, queued, priority, homes, is_steered)
+
+    def _owner(self, pod: Pod) -> Controller | Refusal:
+        owner, ref = self._snapshot.owner(pod), pod.controller
+        assert ref is not None
+        if owner is None and any(ref.is_a(kind.KIND) for kind in KINDS):
+            return Refusal(Reason.OWNER_ABSENT, f"its owner, {ref}, is absent")
+        if not isinstance(owner, Controller):
+            return Refusal(Reason.UNKNOWN_OWNER, f"we do not know whether a {ref.kind} replaces its pods")
+        if is_winding_down(owner, self._snapshot):
+            return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is winding down, and would not replace it")
+        return owner
+
+    def _refuse_replacement(self, replacement: Pod) -> Refusal | None:
+        if replacement.node:
+            return Refusal(Reason.NODE_SELECTOR, f"its owner's template names node {replacement.node}")
+        if gates := replacement.spec.scheduling_gates:
+            return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} would hold its replacement")
+        return self.context.fit.refuse_unmodelled(replacement)
+
+    def _refuse_unsteerable(self, pod: Pod, replacement: Pod, untainted: bool) -> Refusal | None:
+        fenced = self.context.fenced and scheduler_of(replacement).retries_refused_binding
+        if ignores_our_taint(pod) or ignores_our_taint(replacement):
+            if not fenced:
+                return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and no fence holds it back")
+            if not may_bind(replacement):
+                return Refusal(Reason.UNSTEERABLE, "it tolerates our taint, and we may not bind it")
+        if untainted and not fenced:
+            return Refusal(Reason.UNSTEERABLE, "its new home may not be tainted, and no fence could hold it")
+        return None
+
+    def _limits(
+        self, pod: Pod, owner: Controller, successor: Successor, new: Pod
+    ) -> Iterator[Limit | Refusal]:
+        yield from quota_limits(self._snapshot, pod, new)
+        yield from self.homes.limits(pod)
+        if (replicas := owner.replicas(pod)) and replicas.return_in_turn and replicas.wanted > 1:
+            yield Limit(f"ordered pods of {owner.ref}", 1)
+        if successor.retries is not None:
+            yield Limit(f"retries of {owner.ref}", successor.retries, per_wave=False)
+        if cap := self.context.settings.max_per_owner:
+            yield Limit(f"pods of {owner.ref}", cap)
+        if (gang := self.context.gang_of.get(pod.uid)) and gang.size > 1:
+            yield Limit(f"members of {gang.ref}", gang.spare)
+        # Last, because a closed budget is the one refusal that a running migration waits out.
+        yield from self.budgets.limits(pod)
+
+    @cached_property
+    def _lowest_priority(self) -> int:
+        return min(map(self._snapshot.priority, self.context.actual.pods()))
+
+
+def released(replacement: Pod, victim: Pod, requeue: Requeue) -> Pod:
+    gates = replacement.spec.scheduling_gates
+    return replacement.with_spec(
+        node_selector=dict(requeue.node_selector),
+        tolerations=victim.spec.tolerations,
+        scheduling_gates=tuple(gate for gate in gates if not gate.name.startswith(requeue.gate_prefix)),
+    )

@@ -1,0 +1,120 @@
+"""Narrows the nodes that the scheduler would accept for a replacement to those where it would do as well."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from defrag.disruption import marks
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.planning.shortage import places
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling import node_rules
+from defrag.scheduling.hardware import Needs, hardware_named_by, hardware_of
+from defrag.scheduling.neighbours import Domains
+from defrag.state.context import Context
+from planner import Limit
+
+_SCHEDULER_RULES = (node_rules.refuse_taints, node_rules.refuse_selector, node_rules.refuse_affinity)
+_SCHEDULER_AGREES = (Reason.NODE_CORDONED, Reason.NODE_NOT_READY, Reason.VOLUME_AFFINITY)
+_ONLY_OUR_CONCERN = (Reason.OUT_OF_SCOPE, Reason.NODE_RESERVED)
+
+
+@dataclass(frozen=True)
+class Dependant:
+    """A running pod has a required affinity to the pods of its domain, of which there are `supporters`."""
+
+    name: str
+    domains: Domains
+    domain: str
+    supporters: int
+
+
+class Homes:
+    def __init__(self, context: Context) -> None:
+        self._context, self._nodes = context, context.actual.nodes
+        self._hardware = {name: hardware_of(node) for name, node in self._nodes.items()}
+        self._suitable: dict[object, frozenset[str]] = {}
+        self._strays: dict[object, Refusal | None] = {}
+
+    def traits(self, pod: Pod) -> object:
+        """Returns all that the other methods read of a pod, bar its spec."""
+        return self._hardware.get(pod.node), self._accepts_any_model(pod), self._dependants.get(pod.uid)
+
+    def needs(self, pod: Pod, replacement: Pod) -> Needs:
+        source = self._nodes.get(pod.node, Node())
+        named = hardware_named_by(replacement).difference(source.metadata.labels.items())
+        return Needs(hardware_of(source), named, bool(self._context.gpus(pod)), self._accepts_any_model(pod))
+
+    def suitable(self, pod: Pod, replacement: Pod) -> frozenset[str]:
+        """Returns the nodes that have its hardware, and keep it near the pods that need it."""
+        needs = self.needs(pod, replacement)
+        ties = tuple(each for each in self._dependants.get(pod.uid, ()) if each.supporters == 1)
+        if (needs, ties) not in self._suitable:
+            self._suitable[needs, ties] = frozenset(
+                name
+                for name, node in self._nodes.items()
+                if all(each.domains.of.get(name) == each.domain for each in ties) and not needs.refuse(node)
+            )
+        return self._suitable[needs, ties]
+
+    def limits(self, pod: Pod) -> Iterator[Limit | Refusal]:
+        """One of the pods that a running pod needs always stays in its domain."""
+        for each in self._dependants.get(pod.uid, ()):
+            if each.supporters > 1:
+                yield Limit(f"pods that {each.name} needs nearby", each.supporters - 1, per_wave=False)
+            elif not any(
+                node != pod.node and domain == each.domain for node, domain in each.domains.of.items()
+            ):
+                yield Refusal(Reason.NEEDED_NEARBY, f"pod {each.name} has a required affinity to it")
+
+    def refuse_stray(self, replacement: Pod, suitable: frozenset[str]) -> Refusal | None:
+        """A replacement that we cannot bind may land wherever its scheduler finds room."""
+        spec = replacement.spec
+        rules = (frozenset(spec.node_selector.items()), spec.affinity.node_affinity, spec.tolerations)
+        key = (suitable, rules, frozenset(replacement.requests.items()), tuple(replacement.claims()))
+        if key not in self._strays:
+            strays = (name for name in self._nodes if self._is_a_trap(replacement, name, suitable))
+            detail = "we cannot bind its replacement, which could land on the unsuitable node {}"
+            self._strays[key] = next((Refusal(Reason.UNSTEERABLE, detail.format(n)) for n in strays), None)
+        return self._strays[key]
+
+    def _is_a_trap(self, replacement: Pod, name: str, suitable: frozenset[str]) -> bool:
+        context = self._context
+        if name in context.reserved_for_us or not places(replacement.requests, name, context.settled):
+            return False
+        if any(rule(replacement, self._nodes[name]) for rule in _SCHEDULER_RULES):
+            return False
+        refusal = context.fit.refuse_node(replacement, name)
+        if refusal is None or refusal.reason in _ONLY_OUR_CONCERN:
+            return name not in suitable
+        return refusal.reason not in _SCHEDULER_AGREES
+
+    def _accepts_any_model(self, pod: Pod) -> bool:
+        return marks.accepts(pod, self._context.snapshot, marks.Concession.OTHER_HARDWARE)
+
+    @cached_property
+    def _dependants(self) -> Mapping[str, Sequence[Dependant]]:
+        """They are filed under the UID of each pod that they need. Affinity to one's own kind is left out."""
+        occupancy, found, seen = self._context.settled, defaultdict(list), set[object]()
+        for pod in occupancy.pods():
+            if not (pod.spec.affinity.pod_affinity.required and pod.node and pod.live):
+                continue
+            for rule in self._context.fit.neighbours.affinities(pod):
+                domain = rule.domains.of.get(pod.node)
+                if (
+                    domain is None
+                    or (rule, domain) in seen
+                    or rule.selector.includes(pod, occupancy.snapshot)
+                ):
+                    continue
+                seen.add((rule, domain))
+                near = [
+                    each
+                    for each, node in occupancy.present(rule.selector)
+                    if rule.domains.of.get(node) == domain
+                ]
+                for supporter in near:
+                    found[supporter.uid].append(Dependant(pod.key, rule.domains, domain, len(near)))
+        return found

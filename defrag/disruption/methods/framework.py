@@ -1,0 +1,70 @@
+"""Who may be stopped through its framework. Most reasons for a pod to stay hold just as for an eviction."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from defrag.disruption import checks, marks
+from defrag.disruption.eligibility import Candidate, Eligibility, Terms
+from defrag.disruption.replacement import predict
+from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod, Template
+from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import Controller, Gang, Successor, is_winding_down
+from defrag.workloads.switches import switch_of
+
+# What tells a gang's members apart, and so finds each one's replacement.
+_IDENTITY = (
+    *("batch.kubernetes.io/job-completion-index", "ray.io/node-type", "ray.io/group"),
+    *("training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index"),
+)
+
+
+def judge_stop(
+    pod: Pod, through: Resource, priority: int, eligibility: Eligibility, excused: Sequence[Reason] = ()
+) -> Candidate | Refusal:
+    """For a gang of that priority. No disruption budget can refuse what a framework does, so we do."""
+    context = eligibility.context
+    snapshot, gang = context.snapshot, context.gang_of.get(pod.uid)
+    for check in checks.CHECKS:
+        if (refusal := check(pod, context)) and refusal.reason not in (Reason.GANG_MEMBER, *excused):
+            return refusal
+    owner = snapshot.owner(pod)
+    if not isinstance(owner, Controller) or is_winding_down(owner, snapshot):
+        return Refusal(Reason.NOT_REPLACED, "its owner is absent, or winding down")
+    if closed := context.fit.left_out.get(pod.node):
+        return closed.about(f"node {pod.node}")
+    own = max(snapshot.priority(pod), context.priority(gang, [pod])) if gang else snapshot.priority(pod)
+    if refusal := eligibility.refuse_outranking(pod, own, priority):
+        return refusal
+    if isinstance(harm := eligibility.harm(pod, owner), Refusal):
+        return harm
+    (work, dip), limits = harm, []
+    for limit in (*eligibility.budgets.limits(pod), *dip.limits):
+        if isinstance(limit, Refusal):
+            return limit
+        limits.append(replace(limit, name=f"{limit.name}, all told", per_wave=False))
+    labels = {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
+    template = owner.template_of(pod) or Template(pod.metadata, pod.with_spec(node_name="").spec)
+    terms = Terms(predict(pod, template.metadata, template.spec), tuple(limits), False, False, own)
+    cost = marks.cost(pod, snapshot)
+    return Candidate(pod, owner, Successor(template, labels), terms, cost, work, dip, through)
+
+
+def judge_suspension(gang: Gang, priority: int, eligibility: Eligibility) -> list[Candidate] | Refusal:
+    """Its members that have a node, if all may stop at once."""
+    if isinstance(switch := switch_of(gang, eligibility.context.snapshot), Refusal):
+        return switch
+    victims = []
+    for pod in (pod for pod in gang.members if pod.live and pod.node):
+        if isinstance(verdict := judge_stop(pod, switch, priority, eligibility, [Reason.RAY_HEAD]), Refusal):
+            return verdict.about(f"pod {pod.key}")
+        victims.append(verdict)
+    return refuse_over_budget(victims) or victims
+
+
+def refuse_over_budget(victims: Sequence[Candidate]) -> Refusal | None:
+    for limit, count in Counter(limit for victim in victims for limit in victim.terms.limits).items():
+        if count > limit.evictions:
+            return Refusal(Reason.BUDGET_EXHAUSTED, f"{limit.name}: {count} pods are more than may stop")
+    return None

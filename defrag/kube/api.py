@@ -1,0 +1,233 @@
+"""The connection to the API server. Bodies stay raw JSON: the client's own models are slow to build."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+from kubernetes import client, config
+
+from defrag.errors import ClusterError, InputError
+from defrag.kube.codec import decode, to_plain
+from defrag.kube.objects import Kind, Resource, Struct
+
+R = TypeVar("R", bound=Resource)
+T = TypeVar("T")
+
+_TIMEOUT_SECONDS = (5.0, 30.0)
+_ATTEMPTS = 4
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class ApiError(ClusterError):
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        """`status` is 0 when no answer came, in which case a write may or may not have been applied."""
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after
+
+    @property
+    def transient(self) -> bool:
+        # 401 too: a token that was just rotated is read again.
+        return self.status in (0, 401, 408, 410, 429) or self.status >= 500
+
+
+class _Details(Struct):
+    name: str = ""
+
+
+class _Failure(Struct):
+    message: str = ""
+    details: _Details | None = None
+
+
+def retrying(call: Callable[[], T]) -> T:
+    """Tries a few times, for a call that is safe to repeat."""
+    for attempt in range(_ATTEMPTS - 1):
+        try:
+            return call()
+        except ApiError as error:
+            if not error.transient or error.status == HTTPStatus.GONE:
+                raise
+            time.sleep(max(0.25 * 2**attempt, error.retry_after))
+    return call()
+
+
+def path(kind: Kind, namespace: str = "", name: str = "", *, version: str = "") -> str:
+    root = f"/{'apis' if kind.group else 'api'}/{kind.api_version(version)}"
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"{root}{scope}/{kind.plural}/{quote(name, safe='')}".rstrip("/")
+
+
+class Api:
+    def __init__(self, kubeconfig: Path | None = None, kube_context: str | None = None) -> None:
+        self._source = (kubeconfig, kube_context)
+        self._client = _connect(kubeconfig, kube_context)
+        self._not_before: dict[tuple[str, str], float] = {}
+
+    def read(self, url: str, query: Mapping[str, str] | None = None) -> bytes:
+        return retrying(lambda: self.send("GET", url, query=query))
+
+    def require_ready(self) -> None:
+        """A server that is starting denies rights and kinds that it has not loaded yet."""
+        with self._reaching():
+            response = self._request("GET", "/readyz", None, "", _TIMEOUT_SECONDS)
+            response.drain_conn()
+        # The role that lets every user discover the API covers this path too, once roles are loaded.
+        if response.status == HTTPStatus.FORBIDDEN or response.status >= 500:
+            raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "the API server is not ready", 1)
+
+    def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
+        try:
+            return decode(self.read(path(kind.KIND, namespace, name)), kind)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    def create(self, resource: R) -> R:
+        return self._write("POST", path(resource.KIND, resource.namespace), resource)
+
+    def update(self, resource: R) -> R:
+        """Fails with a conflict if the object has changed since it was read."""
+        return self._write("PUT", path(resource.KIND, resource.namespace, resource.name), resource)
+
+    def patch(
+        self, resource: Resource, patch: dict[str, Any] | list[Any], *, query: Mapping[str, str] | None = None
+    ) -> bytes:
+        """A list is a JSON patch, and a mapping a merge patch."""
+        media = f"application/{'json' if isinstance(patch, list) else 'merge'}-patch+json"
+        url = path(
+            resource.KIND, resource.namespace, resource.name, version=resource.api_version.split("/")[-1]
+        )
+        return self.send("PATCH", url, patch, query=query, media=media)
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        media: str = "application/json",
+    ) -> bytes:
+        """Never waits to try again: by then the caller may have lost the right to write."""
+        with self._reaching():
+            return bytes(self._open(method, url, body, query, media, _TIMEOUT_SECONDS).data)
+
+    def watch(self, url: str, version: str, seconds: int, fields: str = "") -> Iterator[bytes]:
+        """The events after `version`, a line each, until the server ends the watch."""
+        query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = str(seconds)
+        if fields:
+            query["fieldSelector"] = fields
+        with self._reaching(), self._open("GET", url, None, query, "", (5.0, seconds + 10.0)) as response:
+            yield from response
+
+    def _write(self, method: str, url: str, resource: R) -> R:
+        body = to_plain(resource) | {"apiVersion": resource.KIND.api_version(), "kind": resource.KIND.name}
+        return decode(self.send(method, url, body), type(resource))
+
+    def _open(
+        self,
+        method: str,
+        url: str,
+        body: object,
+        query: Mapping[str, str] | None,
+        media: str,
+        timeout: tuple[float, float],
+    ) -> Any:
+        if (pause := self._not_before.get((method, url), 0) - time.monotonic()) > 0:
+            raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, "the API server asked us to wait", pause)
+        target = f"{url}?{urlencode(query)}" if query else url
+        response = self._request(method, target, body, media, timeout)
+        if _could_be_starting(response):
+            # Believe it only from a server that was ready before it was asked.
+            self.require_ready()
+            response = self._request(method, target, body, media, timeout)
+        if response.status < 300:
+            return response
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            self._renew_credentials()
+        if pause := _retry_after(response):
+            now = time.monotonic()
+            pending = {request: until for request, until in self._not_before.items() if until > now}
+            self._not_before = pending | {(method, url): now + pause}
+        message = _failure(response).message or response.reason
+        raise ApiError(response.status, f"{message} (HTTP {response.status})", pause)
+
+    def _request(self, method: str, url: str, body: object, media: str, timeout: tuple[float, float]) -> Any:
+        headers = {"Accept": "application/json", "Accept-Encoding": "gzip"} | (
+            {"Content-Type": media} if body is not None else {}
+        )
+        _, url, headers, _, _ = self._client.param_serialize(
+            method, url, header_params=headers, auth_settings=["BearerToken"]
+        )
+        plain = None if body is None else to_plain(body)
+        return self._client.call_api(method, url, headers, plain, _request_timeout=timeout).response
+
+    def _renew_credentials(self) -> None:
+        with suppress(InputError):  # The file may be half written.
+            renewed = _connect(*self._source)
+            # Someone may have switched the kubeconfig to another cluster meanwhile.
+            if renewed.configuration.host == self._client.configuration.host:
+                self._client = renewed
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, client.ApiException, OSError) as error:
+            cause = " ".join(str(error.__cause__ or error).split())
+            raise ApiError(0, f"no answer from {self._client.configuration.host}: {cause}") from error
+
+
+def _failure(response: Any) -> _Failure:
+    try:
+        return decode(response.data, _Failure)
+    except msgspec.DecodeError:
+        return _Failure()  # A proxy's page.
+
+
+def _could_be_starting(response: Any) -> bool:
+    """A 404 that names an object comes from storage, and is true."""
+    if response.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+        return False
+    details = _failure(response).details
+    return response.status == HTTPStatus.FORBIDDEN or not (details and details.name)
+
+
+def _retry_after(response: Any) -> float:
+    seconds = response.headers.get("Retry-After", "")
+    return min(int(seconds), _LONGEST_PAUSE_SECONDS) if seconds.isdecimal() else 0
+
+
+def _connect(kubeconfig: Path | None, kube_context: str | None) -> Any:
+    configuration = _configuration(kubeconfig, kube_context)
+    configuration.retries = False
+    configuration.connection_pool_maxsize = 64  # One for each watch.
+    connection = client.ApiClient(configuration)
+    connection.user_agent = "gpu-defrag"
+    return connection
+
+
+def _configuration(kubeconfig: Path | None, kube_context: str | None) -> Any:
+    configuration = client.Configuration()
+    named = str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
+    default = Path.home() / ".kube" / "config"
+    if not (named or kube_context or default.exists()):
+        try:
+            config.load_incluster_config(configuration)
+        except config.ConfigException as error:
+            raise InputError("no cluster found: give --kubeconfig, set KUBECONFIG, or use -f FILE") from error
+        return configuration
+    try:
+        config.load_kube_config(named or str(default), kube_context, configuration, persist_config=False)
+    except Exception as error:  # The loader raises whatever a malformed file happens to cause.
+        raise InputError(f"kubeconfig {named or default}: {' '.join(str(error).split())}") from error
+    return configuration

@@ -1,0 +1,135 @@
+"""Reads a snapshot from what `kubectl get -o json` or `-o yaml` saved."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from defrag.errors import InputError
+from defrag.kube.codec import decode
+from defrag.kube.documents import MAX_BYTES, documents, label, read_utf8
+from defrag.kube.nodes import Node
+from defrag.kube.objects import Resource, Struct, Time
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+
+log = structlog.get_logger()
+
+MAX_OBJECTS = 1_000_000
+
+_Kinds = Mapping[tuple[str, str], type[Resource]]
+_TABLE_HEADER = re.compile(rb"\s*(NAMESPACE +)?NAME +[A-Z]")
+
+
+class _About(Struct):
+    name: str = ""
+    taken_at: Time | None = None
+    """Of a list that `defrag snapshot` wrote."""
+
+
+class _Head(Struct):
+    api_version: str = ""
+    kind: str = ""
+    metadata: _About | None = None
+    items: list[msgspec.Raw] | None = None
+
+
+def read_files(paths: Sequence[Path], kinds: Iterable[type[Resource]], now: datetime) -> Snapshot:
+    """The snapshot's time is the latest that the files record, or `now` if none does."""
+    known = {(kind.KIND.group, kind.KIND.name): kind for kind in kinds}
+    found: dict[tuple[type[Resource], str], tuple[Resource, Path]] = {}
+    times: set[datetime] = set()
+    for path in _expand(paths):
+        for resource in _read_file(path, known):
+            if isinstance(resource, datetime):
+                times.add(resource)
+                continue
+            first, origin = found.setdefault((type(resource), resource.key), (resource, path))
+            if first is not resource and first != resource:
+                raise InputError(
+                    f"{label(path)}: {resource.ref} differs from its copy in {label(origin)}; keep only one"
+                )
+    snapshot = Snapshot.of((resource for resource, _ in found.values()), max(times, default=now))
+    if len(times) > 1:
+        log.warning("snapshot_times_differ", detail=f"ages count up to the latest, {snapshot.now}")
+    if not snapshot.all(Node):
+        raise InputError(f"{', '.join(map(label, paths))}: no Node objects; add `kubectl get nodes -o json`")
+    if not snapshot.all(Pod):
+        log.warning("no_pods_in_files", detail="every node counts as empty")
+    if absent := {pod.node for pod in snapshot.all(Pod) if pod.node and not snapshot.get(Node, pod.node)}:
+        log.warning(
+            "nodes_absent", detail="pods run on nodes that are not in the files", nodes=sorted(absent)[:10]
+        )
+    return snapshot
+
+
+def _expand(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+        elif inside := [
+            p for p in sorted(path.rglob("[!.]*")) if p.suffix.lower() in (".json", ".yaml", ".yml")
+        ]:
+            yield from inside
+        else:
+            raise InputError(f"{path}: the folder has no .json, .yaml or .yml file")
+
+
+def _read_file(path: Path, known: _Kinds) -> list[Resource | datetime]:
+    data = read_utf8(path, MAX_BYTES)
+    if _TABLE_HEADER.match(data):
+        raise InputError(f"{label(path)}: this is a `kubectl get` table; save it with -o json or -o yaml")
+    if not (found := documents(path, data)):
+        raise InputError(f"{label(path)}: the file is empty")
+    try:
+        return [resource for document in found for resource in _resources(document, known, _Head())]
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InputError(f"{label(path)}: {error}") from error
+
+
+def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resource | datetime]:
+    """The objects, and the time at which each list says that it was taken."""
+    match memoryview(raw)[:1].tobytes():
+        case b"{":
+            head = decode(raw, _Head)
+        case b"[":
+            head = _Head(kind="List", items=decode(raw, list[msgspec.Raw]))
+        case _:
+            raise ValueError("expected Kubernetes objects as JSON or YAML; is the file truncated?")
+    if head.kind.endswith("List"):
+        if len(head.items or ()) > MAX_OBJECTS:
+            raise ValueError(f"more than the limit of {MAX_OBJECTS:,} objects")
+        if head.metadata and head.metadata.taken_at:
+            yield head.metadata.taken_at
+        for item in head.items or ():
+            yield from _resources(item, known, head)
+        return
+    if head.items is not None:
+        # kubectl prints `kind: List` after the items, so YAML that was cut anywhere among them lacks it.
+        raise ValueError("the file is truncated: its list of items has no `kind: List` after it")
+    # The API's own lists, such as a PodList, name the kind once.
+    name = head.kind or parent.kind.removesuffix("List")
+    api_version = head.api_version or (parent.api_version if parent.kind != "List" else "")
+    if not (name and api_version and head.metadata and head.metadata.name):
+        raise ValueError("an object lacks its apiVersion, kind or name; is the file truncated?")
+    if kind := known.get((api_version.rpartition("/")[0], name)):
+        try:
+            yield _completed(decode(raw, kind))
+        except (msgspec.ValidationError, ValueError) as error:
+            raise ValueError(f"{name} {head.metadata.name}: {error}") from error
+
+
+def _completed(resource: Resource) -> Resource:
+    """Refuses what the API server would never hold, and fills in what it would."""
+    if isinstance(resource, Pod) and not resource.spec.containers:
+        raise ValueError("it has no containers; is the file truncated?")
+    if resource.KIND.namespaced and not resource.namespace:
+        resource = replace(resource, metadata=replace(resource.metadata, namespace="default"))
+    if not resource.uid:
+        uid = f"{resource.KIND.name}:{resource.key}"
+        resource = replace(resource, metadata=replace(resource.metadata, uid=uid))
+    return resource

@@ -1,0 +1,52 @@
+"""Nodes, their taints, and the tolerations that answer them."""
+
+from functools import cached_property
+
+from defrag.kube.objects import Kind, Resource, Status, Struct
+from defrag.kube.quantities import Amounts, Quantity, amounts
+
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class Taint(Struct):
+    """Has every field of the API's, because a node's taints are written back as a whole list."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+
+class Toleration(Struct):
+    """Has every field of the API's, for the same reason."""
+
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+class NodeSpec(Struct):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Status):
+    allocatable: dict[str, Quantity] = {}
+
+
+class Node(Resource, dict=True):
+    KIND = Kind("", "Node", "nodes", namespaced=False)
+
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @cached_property
+    def allocatable(self) -> Amounts:
+        return amounts(self.status.allocatable)

@@ -1,0 +1,143 @@
+"""The cluster at one moment."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar, cast
+
+from defrag import keys
+from defrag.kube.nodes import Node
+from defrag.kube.objects import Ref, Resource, key
+from defrag.kube.pods import Pod
+from defrag.kube.policies import Budget, Namespace, PriorityClass, Quota
+from defrag.kube.services import Service
+from defrag.kube.slices import ResourceSlice
+from defrag.kube.storage import Claim, CsiNode, PersistentVolume
+
+R = TypeVar("R", bound=Resource)
+_Inheritance = tuple[Sequence[Resource], Mapping[str, str], Mapping[str, str]]
+"""An object's controllers, and the labels and annotations that it has from them and its namespace."""
+
+CORE_KINDS: tuple[type[Resource], ...] = (
+    *(Node, Pod, Namespace, Budget, Quota, PriorityClass, Service),
+    *(Claim, PersistentVolume, CsiNode, ResourceSlice),
+)
+
+
+def is_placeholder(pod: Pod) -> bool:
+    return pod.spec.priority_class_name == keys.PLACEHOLDER_CLASS and keys.GROWTH in pod.labels
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    objects: Mapping[type[Resource], Mapping[str, Resource]]
+    """By type, then by `Resource.key`."""
+    now: datetime
+
+    def __post_init__(self) -> None:
+        # Our placeholders give way to anything, so they are neither victims, nor taken room, nor waiting.
+        if any(map(is_placeholder, self.all(Pod))):
+            pods = {pod.key: pod for pod in self.all(Pod) if not is_placeholder(pod)}
+            object.__setattr__(self, "objects", {**self.objects, Pod: pods})
+
+    @classmethod
+    def of(cls, resources: Iterable[Resource], now: datetime) -> "Snapshot":
+        objects: dict[type[Resource], dict[str, Resource]] = defaultdict(dict)
+        # In a fixed order, so that the order of a file does not change the plan.
+        for resource in sorted(resources, key=lambda each: each.key):
+            objects[type(resource)][resource.key] = resource
+        return cls(dict(objects), now)
+
+    def all(self, kind: type[R]) -> Collection[R]:
+        return cast(Collection[R], self.objects.get(kind, {}).values())
+
+    def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
+        return cast(R | None, self.objects.get(kind, {}).get(key(namespace, name)))
+
+    def within(self, kind: type[R], namespace: str) -> Sequence[R]:
+        if kind not in self._by_namespace:
+            self._by_namespace[kind] = defaultdict(list)
+            for resource in self.all(kind):
+                self._by_namespace[kind][resource.namespace].append(resource)
+        return cast(Sequence[R], self._by_namespace[kind].get(namespace, ()))
+
+    def find(self, ref: Ref, namespace: str = "") -> Resource | None:
+        """That very object: not a later one of the same name."""
+        kind = self._kinds.get((ref.group, ref.kind))
+        found = self.get(kind, ref.name, ref.namespace or namespace) if kind else None
+        return found if found and found.uid == ref.uid else None
+
+    def has_any(self, ref: Ref) -> bool:
+        """Is there any object of that kind?"""
+        return bool((kind := self._kinds.get((ref.group, ref.kind))) and self.all(kind))
+
+    def owner(self, resource: Resource) -> Resource | None:
+        return owners[0] if (owners := self._owners(resource)[0]) else None
+
+    def lineage(self, resource: Resource) -> Sequence[Resource]:
+        """The object and its controllers, nearest first."""
+        return [resource, *self._owners(resource)[0]]
+
+    def pods_of(self, owner_uid: str) -> Sequence[Pod]:
+        """The pods that this object controls directly."""
+        return self._pods_by_owner.get(owner_uid, ())
+
+    def nearest(self, pod: Pod, name: str, *, label: bool = False) -> str | None:
+        """An annotation or label of the pod, or else of its owners, or else of its namespace."""
+        _, labels, annotations = self._owners(pod)
+        own = pod.metadata.labels if label else pod.metadata.annotations
+        return own[name] if name in own else (labels if label else annotations).get(name)
+
+    def priority(self, pod: Pod) -> int:
+        if pod.spec.priority is not None:
+            return pod.spec.priority
+        # A template has only the class's name: admission fills in the number.
+        if named := self.get(PriorityClass, pod.spec.priority_class_name):
+            return named.value
+        return min((each.value for each in self.all(PriorityClass) if each.global_default), default=0)
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        namespace = self.get(Namespace, name)
+        return {"kubernetes.io/metadata.name": name} | (namespace.metadata.labels if namespace else {})
+
+    def namespace_annotations(self, name: str) -> Mapping[str, str]:
+        return namespace.metadata.annotations if (namespace := self.get(Namespace, name)) else {}
+
+    def _owners(self, resource: Resource) -> _Inheritance:
+        siblings = (resource.metadata.namespace, resource.metadata.owner_references)
+        if (found := self._inheritances.get(siblings)) is None:
+            chain, last = list[Resource](), resource
+            while (
+                (ref := last.controller)
+                and (owner := self.find(ref, resource.namespace))
+                and owner not in chain
+            ):
+                chain.append(last := owner)
+            namespace = self.get(Namespace, resource.namespace)
+            above = [each.metadata for each in (namespace, *reversed(chain)) if each]
+            labels = {name: value for each in above for name, value in each.labels.items()}
+            annotations = {name: value for each in above for name, value in each.annotations.items()}
+            found = self._inheritances[siblings] = (chain, labels, annotations)
+        return found
+
+    @cached_property
+    def _inheritances(self) -> dict[object, _Inheritance]:
+        return {}
+
+    @cached_property
+    def _by_namespace(self) -> dict[type[Resource], dict[str, list[Resource]]]:
+        return {}
+
+    @cached_property
+    def _kinds(self) -> Mapping[tuple[str, str], type[Resource]]:
+        return {(kind.KIND.group, kind.KIND.name): kind for kind in self.objects}
+
+    @cached_property
+    def _pods_by_owner(self) -> Mapping[str, Sequence[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.all(Pod):
+            if owner := pod.controller:
+                pods[owner.uid].append(pod)
+        return pods

@@ -1,0 +1,109 @@
+"""The metrics of what this process decides and does."""
+
+import collections
+from collections.abc import Callable
+from datetime import datetime
+from enum import StrEnum
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from defrag.daemon.cycle import Cycle
+from defrag.migration.record import MigrationPlan
+from defrag.planning.cause import Cause, cause_of
+from defrag.planning.decision import Decision, Verdict
+from defrag.reasons import Reason
+
+_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+_EVICTIONS = (0, 1, 2, 4, 8, 16, 32)
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    NEEDLESS = "needless"
+    """The gang went or found room by itself, or the window closed."""
+
+    @classmethod
+    def of(cls, plan: MigrationPlan) -> "Outcome":
+        if plan.succeeded:
+            return cls.SUCCEEDED
+        if plan.failed:
+            return cls.FAILED
+        return cls.CANCELLED if plan.status.reason == Reason.CANCELLED else cls.NEEDLESS
+
+
+class Activity:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, registry=registry)
+
+        def counter(name: str, meaning: str) -> Counter:
+            made = Counter(name, meaning, ["outcome"], registry=registry)
+            for outcome in Outcome:
+                made.labels(outcome)  # Or `increase` would miss the first.
+            return made
+
+        self._gangs = gauge("defrag_decisions", "Waiting gangs in the last cycle.", "verdict")
+        self._demand = gauge("defrag_waiting_gangs", "Gangs that the last cycle left waiting.", "cause")
+        self._planned = gauge("defrag_planned_evictions", "Evictions planned in the last cycle.")
+        self._last = gauge("defrag_last_cycle_timestamp_seconds", "When a cycle last ended well.")
+        self._due = gauge("defrag_cycle_due_timestamp_seconds", "When the cycle after that one is due.")
+        self._paused = gauge("defrag_paused", "1 if new plans were paused at the end of the last cycle.")
+        self._leader = gauge("defrag_leader", "1 while this process holds the Lease, and so may evict.")
+        self._plans = counter("defrag_plans", "Plans that this process took to their end.")
+        self._evictions = counter("defrag_evictions", "Their evictions, by the outcome of the plan.")
+        self._failures = Counter("defrag_cycle_failures", "Cycles that an error ended.", registry=registry)
+        self._seconds = Histogram(
+            "defrag_planning_seconds",
+            "Time to decide for one gang.",
+            ["verdict"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        for verdict in Verdict:
+            self._seconds.labels(verdict)
+        self._gap = Histogram(
+            "defrag_plan_gap_evictions",
+            "A plan's evictions less their lower bound.",
+            registry=registry,
+            buckets=_EVICTIONS,
+        )
+
+    def follow_lease(self, is_held: Callable[[], bool]) -> None:
+        self._leader.set_function(is_held)
+
+    def expect_cycle(self, due: datetime) -> None:
+        self._due.set(due.timestamp())
+
+    def decided(self, decision: Decision) -> None:
+        self._seconds.labels(decision.verdict).observe(decision.seconds)
+        if decision.verdict is Verdict.PLANNED:
+            self._gap.observe(len(decision.moves) - decision.lower_bound)
+
+    def ended(self, plan: MigrationPlan) -> None:
+        self._plans.labels(Outcome.of(plan)).inc()
+        self._evictions.labels(Outcome.of(plan)).inc(plan.status.evictions)
+
+    def cycle_succeeded(self, cycle: Cycle) -> None:
+        decisions = cycle.decisions.values()
+        verdicts = collections.Counter(decision.verdict for decision in decisions)
+        for verdict in Verdict:
+            self._gangs.labels(verdict).set(verdicts[verdict])
+        started = {plan.spec.gang_key for plan in cycle.migrations if plan.succeeded}
+        causes = collections.Counter(cause_of(each) for each in decisions if each.demand.key not in started)
+        for cause in Cause:
+            self._demand.labels(cause).set(causes[cause])
+        self._planned.set(sum(len(decision.moves) for decision in decisions))
+        self._paused.set(cycle.paused)
+        self._last.set_to_current_time()
+
+    def cycle_failed(self) -> None:
+        self._failures.inc()
+
+    def stand_by(self) -> None:
+        """What it saw as the leader must not outweigh what the next leader sees."""
+        self._demand.clear()
+        self._gangs.clear()
+        self._planned.set(0)
+        self._paused.set(0)

@@ -1,0 +1,89 @@
+"""Finds a plan's gang in a later snapshot, or says what became of it."""
+
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.migration.record import MigrationPlan, Phase
+from defrag.migration.validate import place_gang
+from defrag.planning.diagnosis import eligible_nodes
+from defrag.planning.headroom import imagine_again
+from defrag.planning.shortage import has_room
+from defrag.reasons import Reason, Refusal
+from defrag.state.context import Context
+from defrag.state.demand import HEADROOM, Demand, find_demands, refuse_held
+from defrag.workloads.adapter import Controller
+
+
+def find_gang(plan: MigrationPlan, context: Context) -> Demand | None:
+    """None when it no longer waits."""
+    if plan.spec.gang.kind == HEADROOM:
+        slots = {placement.pod for placement in plan.spec.placements}
+        return None if _rival(plan, context) else imagine_again(slots, context)
+    spec, everyone = plan.spec, find_demands(context)
+    for demand in everyone:
+        # A queued gang of one is known by its job until its pod exists.
+        if demand.key == spec.gang_key or (demand.gang.key == spec.gang_key and not demand.running):
+            return demand
+    if not spec.lone_owner or _planned_pods_are_bound(plan, context.snapshot):
+        return None
+    heirs = [demand for demand in everyone if demand.lone_owner == spec.lone_owner]
+    return min(heirs, key=lambda heir: heir.pods[0].key not in plan.status.admitted, default=None)
+
+
+def fate_of_gang(plan: MigrationPlan, context: Context) -> Refusal | None:
+    """Why a gang that no longer waits ends the plan. None when its pods are about to be made."""
+    if plan.spec.gang.kind == HEADROOM:
+        return _fate_of_headroom(plan, context)
+    snapshot = context.snapshot
+    gang = next((each for each in context.gangs if each.key == plan.spec.gang_key), None)
+    if gang.still_needed <= 0 if gang else _planned_pods_are_bound(plan, snapshot):
+        if plan.status.phase is Phase.ADMITTING:
+            return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
+        return Refusal(Reason.NOT_NEEDED, "the gang started without the remaining moves")
+    owner = snapshot.find(plan.spec.lone_owner) if plan.spec.lone_owner else None
+    live = sum(pod.live for pod in snapshot.pods_of(owner.uid)) if owner else 0
+    remade = isinstance(owner, Controller) and not owner.deleting and owner.wanted_pods() > live
+    if (gang and (plan.status.opened or gang.promises)) or (remade and plan.status.evictions):
+        return None
+    return Refusal(Reason.GANG_GONE, "the gang no longer waits")
+
+
+def _fate_of_headroom(plan: MigrationPlan, context: Context) -> Refusal:
+    if not (rival := _rival(plan, context)):
+        return Refusal(Reason.GANG_GONE, "the settings no longer ask for these slots")
+    if plan.status.phase is Phase.ADMITTING:
+        return Refusal(Reason.GANG_STARTED, f"the slots were opened, and {rival.gang.ref} may use them")
+    # Giving way is no failure, and must not count towards the pause that would stop work for real gangs.
+    reason = Reason.CANCELLED if plan.began_evicting else Reason.NOT_NEEDED
+    return Refusal(reason, f"it gave way to {rival.gang.ref}")
+
+
+def _rival(plan: MigrationPlan, context: Context) -> Demand | None:
+    """A real gang that may want the reserved nodes: one that came since and found no room, or fits there."""
+    owners, began = (
+        {move.owner.uid for move in plan.spec.moves},
+        plan.status.started_at.replace(microsecond=0),
+    )
+    for demand in find_demands(context):
+        if demand.gang.hold or any(p.controller and p.controller.uid in owners for p in demand.gang.members):
+            continue
+        if not (nodes := eligible_nodes(demand, context).intersection(plan.nodes)):
+            continue
+        untried = not demand.gang.not_created and not any(p.status.conditions for p in demand.pods)
+        if not untried and (
+            demand.since >= began
+            or (
+                has_room(demand, nodes, context.settled)
+                and not refuse_held(demand, context)
+                and place_gang(plan, demand, context, context.settled).placements
+            )
+        ):
+            return demand
+    return None
+
+
+def _planned_pods_are_bound(plan: MigrationPlan, snapshot: Snapshot) -> bool:
+    names = plan.status.admitted or [placement.pod for placement in plan.spec.placements]
+    # A kubelet fails a pod that was bound to a node without room for it.
+    return any(
+        pod and pod.node and pod.status.phase != "Failed" for pod in (snapshot.get(Pod, n) for n in names)
+    )

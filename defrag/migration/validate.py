@@ -1,0 +1,209 @@
+"""Replays the rest of a plan on the cluster as it is now. Nothing is evicted unless this passes."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from defrag.disruption.eligibility import Candidate, Eligibility
+from defrag.disruption.loss import allowance_of, spoken_loss, total_loss
+from defrag.kube.pods import Pod
+from defrag.migration.record import MigrationPlan, Move, Phase, victim_of
+from defrag.migration.rejudge import rejudge
+from defrag.migration.tracking import expected_pod, lingering_victims
+from defrag.planning import problem
+from defrag.planning.problem import Question, Result
+from defrag.planning.protection import refuse_unfenced
+from defrag.planning.waves import run_wave
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.occupancy import Occupancy
+from defrag.state.context import Context
+from defrag.state.demand import Demand, refuse_held
+
+_SECONDS = 5.0
+_CLOSED_BUDGET = (Reason.BUDGET_EXHAUSTED, Reason.BUDGET_STALE)
+# The first because a StatefulSet replaces no pod while an earlier one is starting.
+_SIBLING_IS_DOWN = (Reason.NOT_REPLACED, Reason.LAST_READY_REPLICA, Reason.ONLY_REPLICA)
+
+
+@dataclass(frozen=True)
+class Holds:
+    victims: Mapping[str, Candidate]
+    """These have yet to be stopped, by UID."""
+
+
+@dataclass(frozen=True)
+class RoomAlready:
+    """The gang fits on the reserved nodes without the remaining evictions."""
+
+
+@dataclass(frozen=True)
+class NotYet:
+    why: Refusal
+
+
+def place_gang(plan: MigrationPlan, demand: Demand, context: Context, occupancy: Occupancy) -> Result:
+    """On the reserved nodes, evicting nobody. A pod that is already admitted keeps its node."""
+    admitted = plan.status.admitted
+    only_on = {pod.uid: [admitted[pod.key]] if pod.key in admitted else plan.nodes for pod in demand.pods}
+    return Question(context, occupancy, demand, only_on=only_on).solve(_SECONDS)
+
+
+def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
+    """With the homes of the replacements that are on their way counted as taken."""
+    occupancy = occupancy.copy()
+    for move in plan.unhoused():
+        occupancy.add(expected_pod(plan, move, occupancy.snapshot), move.destination)
+    return occupancy
+
+
+def validate(plan: MigrationPlan, demand: Demand, context: Context) -> Holds | RoomAlready | NotYet | Refusal:
+    if refusal := refuse_held(demand, context) or refuse_unfenced(demand, context, plan.nodes):
+        return refusal
+    start = with_replacements(plan, context.settled)
+    for pod in lingering_victims(plan, context.snapshot):
+        if pod.live:
+            start.remove(pod)  # Its framework has yet to stop it.
+    if place_gang(plan, demand, context, start).placements:
+        return RoomAlready()
+    victims = _judge_again(plan, demand, context)
+    if not isinstance(victims, dict):
+        return victims
+    if refusal := _refuse_loss(plan, demand, context, victims):
+        return refusal
+    replay = _Replay(plan, demand, context, victims)
+    if _fewer_would_do(replay, start):
+        return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
+    if refusal := replay.on(start):
+        return refusal
+    if refusal := replay.on(_without_our_victims(plan, with_replacements(plan, context.actual))):
+        return NotYet(Refusal(Reason.PODS_TERMINATING, f"terminating pods hold room: {refusal.detail}"))
+    return next(_exceeded_limits(plan, victims), Holds(victims))
+
+
+def leaves_room(
+    plan: MigrationPlan, demand: Demand, context: Context, newcomers: Sequence[tuple[Pod, str]]
+) -> bool:
+    """Would the plan still hold with these pods on these nodes?"""
+    occupancy = with_replacements(plan, context.settled)
+    for pod, node in newcomers:
+        if context.fit.refusal(pod, node, occupancy):
+            return False
+        occupancy.add(pod, node)
+    victims = {} if plan.status.phase is Phase.ADMITTING else _judge_again(plan, demand, context)
+    return isinstance(victims, dict) and not _Replay(plan, demand, context, victims).on(occupancy)
+
+
+def _judge_again(
+    plan: MigrationPlan, demand: Demand, context: Context
+) -> dict[str, Candidate] | NotYet | Refusal:
+    left = [(m, victim_of(m, context.snapshot)) for m in plan.spec.moves if not plan.progress(m).stopped]
+    if early := next(_gone_early(plan, left), None):
+        return Refusal(Reason.NOT_NEEDED, f"{early.pod} has stopped of its own accord")
+    due = [(move, pod) for move, pod in left if pod]
+    verdicts, victims, closed = rejudge(due, demand, Eligibility(context)), {}, None
+    for move, pod in due:
+        if isinstance(verdict := verdicts.get(pod.uid), Candidate):
+            victims[pod.uid] = verdict
+        elif verdict and _will_pass(verdict, move, plan):
+            closed = NotYet(verdict.about(f"pod {pod.key}"))
+        elif verdict:
+            return verdict.about(f"pod {pod.key}")
+    return closed or victims
+
+
+def _refuse_loss(
+    plan: MigrationPlan, demand: Demand, context: Context, victims: Mapping[str, Candidate]
+) -> Refusal | None:
+    """What earlier waves destroyed counts too."""
+    allowance = allowance_of(demand, context)
+    allowed = replace(allowance, gpus=plan.spec.gang_gpus or allowance.gpus).gpu_minutes()
+    lost = sum(plan.lost_gpu_minutes(move) or 0 for move in plan.spec.moves if plan.progress(move).evicted)
+    to_lose = total_loss(victim.work for victim in victims.values())
+    if allowed is None or not to_lose or lost + to_lose <= allowed:
+        return None
+    detail = (
+        f"it would now lose {spoken_loss(lost + to_lose)} of work, and {spoken_loss(allowed)} are allowed"
+    )
+    return Refusal(Reason.NOT_WORTH_IT, detail)
+
+
+def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) -> Iterator[Move]:
+    """From a job that we have yet to change. It makes another pod, which our change would take instead."""
+    yield from (move for move, pod in left if move.through and not (pod and pod.live))
+    changing = {move.owner for move, _ in left if move.through}
+    for move in plan.spec.moves:
+        progress = plan.progress(move)
+        if move.owner in changing and progress.stopped and not (progress.requested or progress.housed):
+            yield move
+
+
+def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:
+    """Could it be the passing result of our own evictions?"""
+    if refusal.reason in _SIBLING_IS_DOWN:
+        siblings = (plan.progress(each) for each in plan.spec.moves if each.workload == move.workload)
+        return any(each.evicted for each in siblings)
+    # A budget reopens a little after the pods of the last wave are Ready.
+    return refusal.reason in _CLOSED_BUDGET and plan.status.evictions > 0
+
+
+def _exceeded_limits(plan: MigrationPlan, victims: Mapping[str, Candidate]) -> Iterator[NotYet | Refusal]:
+    taken = Counter[tuple[str, int]]()
+    for move in plan.spec.moves:
+        for limit in victims[move.pod.uid].terms.limits if move.pod.uid in victims else ():
+            span = (limit.name, move.wave if limit.per_wave else 0)
+            taken[span] += 1
+            if taken[span] > limit.evictions:
+                refusal = Refusal(Reason.EVICTION_LIMIT, f"{limit.name}: only {limit.evictions} may go now")
+                yield NotYet(refusal) if limit.per_wave and plan.status.evictions else refusal
+
+
+def _without_our_victims(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
+    for pod in lingering_victims(plan, occupancy.snapshot):
+        occupancy.remove(pod)
+    return occupancy
+
+
+@dataclass(frozen=True)
+class _Replay:
+    plan: MigrationPlan
+    demand: Demand
+    context: Context
+    victims: Mapping[str, Candidate]
+
+    def on(self, start: Occupancy) -> Refusal | None:
+        occupancy, moves = start.copy(), self.plan.spec.moves
+        for wave in range(self.plan.status.wave, max(move.wave for move in moves) + 1):
+            if refusal := self._wave([move for move in moves if move.wave == wave], occupancy):
+                return refusal
+        if not place_gang(self.plan, self.demand, self.context, occupancy).placements:
+            return Refusal(Reason.SLOT_TAKEN, "the gang would no longer fit after the moves")
+        return None
+
+    def _wave(self, moves: Sequence[Move], occupancy: Occupancy) -> Refusal | None:
+        plan, victims = self.plan, self.victims
+        for move in moves:
+            gone = move.pod.uid not in victims
+            if gone and move.wave > plan.status.wave and not plan.progress(move).housed:
+                # It went of its own accord, before its turn.
+                occupancy.add(expected_pod(plan, move, occupancy.snapshot), move.destination)
+        left = [
+            problem.Move(victims[m.pod.uid], m.destination, m.wave) for m in moves if m.pod.uid in victims
+        ]
+        return run_wave(left, occupancy, self.context.fit)
+
+
+def _fewer_would_do(replay: _Replay, start: Occupancy) -> bool:
+    """Fewer of its evictions, or one worker less."""
+    victims = replay.victims.values()
+    evicted = [victim for victim in victims if not victim.through]
+    fewer = Question(replay.context, start, replay.demand, evicted, len(victims) - 1)
+    if fewer.solve(_SECONDS).placements:
+        return True
+    for spared in (victim for victim in victims if victim.workers):
+        others = {each.pod.uid: each for each in victims if each is not spared}
+        along = (
+            pod for each in others.values() if each.workers for pod in each.workers.leaving_with(each.pod)
+        )
+        if spared.pod not in along and not replace(replay, victims=others).on(start):
+            return True
+    return False

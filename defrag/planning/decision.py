@@ -1,0 +1,91 @@
+"""What is decided for one waiting gang."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from defrag.disruption.eligibility import Candidate
+from defrag.disruption.loss import spoken_loss, total_loss
+from defrag.kube.pods import Pod
+from defrag.planning.problem import Move
+from defrag.planning.worth import Unaffordable
+from defrag.reasons import Refusal
+from defrag.state.demand import Demand
+from defrag.text import plural
+
+
+class Verdict(StrEnum):
+    PLANNED = "planned"
+    FITS = "fits"
+    IMPOSSIBLE = "impossible"
+    UNDECIDED = "undecided"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    """A touched node's GPUs."""
+
+    node: str
+    total: int
+    used_before: int
+    used_after: int
+    gang: int
+    """How many of `used_after` the gang takes."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    demand: Demand
+    verdict: Verdict
+    reasons: tuple[Refusal, ...] = ()
+    moves: tuple[Move, ...] = ()
+    placements: tuple[tuple[Pod, str], ...] = ()
+    lower_bound: int = 0
+    optimal: bool = False
+    changes: tuple[NodeChange, ...] = ()
+    seconds: float = field(default=0.0, compare=False)
+    """How long it took to decide."""
+    dismissed: tuple[Candidate, ...] = ()
+    """Elastic workers that are given up, or the members of gangs that are suspended to break a deadlock."""
+    beyond_moves: Refusal | None = None
+    """Why no moves alone could help, if shrinks or suspensions were searched for that reason."""
+    unaffordable: Unaffordable | None = None
+    """It is set if only the loss allowance stands in the way."""
+
+    @property
+    def is_beyond_help(self) -> bool:
+        """No plan exists, or none is worth what it would destroy."""
+        return self.verdict is Verdict.IMPOSSIBLE or self.unaffordable is not None
+
+    @property
+    def lost_gpu_minutes(self) -> int:
+        return total_loss(move.victim.work for move in self.stops)
+
+    @property
+    def shrinks(self) -> list[Candidate]:
+        return [victim for victim in self.dismissed if victim.workers]
+
+    @property
+    def suspensions(self) -> list[Candidate]:
+        return [victim for victim in self.dismissed if not victim.workers]
+
+    @property
+    def stops(self) -> list[Move]:
+        """Every pod that is stopped. The dismissed go in wave 0, and to no node."""
+        return [*(Move(victim, "", 0) for victim in self.dismissed), *self.moves]
+
+    @property
+    def price(self) -> str:
+        """What the plan takes, in words."""
+        parts = [f"{plural(len(self.shrinks), 'worker')} given up"] if self.shrinks else []
+        if losers := {victim.through.uid for victim in self.suspensions if victim.through}:
+            parts.append(f"{plural(len(losers), 'gang')} suspended to break a deadlock")
+        if self.moves:
+            waves = plural(max(move.wave for move in self.moves), "wave")
+            parts.append(f"{plural(len(self.moves), 'eviction')} in {waves}")
+        if parts and not losers:
+            at_least = "" if self.dismissed else f" (at least {self.lower_bound})"
+            parts.append("proven minimal" if self.optimal else f"not proven minimal{at_least}")
+        if self.lost_gpu_minutes:
+            parts.append(f"up to {spoken_loss(self.lost_gpu_minutes)} lost")
+        return ", ".join(parts)

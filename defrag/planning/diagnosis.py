@@ -1,0 +1,213 @@
+"""Says why a gang has no plan."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from defrag import keys
+from defrag.disruption.eligibility import Candidate, Eligibility
+from defrag.kube.pods import Pod
+from defrag.planning import shortage
+from defrag.planning.decision import Decision, Verdict
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.occupancy import Occupancy
+from defrag.state.context import Context
+from defrag.state.demand import Demand
+from defrag.workloads.adapter import Gang
+
+ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
+_MOST_EXAMINED = 100
+_UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
+
+
+def eligible_nodes(demand: Demand, context: Context) -> frozenset[str]:
+    return frozenset().union(*{context.fit.allowed_nodes(pod) for pod in demand.pods})
+
+
+def refuse_hopeless(demand: Demand, context: Context, occupancy: Occupancy, freed: int = 0) -> list[Refusal]:
+    """What rules out every plan, and takes no search to see, even if jobs gave up `freed` devices."""
+    fit, device, needs = context.fit, demand.device, demand.gpus
+    for pod in demand.pods:
+        if not fit.allowed_nodes(pod):
+            refusals = (
+                (name, refusal) for name in occupancy.nodes if (refusal := fit.refuse_node(pod, name))
+            )
+            return [
+                Refusal(Reason.NO_MATCHING_NODE, f"no node suits pod {pod.key}"),
+                *summary(refusals, "node"),
+            ]
+    usable = [name for name in occupancy.nodes if name not in fit.left_out]
+    free = freed + sum(max(occupancy.free(name, device), 0) for name in usable)
+    if not freed and (deadlock := refuse_deadlocked(demand, context)):
+        return [deadlock]
+    idle = f"; it holds {held} idle" if (held := _idle(demand.gang, device, context)) else ""
+    if needs > (total := _devices_on(eligible_nodes(demand, context), device, context)):
+        return [
+            Refusal(
+                Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and its nodes have {total}{idle}"
+            ),
+            *_kept_off(demand, context, occupancy),
+        ]
+    if needs > free:
+        return [
+            Refusal(
+                Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and only {free} are free{idle}"
+            )
+        ]
+    return [
+        *_refuse_oversized(demand.pods, context, occupancy),
+        *_refuse_small_domains(demand, context),
+    ]
+
+
+def refuse_deadlocked(demand: Demand, context: Context) -> Refusal | None:
+    """It holds GPUs idle, and would not have the rest even if all that really runs were to end."""
+    device, needs = demand.device, demand.gpus
+    if not (idle := _idle(demand.gang, device, context)) or demand.gang.queued:
+        return None
+    nodes = eligible_nodes(demand, context) | {pod.node for pod in demand.running}
+    total = _devices_on(nodes, device, context)
+    story = f"it needs {needs + idle} {device}, the cluster has {total} for it, and it holds {idle} idle"
+    if needs + idle > total:
+        return Refusal(Reason.DEADLOCK, story)
+    others = [g for g in context.gangs if g is not demand.gang and _idle(g, device, context, nodes)]
+    spare = total - idle - sum(_idle(gang, device, context, nodes) for gang in others)
+    lacks = (sum(pod.requests.get(device, 0) for pod in gang.members if pod.pending) for gang in others)
+    if others and needs > spare and all(lack > spare for lack in lacks):
+        return Refusal(Reason.DEADLOCK, f"{story}; {others[0].ref} is half started too")
+    return None
+
+
+def _idle(gang: Gang, device: str, context: Context, on: Collection[str] | None = None) -> int:
+    """The devices of a gang that has started some of its pods, but not enough."""
+    running = (pod for pod in gang.members if pod.node and pod.live and (on is None or pod.node in on))
+    return sum(pod.requests.get(device, 0) for pod in running) if context.is_stalled(gang) else 0
+
+
+def _devices_on(nodes: Iterable[str], device: str, context: Context) -> int:
+    return sum(node.allocatable.get(device, 0) for name in nodes if (node := context.actual.nodes.get(name)))
+
+
+def _refuse_small_domains(demand: Demand, context: Context) -> Iterator[Refusal]:
+    device, nodes = demand.device, context.actual.nodes
+    for confinement in demand.gang.confinements:
+        sizes = Counter[str]()
+        for node, domain in confinement.domain_of.items():
+            sizes[domain] += nodes[node].allocatable.get(device, 0) if node in nodes else 0
+        needs = sum(pod.requests.get(device, 0) for pod in demand.pods if confinement.covers(pod))
+        if needs > (largest := max(sizes.values(), default=0)):
+            detail = f"it needs {needs} {device} in one topology domain, and the largest has {largest}"
+            yield Refusal(Reason.INSUFFICIENT_CAPACITY, detail)
+            return
+
+
+def _refuse_oversized(pods: Sequence[Pod], context: Context, occupancy: Occupancy) -> Iterator[Refusal]:
+    for pod in {(context.fit.allowed_nodes(p), frozenset(p.requests.items())): p for p in pods}.values():
+        sizes = (occupancy.nodes[name].allocatable for name in context.fit.allowed_nodes(pod))
+        if not any(all(size.get(r, 0) >= amount for r, amount in pod.requests.items()) for size in sizes):
+            yield Refusal(
+                Reason.INSUFFICIENT_CAPACITY, f"pod {pod.key} is too large for any node, even an empty one"
+            )
+
+
+def obstacles(
+    demand: Demand, occupancy: Occupancy, eligibility: Eligibility, staying: Mapping[str, Refusal]
+) -> Iterator[Refusal]:
+    """The pods that stay on the gang's nodes, and the rules that keep it off the nodes that have room."""
+    context = eligibility.context
+    nodes = eligible_nodes(demand, context)
+    homes = [
+        name for name, node in occupancy.nodes.items() if name in nodes and demand.device in node.allocatable
+    ]
+    yield from summary(
+        (
+            (pod.key, refusal)
+            for node in homes
+            for pod in occupancy.residents(node)
+            if pod.live
+            and (refusal := staying.get(pod.uid))
+            and (context.gpus(pod) or refusal.reason not in ALWAYS_THERE)
+        ),
+        "pod",
+    )
+    residents = (pod for node in homes for pod in occupancy.residents(node) if context.gpus(pod))
+    movable = islice((pod for pod in residents if pod.node and pod.uid not in staying), _MOST_EXAMINED)
+    yield from summary(
+        ((pod.key, why) for pod in movable if (why := refuse_other_hardware(pod, occupancy, eligibility))),
+        "pod",
+    )
+    first = demand.pods[0]
+    refusals = ((node, context.fit.refusal(first, node, occupancy)) for node in homes[:_MOST_EXAMINED])
+    yield from summary(
+        ((n, r) for n, r in refusals if r and r.reason is not Reason.INSUFFICIENT_RESOURCE), "node"
+    )
+    if shortage.has_room(demand, homes, occupancy):
+        yield from shortage.refuse_by_own_rules(demand, context)
+    elif short := shortage.refuse_short(demand, homes, occupancy):
+        yield short
+        yield from _kept_off(demand, context, occupancy)
+
+
+def refuse_other_hardware(pod: Pod, occupancy: Occupancy, eligibility: Eligibility) -> Refusal | None:
+    """Says so if the pod may move, and only nodes with other hardware have room for it."""
+    if not isinstance(victim := eligibility.verdict(pod), Candidate) or victim.terms.homes is None:
+        return None
+    new, homes = victim.terms.replacement, victim.terms.homes
+    if (allowed := eligibility.context.fit.allowed_nodes(new)) <= homes:
+        return None
+    roomy = {node for node in allowed if node != pod.node and shortage.places(new.requests, node, occupancy)}
+    needs = eligibility.homes.needs(pod, new)
+    for node in sorted(roomy) if roomy.isdisjoint(homes) else ():
+        if refusal := needs.refuse(occupancy.nodes[node]):
+            is_lifted = not needs._replace(any_model=True).refuse(occupancy.nodes[node])
+            remedy = f" ({keys.ACCEPTS}=other-hardware allows it)" if is_lifted else ""
+            return Refusal(refusal.reason, f"{node} has room for it, but {refusal.detail}{remedy}")
+    return None
+
+
+def _kept_off(demand: Demand, context: Context, occupancy: Occupancy) -> Iterator[Refusal]:
+    """The selectors and taints without which it would fit as things are."""
+    fit, pod = context.fit, max(demand.pods, key=context.gpus)
+    usable = [name for name in occupancy.nodes if name not in fit.left_out]
+    if shortage.has_room(demand, usable, occupancy):
+        yield Refusal(Reason.NO_MATCHING_NODE, "there is room for it, but on nodes that it may not use")
+        roomy = (name for name in usable if shortage.places(pod.requests, name, occupancy))
+        yield from summary(((name, why) for name in roomy if (why := fit.refuse_node(pod, name))), "node")
+
+
+def doubt(decision: Decision, context: Context) -> Refusal | None:
+    """Why the planner's proof may not hold: its question was a cautious likeness of the real one."""
+    detail, demand = None, decision.demand
+    if not demand.only_choice and decision.verdict not in (Verdict.FITS, Verdict.SKIPPED):
+        detail = "only its smallest pods were tried, and others might do"
+    elif decision.moves or any(each.reason is Reason.NO_PLAN for each in decision.reasons):
+        if any(len(promise.nodes) > 1 for gang in context.promised for promise in gang.promises):
+            detail = "a queue has promised room in a rack, and we guessed the nodes"
+        elif context.shares_limited_volumes:
+            detail = "pods share a volume under an attach limit, and each was counted as needing its own"
+    return Refusal(Reason.UNMODELLED_RULE, detail) if detail else None
+
+
+def closed_nodes(context: Context) -> Iterator[Refusal]:
+    """GPU nodes that take no pods just now."""
+    nodes, is_gpu = context.actual.nodes, context.settings.is_gpu
+    closed = ((name, why) for name, why in context.fit.left_out.items() if why.reason not in _UNCOUNTED)
+    return summary(((name, why) for name, why in closed if any(map(is_gpu, nodes[name].allocatable))), "node")
+
+
+def blind_spots(context: Context) -> Iterator[Refusal]:
+    """Room that may exist, but that we do not count on."""
+    left_out = context.fit.left_out.items()
+    yield from summary(((name, why) for name, why in left_out if why.reason in _UNCOUNTED), "left out node")
+    stuck = Refusal(Reason.PODS_TERMINATING, "it is stuck terminating, so its room counts as taken")
+    yield from summary(((pod.key, stuck) for pod in context.stuck if context.gpus(pod)), "pod")
+
+
+def summary(refusals: Iterable[tuple[str, Refusal]], noun: str) -> Iterator[Refusal]:
+    """One line for each reason, commonest first: an example, and how many more there are."""
+    examples: dict[Reason, list[tuple[str, Refusal]]] = defaultdict(list)
+    for name, refusal in refusals:
+        examples[refusal.reason].append((name, refusal))
+    for reason, count in Counter({reason: len(found) for reason, found in examples.items()}).most_common():
+        name, refusal = examples[reason][0]
+        yield refusal.about(f"{noun} {name}" + (f" (and {count - 1} more)" if count > 1 else ""))

@@ -1,0 +1,102 @@
+"""Puts one gang's question to the planner, and reads its answer back into pods."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import planner
+from defrag.disruption.eligibility import Candidate
+from defrag.disruption.loss import gpu_hours, total_loss
+from defrag.kube.pods import Pod
+from defrag.planning.builder import Builder, Facts
+from planner.deadline import Deadline, OutOfTime
+
+_Solver = Callable[[planner.Problem, float], planner.Plan]
+
+
+@dataclass(frozen=True)
+class Move:
+    victim: Candidate
+    destination: str
+    wave: int
+
+    @property
+    def gpu_hours_lost(self) -> float:
+        return gpu_hours(self.victim.work.gpu_minutes())
+
+    @property
+    def fate(self) -> str:
+        """Where the pod goes, as people are told."""
+        if not self.destination:
+            return "(given up)" if self.victim.workers else "(suspended)"
+        return f"{self.destination} (restart)" if self.victim.through else self.destination
+
+
+@dataclass(frozen=True)
+class Result:
+    plan: planner.Plan
+    moves: tuple[Move, ...]
+    placements: tuple[tuple[Pod, str], ...]
+    confined: bool
+    """Some of the gang must share a domain, so one member in the wrong place strands the rest."""
+    searched_victims: bool
+    set_up_seconds: float
+    seconds: float
+    dismissed: tuple[Candidate, ...] = ()
+    """They stop before the first wave, and get no home."""
+    proven: bool = True
+    """False if fewer pods might be dismissed."""
+
+    @property
+    def victims(self) -> list[Candidate]:
+        return [*self.dismissed, *(move.victim for move in self.moves)]
+
+    @property
+    def disruptions(self) -> int:
+        return len(self.moves) + len(self.dismissed)
+
+    @property
+    def optimal(self) -> bool:
+        return bool(self.placements) and self.proven and len(self.moves) == self.plan.lower_bound
+
+
+class Question(Facts):
+    def affords(self, stopped: Sequence[Candidate]) -> bool:
+        within_loss = self.max_loss is None or self._loss(stopped) <= self.max_loss
+        return within_loss and len(stopped) <= self.max_evictions
+
+    def without(self, stopped: Sequence[Candidate]) -> "Question":
+        """Takes these pods away, and counts them against the most evictions and the loss allowance."""
+        occupancy, uids = self.occupancy.copy(), {victim.pod.uid for victim in stopped}
+        for victim in stopped:
+            occupancy.remove(victim.pod)
+        victims = [victim for victim in self.victims if victim.pod.uid not in uids]
+        return replace(
+            self,
+            occupancy=occupancy,
+            victims=victims,
+            max_evictions=self.max_evictions - len(uids),
+            max_loss=None if self.max_loss is None else self.max_loss - self._loss(stopped),
+        )
+
+    def _loss(self, stopped: Sequence[Candidate]) -> int:
+        return total_loss((victim.work for victim in stopped), self.later)
+
+    def solve(self, seconds: float, solver: _Solver | None = None) -> Result:
+        """The time limit includes putting the question."""
+        started = time.monotonic()
+        builder = Builder(self, Deadline(seconds))
+        try:
+            problem = builder.problem()
+        except OutOfTime:
+            spent = time.monotonic() - started
+            return Result(planner.Plan(planner.Verdict.UNDECIDED), (), (), False, True, spent, spent)
+        set_up = time.monotonic() - started
+        plan = (solver or planner.solve)(problem, seconds - set_up)
+        moved = {move.pod for move in plan.moves}
+        victims = {key: victim for victim in self.victims if moved and (key := victim.pod.key) in moved}
+        moves = tuple(Move(victims[move.pod], move.destination, move.wave) for move in plan.moves)
+        placements = [(builder.pods_of_role[each.role].pop(0), each.node) for each in plan.placements]
+        placements.sort(key=lambda placement: (len(placement[0].name), placement[0].name))
+        confined, spent = bool(problem.together), time.monotonic() - started
+        return Result(plan, moves, tuple(placements), confined, bool(self.victims), set_up, spent)

@@ -1,0 +1,111 @@
+"""Could we hold this plan's room until the right pods have it?"""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+
+from defrag.kube.pods import Pod
+from defrag.planning.problem import Result
+from defrag.reasons import Reason, Refusal
+from defrag.scheduling.neighbours import AffinityKind
+from defrag.scheduling.occupancy import Occupancy
+from defrag.scheduling.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.state.context import Context
+from defrag.state.demand import Demand
+from defrag.workloads.reservations import Reservation
+
+
+def of_daemon_set(pod: Pod) -> bool:
+    return pod.controller is not None and pod.controller.kind == "DaemonSet"
+
+
+def tolerant_pending(context: Context) -> Iterator[Pod]:
+    """The pending pods that would walk through our taint."""
+    pods = context.snapshot.all(Pod)
+    return (pod for pod in pods if pod.pending and ignores_our_taint(pod) and not of_daemon_set(pod))
+
+
+def refuse_unfenced(demand: Demand, context: Context, nodes: Collection[str]) -> Refusal | None:
+    """`nodes` are those that the plan holds."""
+    if demand.gang.queued and not context.fenced:
+        return Refusal(Reason.NO_FENCE, "its queue admits it only to untainted nodes, and no fence works")
+    if not context.fenced and (bare := context.untaintable().intersection(nodes)):
+        return Refusal(Reason.NO_FENCE, f"a queue has assigned node {min(bare)}, which only a fence may hold")
+    for pod in tolerant_pending(context):
+        if not (context.fenced and scheduler_of(pod).retries_refused_binding):
+            return Refusal(Reason.NO_FENCE, f"pod {pod.key} tolerates our taint, and no fence holds it back")
+    return None
+
+
+def refuse_unprotected(demand: Demand, result: Result, context: Context) -> Refusal | None:
+    may_stray = result.confined and not (demand.running or demand.gang.queued)
+    unbound = [(pod, node) for pod, node in result.placements if may_stray and not may_bind(pod)]
+    return (
+        refuse_unfenced(demand, context, _nodes(result))
+        or _refuse_open_to_queue(result, context)
+        or _refuse_tolerant_reservation(demand, result, context)
+        or refuse_stray(unbound, result, context)
+    )
+
+
+def _nodes(result: Result) -> set[str]:
+    filled = (*(node for _, node in result.placements), *(move.destination for move in result.moves))
+    return {*filled, *(victim.pod.node for victim in result.victims)}
+
+
+def _emptied(result: Result, context: Context) -> Occupancy:
+    occupancy = context.settled.copy()
+    for victim in result.victims:
+        occupancy.remove(victim.pod)
+    return occupancy
+
+
+def _refuse_open_to_queue(result: Result, context: Context) -> Refusal | None:
+    """A queue sees no fence, so it could give a replacement the untainted room that is meant for others."""
+    if not (queued := [move for move in result.moves if move.victim.terms.queue_chooses_node]):
+        return None
+    stopped = {victim.through.uid for victim in result.victims if victim.through}
+    bare = (context.untaintable(stopped) & _nodes(result)) - {move.destination for move in queued}
+    emptied = _emptied(result, context)
+    for move, node in product(queued, sorted(bare)):
+        if not context.fit.refusal(move.victim.replacement, node, emptied):
+            detail = f"node {node} may not be tainted, so the queue could send {move.victim.pod.key} there"
+            return Refusal(Reason.UNSTEERABLE, detail)
+    return None
+
+
+def _refuse_tolerant_reservation(demand: Demand, result: Result, context: Context) -> Refusal | None:
+    """It binds no pod, so the fence never sees it. Among Reservations, whichever comes first is served."""
+    rivals = [
+        (gang.ref, pod)
+        for gang in context.gangs
+        if gang.ref.is_a(Reservation.KIND) and not (gang.hold and gang.hold.reason is Reason.NO_SCHEDULER)
+        for pod in filter(ignores_our_taint, gang.not_created)
+    ]
+    if not rivals or demand.gang.ref.is_a(Reservation.KIND):
+        return None
+    emptied, victims = _emptied(result, context), [victim.pod for victim in result.victims]
+    for ref, pod in rivals:
+        if any(not context.fit.refusal(pod, victim.node, emptied) for victim in victims):
+            return Refusal(Reason.NO_FENCE, f"{ref} tolerates our taint, and could take the room")
+    return None
+
+
+def refuse_stray(homes: Sequence[tuple[Pod, str]], result: Result, context: Context) -> Refusal | None:
+    """With pod affinity the first member to land chooses the domain, and no taint keeps it off free room."""
+    fit, occupancy = context.fit, context.settled.copy() if homes else context.settled
+    for move in result.moves if homes else ():
+        if move.victim.through:
+            occupancy.remove(move.victim.pod)
+    reserved = {node for _, node in result.placements} | {move.destination for move in result.moves}
+    reserved.update(move.victim.pod.node for move in result.moves)
+    for pod, home in homes:
+        for constraint in fit.neighbours.constraints(pod):
+            domain_of = constraint.domains.of
+            for node in (
+                sorted(fit.allowed_nodes(pod) - reserved) if constraint.kind is AffinityKind.NEAR else ()
+            ):
+                if domain_of.get(node) != domain_of.get(home) and not fit.refusal(pod, node, occupancy):
+                    return Refusal(
+                        Reason.UNSTEERABLE, f"pod {pod.key} could land on {node} and strand the rest"
+                    )
+    return None

@@ -1,0 +1,55 @@
+"""How a slot is held and handed over under each scheduler."""
+
+from dataclasses import dataclass
+
+from defrag import keys
+from defrag.kube.nodes import Taint
+from defrag.kube.pods import Pod
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    known: bool = True
+    accepts_our_binding: bool = False
+    """It keeps no state of its own that a binding made by us would bypass."""
+    retries_refused_binding: bool = True
+    """Otherwise the fence exempts it, and only taints hold a slot."""
+    judges_roles_together: bool = False
+    """A node that refuses one pod is ruled out for all pods of that role, so all need the same entries."""
+    counts_refused_pods: bool = False
+    """A rival that the fence keeps refusing still takes up its room in this scheduler's accounts."""
+
+
+_SCHEDULERS = {
+    "default-scheduler": Scheduler(accepts_our_binding=True),
+    "volcano": Scheduler(accepts_our_binding=True, judges_roles_together=True, counts_refused_pods=True),
+    "yunikorn": Scheduler(retries_refused_binding=False),
+    "kai-scheduler": Scheduler(),
+    "koord-scheduler": Scheduler(),
+    "scheduler-plugins-scheduler": Scheduler(),
+}
+_ANY_OTHER = Scheduler(known=False)
+
+# NUMA and CPU pinning, which a scheduler settles as it binds.
+_NUMA_ANNOTATIONS = (
+    "scheduling.koordinator.sh/numa-topology-spec",
+    "scheduling.koordinator.sh/resource-spec",
+    "volcano.sh/numa-topology-policy",
+)
+
+
+def scheduler_of(pod: Pod) -> Scheduler:
+    return _SCHEDULERS.get(pod.spec.scheduler_name, _ANY_OTHER)
+
+
+def may_bind(pod: Pod) -> bool:
+    """May we bind it? Pods with unbound volumes, device claims or shared GPUs are never in a plan."""
+    return (
+        scheduler_of(pod).accepts_our_binding
+        and not pod.spec.scheduling_gates
+        and not any(key in pod.metadata.annotations for key in _NUMA_ANNOTATIONS)
+    )
+
+
+def ignores_our_taint(pod: Pod) -> bool:
+    return pod.tolerates(Taint(keys.TAINT, "any value", "NoSchedule"))
