@@ -31,13 +31,13 @@ def snapshot(items, now=NOW):
 
 
 def context(items, *, fenced=True, **flags):
-    return Context(snapshot(items), settings.load(flags, {}, None), fenced)
+    return Context.of(snapshot(items), settings.load(flags, {}, None), fenced=fenced)
 
 
 def plan_all(items, **options):
     """The entries of `defrag plan -o json`."""
     seen = context(items, **options)
-    return document(list(decide(seen, find_demands(seen))))["plans"]
+    return document(list(decide(seen, find_demands(seen.state))))["plans"]
 
 
 def plan(items, **options):

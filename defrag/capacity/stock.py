@@ -13,7 +13,7 @@ from defrag.scheduling.fit import Fit
 from defrag.scheduling.hardware import MODEL_LABELS
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
-from defrag.state.context import keep_promises
+from defrag.state.cluster_state import keep_promises
 from defrag.workloads import kueue, reserved_room
 from defrag.workloads.kueue.objects import Workload
 
@@ -80,7 +80,7 @@ def take_stock(snapshot: Snapshot, settings: Settings) -> tuple[Sequence[Stock],
             occupancy.remove(pod)  # It is only nominated.
     for reservation in reserved_room.gangs(snapshot):
         keep_promises(reservation, occupancy)
-    closed = Fit(occupancy, scope=settings.node_selector).left_out
+    closed = Fit(occupancy).within(settings.node_selector).left_out
     resources = {r for r in {r for n in snapshot.all(Node) for r in n.allocatable} if settings.is_gpu(r)}
     pledges = list(_pledges(occupancy.copy(), sorted(resources)))
     promised = Counter[tuple[str, str]]()

@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from defrag.cli import plans
 from defrag.cli.options import Files, Format, Invocation, Output, with_invocation
 from defrag.cli.terminal import indented, plural, progress, show, table, text
+from defrag.disruption.kinds import changed_by
 from defrag.disruption.loss import spoken_loss
 from defrag.errors import InputError
 from defrag.explain import subject
@@ -148,8 +149,8 @@ def _prospect(standing: Standing) -> str:
         return "There is nothing to move."
     if standing.planned:
         gang, move = standing.planned
-        if move.victim.through:
-            return f"The current plan for {gang} stops it through {move.victim.through.ref}: {move.fate}."
+        if through := changed_by(move.victim.disruption):
+            return f"The current plan for {gang} stops it through {through}: {move.fate}."
         return f"It may move, and the current plan for {gang} moves it to {move.destination}."
     offer = _OFFERS.get(standing.yields, "")
     if standing.stays:
@@ -160,8 +161,8 @@ def _prospect(standing: Standing) -> str:
 def _migration(migration: Migration) -> str:
     plan, move = migration.plan, migration.move
     when = f"{plan.status.started_at:%Y-%m-%d %H:%M %Z}"
-    how = _OUTCOMES[migration.outcome].format("removed" if move.through else "evicted")
-    story = f"{when}: {move.pod} {how} {move.source} to make room for {plan.spec.gang}, {move.outlook}."
+    how = _OUTCOMES[migration.outcome].format(move.disruption.WORDS.verb)
+    story = f"{when}: {move.pod} {how} {move.source} to make room for {plan.spec.gang}; {move.outlook}."
     landed = f" on {migration.landed_on}" if migration.landed_on else ""
     replaced = f" It was replaced by {migration.replacement}{landed}." if migration.replacement else ""
     ending = f": {plan.status.message}" if plan.status.message else ""

@@ -70,7 +70,7 @@ def plan(
         raise InputError(f"{'--within' if within else '--priority'} needs --what-if")
     with progress("Reading the cluster") as say:
         context = invocation.context(files)
-        queue, decisions = select(context, gang), []
+        queue, decisions = select(context.state, gang), []
         say(f"Planning for {plural(len(queue), 'gang')}")
         for decision in decide(context, queue):
             decisions.append(decision)

@@ -70,7 +70,7 @@ class Invocation:
     def context(self, files: list[Path] | None) -> Context:
         snapshot = self.snapshot(files)
         rate_limits = history.rate_limits(snapshot.all(MigrationPlan), self.settings, snapshot.now)
-        return Context(snapshot, self.settings, rate_limits=rate_limits)
+        return Context.of(snapshot, self.settings, rate_limits=rate_limits)
 
 
 def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

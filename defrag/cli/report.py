@@ -17,7 +17,7 @@ def report(invocation: Invocation, files: Files = None) -> None:
         context = invocation.context(files)
         counted = survey(context.snapshot, invocation.settings)
         counted.require_levels()
-        queue = find_demands(context)
+        queue = find_demands(context.state)
         say(f"Planning for {plural(len(queue), 'gang')}")
         html = page(context.snapshot, counted, list(decide(context, queue)))
     # As bytes, because the page says that it is UTF-8 whatever the locale.

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from defrag import keys
 from defrag.controllers.restore import SHRINKABLE, in_full
+from defrag.disruption.methods import suspend
 from defrag.disruption.methods.evict import retrack
 from defrag.errors import ClusterError
 from defrag.kube.api import Api, ApiError, path
@@ -18,7 +19,7 @@ from defrag.kube.live import labelled, list_all
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.migration import levers, notices, reservation
+from defrag.migration import notices, reservation
 from defrag.migration.events import announce
 from defrag.migration.performer import perform
 from defrag.migration.record import MigrationPlan
@@ -116,7 +117,7 @@ def resume_gangs(api: Api) -> None:
             return
         time.sleep(0.1 * attempt)
         # One by one, so that a webhook's objection to one does not keep the rest suspended.
-        if refusals := list(filter(None, [perform(api, [levers.resume(each)]) for each in left])):
+        if refusals := list(filter(None, [perform(api, [suspend.undo(each)]) for each in left])):
             raise StillSuspended(f"cannot resume a gang: {refusals[0].detail}")
     raise StillSuspended(f"{left[0].ref} is still suspended after {_ATTEMPTS} attempts")
 

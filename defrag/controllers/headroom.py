@@ -9,13 +9,14 @@ from defrag.kube.pods import Pod
 from defrag.migration.record import MigrationPlan
 from defrag.planning.decide import decide
 from defrag.planning.decision import Decision, NodeChange, Verdict
-from defrag.planning.headroom import device_of, imagine, slots_of
-from defrag.planning.shortage import places
+from defrag.planning.headroom import demand_for, device_of, slots_of
+from defrag.planning.queue import refuse_held
 from defrag.planning.timeshare import Timeshare
 from defrag.reasons import Reason, Refusal
+from defrag.scheduling.occupancy import places
 from defrag.settings import spoken
 from defrag.state.context import Context
-from defrag.state.demand import HEADROOM, find_demands, refuse_held
+from defrag.state.demand import find_demands
 
 _ABOUT_TO_START = (Reason.SCALING_UP, Reason.PREEMPTING)
 
@@ -26,7 +27,7 @@ _Slots = Sequence[Sequence[Pod]]
 def decide_headroom(context: Context, gangs: Mapping[str, Decision]) -> Decision:
     """`gangs` has what was decided for the real ones, by key."""
     slots = [slots_of(pool, context) for pool in context.settings.headroom]
-    whole, homes = imagine([slot for own in slots for slot in own], context), _free_slots(slots, context)
+    whole, homes = demand_for([slot for own in slots for slot in own], context), _free_slots(slots, context)
     free = [sum(slot.uid in homes for slot in own) for own in slots]
     if len(homes) == len(whole.pods):
         return _as_it_is(Decision(whole, Verdict.FITS, optimal=True), homes, context)
@@ -43,20 +44,15 @@ def decide_headroom(context: Context, gangs: Mapping[str, Decision]) -> Decision
     if best and (best.moves or not failure):
         return replace(best, reasons=(*best.reasons, *_short(search.counts, "free after this", context)))
     assert failure is not None
-    reasons = (
-        Refusal(each.reason, each.detail.replace("--max-evictions", "--headroom-evictions"))
-        for each in failure.reasons
-    )
     short = _short(search.counts, "free", context)
-    return Decision(whole, failure.verdict, (*reasons, *short), unaffordable=failure.unaffordable)
+    return Decision(whole, failure.verdict, (*failure.reasons, *short), unaffordable=failure.unaffordable)
 
 
 class _Search:
     def __init__(self, context: Context, slots: _Slots, counts: Sequence[int]) -> None:
-        cap = min(context.settings.headroom_evictions, context.settings.max_evictions)
-        self._context = replace(context, settings=replace(context.settings, max_evictions=cap))
+        self._context = context
         self._slots, self._clock = slots, Timeshare(context.settings)
-        self._free = {slot.uid for own, count in zip(slots, counts, strict=True) for slot in own[:count]}
+        self._free = counts
         self.counts = list(counts)
         self.best: Decision | None = None
         self.failure: Decision | None = None
@@ -70,7 +66,11 @@ class _Search:
     def _opens(self, pool: int, count: int) -> bool:
         counts = [*self.counts[:pool], count, *self.counts[pool + 1 :]]
         chosen = [slot for own, n in zip(self._slots, counts, strict=True) for slot in own[:n]]
-        [decision] = decide(self._context, [imagine(chosen, self._context, self._free)], self._clock)
+        missing = (
+            slot for own, free, n in zip(self._slots, self._free, counts, strict=True) for slot in own[free:n]
+        )
+        demand = demand_for(chosen, self._context, sum(slot.requests[device_of(slot)] for slot in missing))
+        [decision] = decide(self._context, [demand], self._clock)
         if decision.placements:
             self.best, self.counts = decision, counts
         else:
@@ -101,7 +101,7 @@ def _as_it_is(decision: Decision, homes: Mapping[str, str], context: Context) ->
 
 
 def _refuse_for_gangs(context: Context, gangs: Mapping[str, Decision]) -> Refusal | None:
-    for demand in find_demands(context):
+    for demand in find_demands(context.state):
         hopeless = demand.key in gangs and gangs[demand.key].is_beyond_help
         held = refuse_held(demand, context)
         if held.reason in _ABOUT_TO_START if held else not hopeless:
@@ -121,7 +121,7 @@ def _refuse_cooling_down(context: Context) -> Refusal | None:
     now = context.snapshot.now
     for plan in context.snapshot.all(MigrationPlan):
         end = (plan.status.finished_at or now) + context.settings.cool_down
-        if plan.spec.gang.kind == HEADROOM and plan.began_evicting and now < end:
+        if plan.is_for_headroom and plan.began_evicting and now < end:
             detail = f"plan {plan.name} evicted for headroom; the next may in {spoken(end - now)}"
             return Refusal(Reason.COOLING_DOWN, detail)
     return None

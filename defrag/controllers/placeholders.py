@@ -9,12 +9,13 @@ from defrag.kube.codec import encode
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.storage import Claim
-from defrag.planning import diagnosis, shortage
+from defrag.planning import shortage
 from defrag.planning.headroom import slots_of
 from defrag.planning.problem import Question
 from defrag.planning.scale_ups import digest
 from defrag.scheduling.occupancy import Occupancy
-from defrag.state.context import Context, keep_promises
+from defrag.state.cluster_state import ClusterState, keep_promises
+from defrag.state.context import Context
 from defrag.state.demand import Demand, find_demands
 
 _SECONDS = 2.0
@@ -86,7 +87,7 @@ def _spec(slot: Pod, image: str) -> dict[str, Any]:
 def _claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
     """Not every gang can preempt."""
     without = context.settled.copy()
-    for demand in (each for each in find_demands(context) if _lacks_only_room(each, context)):
+    for demand in (each for each in find_demands(context.state) if _lacks_only_room(each, context.state)):
         for promise in demand.gang.promises:
             without.remove(promise.pod)
         if not (placements := _place(demand, context, without)):
@@ -103,24 +104,24 @@ def _claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
 
 def _volcanos_claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
     """Volcano admits a group by the cluster's totals, in which it counts the placeholders."""
-    for demand in find_demands(context):
+    for demand in find_demands(context.state):
         if (hold := demand.gang.hold) and hold.detail.startswith("Volcano "):
-            device, nodes = demand.device, diagnosis.eligible_nodes(demand, context)
+            device, nodes = demand.device, context.eligible_nodes(demand)
             spare = sum(max(context.settled.free(node, device), 0) for node in nodes) - demand.gpus
             held = sum(pod.requests.get(device, 0) for pod in placeholders if pod.node in nodes)
             if spare >= 0:
                 yield demand, nodes if held > spare else ()
 
 
-def _lacks_only_room(demand: Demand, context: Context) -> bool:
+def _lacks_only_room(demand: Demand, state: ClusterState) -> bool:
     """Whether or not it is in our scope, and however briefly it has waited."""
     gated = any(pod.spec.scheduling_gates for pod in demand.pods)
     born = () if demand.gang.not_created else demand.pods  # A pod's own claims are made after it.
-    claims = (context.snapshot.get(Claim, name, pod.namespace) for pod in born for name in pod.claims())
+    claims = (state.snapshot.get(Claim, name, pod.namespace) for pod in born for name in pod.claims())
     return demand.has_scheduler and all(claims) and not (demand.gang.hold or demand.missing or gated)
 
 
 def _place(demand: Demand, context: Context, occupancy: Occupancy) -> Sequence[tuple[Pod, str]]:
-    if not shortage.has_room(demand, diagnosis.eligible_nodes(demand, context), occupancy):
+    if not shortage.has_room(demand, context.eligible_nodes(demand), occupancy):
         return ()
     return Question(context, occupancy, demand).solve(_SECONDS).placements

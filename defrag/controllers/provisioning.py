@@ -13,10 +13,11 @@ from defrag.controllers.templates import INERT, is_pinned, pod_sets
 from defrag.kube.objects import Resource
 from defrag.planning.cause import lacks_nodes
 from defrag.planning.decision import Decision
+from defrag.planning.queue import refuse_held
 from defrag.planning.scale_ups import request_name
 from defrag.settings import spoken
 from defrag.state.context import Context
-from defrag.state.demand import Demand, find_demands, refuse_held
+from defrag.state.demand import Demand, find_demands
 from defrag.workloads.autoscaling import ProvisioningRequest
 
 _MOST_POD_SETS = 32
@@ -34,7 +35,7 @@ def reconcile(
     for each in existing:
         groups[each.metadata.labels[keys.GROWTH]].append(each)
     asked = sum(isinstance(each, ProvisioningRequest) for each in existing)
-    for demand in find_demands(context) if context.settings.provisioning_class else ():
+    for demand in find_demands(context.state) if context.settings.provisioning_class else ():
         decision = decisions.get(demand.key)
         ask = may_create and asked < _MOST_REQUESTS and decision is not None and lacks_nodes(decision)
         ask = ask and not refuse_held(demand, context)  # The decision may be older than the snapshot.

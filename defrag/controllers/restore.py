@@ -13,11 +13,11 @@ from defrag.disruption.replacement import predict
 from defrag.kube.objects import Resource
 from defrag.kube.pods import Pod, Template
 from defrag.kube.snapshot import Snapshot
-from defrag.planning.diagnosis import eligible_nodes
 from defrag.planning.problem import Question
+from defrag.planning.queue import refuse_held
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.context import Context
-from defrag.state.demand import find_demands, refuse_held
+from defrag.state.demand import find_demands
 from defrag.workloads import batch, kubeflow, ray, volcano
 from defrag.workloads.adapter import Allowance, Gang, capped, is_winding_down
 from defrag.workloads.elastic import Workers
@@ -77,7 +77,7 @@ class _Surplus:
         """How many more workers would get a node and quota."""
         context, owner, (room, contested) = self._context, workers.owner, self._room
         gang, like = (
-            next((each for each in context.gangs if owner.uid in each.ids), None),
+            next((each for each in context.state.gangs if owner.uid in each.ids), None),
             _next_pod(workers),
         )
         nodes = context.fit.allowed_nodes(like) - contested
@@ -102,7 +102,7 @@ class _Surplus:
 
     def _quotas(self, pod: Pod, gang: Gang | None) -> Iterator[Allowance]:
         yield from gang.allowances if gang else ()
-        if device := self._context.device(pod):
+        if device := self._context.state.device(pod):
             share = Shares(self._context.snapshot, device).of(pod, gang.ids if gang else ())
             if share and share.limit is not None:
                 yield Allowance(share.queue, {device: share.limit - share.used})
@@ -111,16 +111,16 @@ class _Surplus:
     def _room(self) -> tuple[Occupancy, set[str]]:
         """What is left once the gangs that fit have theirs, and the nodes of those yet to be planned for."""
         context, room, contested = self._context, self._context.settled.copy(), set[str]()
-        for demand in find_demands(context):
+        for demand in find_demands(context.state):
             if refuse_held(demand, context) or demand.gang.moves_only:
                 continue
             placements = Question(context, room, demand).solve(_SECONDS).placements
             if not placements and self._planned_at - demand.since < context.settings.min_pending:
-                contested |= eligible_nodes(demand, context)
+                contested |= context.eligible_nodes(demand)
             for pod, node in placements:
                 room.add(pod, node)
         # A gang counts on the room of terminating pods. A worker that did would take the gang's meanwhile.
-        for pod in context.leaving:
+        for pod in context.state.leaving:
             room.add(pod, pod.node)
         return room, contested
 

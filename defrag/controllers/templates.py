@@ -12,6 +12,7 @@ from defrag.kube.nodes import HOSTNAME
 from defrag.kube.pods import Affinity, NodeAffinity, Pod, PodTerms
 from defrag.kube.selectors import NodeSelector, intersection
 from defrag.scheduling.volumes import mounts
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 
 INERT = {"name": "main", "image": "never-run"}
@@ -56,7 +57,7 @@ def _spec(pod: Pod, context: Context) -> dict[str, Any]:
         "nodeSelector": pod.spec.node_selector,
         "tolerations": [each for each in pod.spec.tolerations if each.key != keys.TAINT],
         "affinity": Affinity(
-            NodeAffinity(_reach(pod, context)),
+            NodeAffinity(_reach(pod, context.state)),
             _seen_from(here, affinity.pod_affinity, pod),
             _seen_from(here, affinity.pod_anti_affinity, pod),
         ),
@@ -83,7 +84,7 @@ def _seen_from(namespace: str, terms: PodTerms, pod: Pod) -> PodTerms:
     )
 
 
-def _reach(pod: Pod, context: Context) -> NodeSelector | None:
+def _reach(pod: Pod, state: ClusterState) -> NodeSelector | None:
     """Its claims cannot be named from our namespace, so their volumes' affinity joins its own."""
-    volumes = (mount.volume.spec.node_affinity for mount in mounts(context.snapshot, pod))
+    volumes = (mount.volume.spec.node_affinity for mount in mounts(state.snapshot, pod))
     return intersection(pod.spec.affinity.node_affinity.required, *(each.required for each in volumes))

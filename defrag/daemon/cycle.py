@@ -34,7 +34,7 @@ from defrag.planning.timeshare import Timeshare
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 from defrag.state.context import Context
-from defrag.state.demand import HEADROOM, Demand, find_demands, select
+from defrag.state.demand import Demand, Headroom, find_demands, select
 
 log = structlog.get_logger()
 
@@ -74,10 +74,10 @@ class Cycle:
         if not (self.only or self._has_work()):
             return
         snapshot = read_cluster(self.api, KINDS)
-        context = Context(
+        context = Context.of(
             snapshot, self.settings, rate_limits=history.rate_limits(plans, self.settings, snapshot.now)
         )
-        queue = select(context, self.only)
+        queue = select(context.state, self.only)
         for decision in decide(context, queue, self._timeshare(queue)):
             self._note(decision)
         if not self.only:
@@ -105,7 +105,9 @@ class Cycle:
 
     def run(self, leader: Leadership) -> None:
         if self.only:
-            select(Context(read_cluster(self.api, KINDS), self.settings), self.only)  # A typo stops us here.
+            select(
+                Context.of(read_cluster(self.api, KINDS), self.settings).state, self.only
+            )  # A typo stops us here.
         self.recover(leader)
         earlier = [*list_plans(self.api), *self.deleted]
         for plan in history.expired(earlier, self.settings, datetime.now(UTC)):
@@ -128,7 +130,7 @@ class Cycle:
     def _work(self, earlier: Sequence[MigrationPlan], leader: Leadership) -> None:
         context, store = self._look(earlier), self._store(leader)
         # Only those that wait now, so that a stream of newcomers cannot keep the cycle going.
-        queue = select(context, self.only)
+        queue = select(context.state, self.only)
         attempts, clock = Counter({demand.key: _ATTEMPTS for demand in queue}), self._timeshare(queue)
         grows = not self.only and (self.settings.headroom or self.settings.provisioning_class)
         while self._carry_out_next(context, attempts, clock, leader) and (+attempts or grows):
@@ -143,7 +145,7 @@ class Cycle:
         return Store(self.api, self.settings.own_namespace, leader.check)
 
     def _repay(self, planned_at: datetime, leader: Leadership) -> None:
-        for amendment in restorations(Context(read_cluster(self.api, KINDS), self.settings), planned_at):
+        for amendment in restorations(Context.of(read_cluster(self.api, KINDS), self.settings), planned_at):
             if refusal := perform(self.api, [amendment], leader.check):
                 log.error("workers_not_given_back", workload=str(amendment.target.ref), detail=refusal.detail)
 
@@ -159,7 +161,7 @@ class Cycle:
         self, context: Context, attempts: Counter[str], clock: Timeshare, leader: Leadership
     ) -> bool:
         for decision in decide(
-            context, [each for each in find_demands(context) if attempts[each.key] > 0], clock
+            context, [each for each in find_demands(context.state) if attempts[each.key] > 0], clock
         ):
             gang, ended = decision.demand.key, self._act(decision, context, leader)
             attempts[gang] = attempts[gang] - 1 if ended and ended.status.reason == Reason.NOT_NEEDED else 0
@@ -200,7 +202,7 @@ class Cycle:
         self.on_ended(plan)
 
     def _note(self, decision: Decision) -> None:
-        if decision.demand.gang.ref.kind == HEADROOM:
+        if isinstance(decision.demand, Headroom):
             self.headroom = decision
         else:
             self.on_decided(decision)

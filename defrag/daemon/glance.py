@@ -25,5 +25,5 @@ def something_waits(api: Api, settings: Settings) -> bool:
     snapshot = Snapshot.of(
         [*unbound, *(each for kind in others for each in kind.values())], datetime.now(UTC)
     )
-    context = Context(snapshot, settings)
-    return any(pod.uid in context.gang_of for pod in unbound) or bool(find_demands(context))
+    context = Context.of(snapshot, settings)
+    return any(pod.uid in context.state.gang_of for pod in unbound) or bool(find_demands(context.state))

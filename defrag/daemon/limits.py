@@ -35,7 +35,7 @@ def look(api: Api, settings: Settings, earlier: _Plans, this_cycle: _Plans, dele
     rate_limits = RateLimits(
         {**past.cooling_down, **fresh}, past.backed_off, settings.max_evictions_per_hour - spent, halted
     )
-    return Context(snapshot, settings, fenced, rate_limits=rate_limits)
+    return Context.of(snapshot, settings, fenced=fenced, rate_limits=rate_limits)
 
 
 def halt(api: Api, settings: Settings) -> Refusal | None:

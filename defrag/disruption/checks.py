@@ -84,7 +84,7 @@ def refuse_by_framework(pod: Pod, context: Context) -> Refusal | None:
 
 
 def refuse_gang_member(pod: Pod, context: Context) -> Refusal | None:
-    gang = context.gang_of.get(pod.uid)
+    gang = context.state.gang_of.get(pod.uid)
     if gang and (gang.size > 1 or gang.hold) and pod.uid not in gang.survives_losing:
         return Refusal(Reason.GANG_MEMBER, f"{gang.ref} would not survive losing it")
     return None

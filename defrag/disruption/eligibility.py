@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -10,62 +9,21 @@ from msgspec.structs import replace
 from defrag.disruption import checks, marks
 from defrag.disruption.availability import Availability, Dip
 from defrag.disruption.budgets import Budgets
+from defrag.disruption.candidate import Candidate, Terms
 from defrag.disruption.homes import Homes
 from defrag.disruption.loss import NO_WORK, UnsavedWork, unsaved_work
 from defrag.disruption.quotas import quota_limits
 from defrag.disruption.replacement import predict, refuse_creation
-from defrag.kube.objects import Ref, Resource
+from defrag.kube.objects import Ref
 from defrag.kube.pods import Pod
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.schedulers import ignores_our_taint, may_bind, scheduler_of
 from defrag.state.context import Context
 from defrag.workloads.adapter import Controller, Requeue, Successor, is_winding_down
-from defrag.workloads.elastic import Workers
 from defrag.workloads.registry import KINDS
 from planner import Limit
 
 _EXEMPT_FROM_FENCE = "kube-system"
-
-
-@dataclass(frozen=True, eq=False)
-class Terms:
-    """On what a pod may move. Siblings that differ only in name, node and age share one of these."""
-
-    replacement: Pod
-    limits: tuple[Limit, ...]
-    needs_untainted_home: bool
-    """A taint would hide its home from its queue, or make its replacement preempt a pod elsewhere."""
-    queue_chooses_node: bool
-    priority: int
-    homes: frozenset[str] | None = None
-    """Its replacement may use only these nodes, whatever else its own rules allow."""
-    is_steered: bool = False
-    """The fence keeps its replacement off every other node, and we bind it to its home."""
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Candidate:
-    """A pod that may move."""
-
-    pod: Pod
-    owner: Controller
-    successor: Successor
-    terms: Terms
-    cost: int
-    work: UnsavedWork
-    dip: Dip
-    through: Resource | None = None
-    """The object that is changed to stop it, if it is not evicted."""
-    workers: Workers | None = None
-    """The elastic group that gives it up."""
-
-    @property
-    def replacement(self) -> Pod:
-        """With an identity of its own, to be put on a node."""
-        shared = self.terms.replacement
-        return replace(
-            shared, metadata=replace(shared.metadata, name=self.pod.name, uid=f"new:{self.pod.uid}")
-        )
 
 
 class Eligibility:
@@ -125,12 +83,12 @@ class Eligibility:
     def _traits(self, pod: Pod, successor: Successor) -> object:
         """All that `_terms` reads of a pod."""
         volumes = tuple([each for each in pod.spec.volumes if each.binds_to_a_node])
-        spec, gang = replace(pod.spec, node_name="", volumes=volumes), self.context.gang_of.get(pod.uid)
+        spec, gang = replace(pod.spec, node_name="", volumes=volumes), self.context.state.gang_of.get(pod.uid)
         return spec, pod.labels, pod.metadata.annotations.keys(), pod.requests, gang, successor
 
     def _terms(self, pod: Pod, owner: Controller, successor: Successor, dip: Dip) -> Terms | Refusal:
         replacement = predict(pod, successor.template.metadata, successor.template.spec)
-        gang = self.context.gang_of.get(pod.uid)
+        gang = self.context.state.gang_of.get(pod.uid)
         if isinstance(requeue := gang.requeue if gang else None, Refusal):
             return requeue
         if requeue:
@@ -165,8 +123,8 @@ class Eligibility:
         if not is_steered and (refusal := self.homes.refuse_stray(replacement, homes)):
             return refusal
         priority = self._snapshot.priority(pod)
-        if gang := self.context.gang_of.get(pod.uid):
-            priority = max(priority, self.context.priority(gang, [pod]))
+        if gang := self.context.state.gang_of.get(pod.uid):
+            priority = max(priority, self.context.state.priority(gang, [pod]))
         return Terms(replacement, (), untainted, queued, priority, homes, is_steered)
 
     def _owner(self, pod: Pod) -> Controller | Refusal:
@@ -209,7 +167,7 @@ class Eligibility:
             yield Limit(f"retries of {owner.ref}", successor.retries, per_wave=False)
         if cap := self.context.settings.max_per_owner:
             yield Limit(f"pods of {owner.ref}", cap)
-        if (gang := self.context.gang_of.get(pod.uid)) and gang.size > 1:
+        if (gang := self.context.state.gang_of.get(pod.uid)) and gang.size > 1:
             yield Limit(f"members of {gang.ref}", gang.spare)
         # Last, because a closed budget is the one refusal that a running migration waits out.
         yield from self.budgets.limits(pod)

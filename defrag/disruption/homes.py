@@ -8,11 +8,11 @@ from functools import cached_property
 from defrag.disruption import marks
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
-from defrag.planning.shortage import places
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling import node_rules
 from defrag.scheduling.hardware import Needs, hardware_named_by, hardware_of
 from defrag.scheduling.neighbours import Domains
+from defrag.scheduling.occupancy import places
 from defrag.state.context import Context
 from planner import Limit
 
@@ -45,7 +45,9 @@ class Homes:
     def needs(self, pod: Pod, replacement: Pod) -> Needs:
         source = self._nodes.get(pod.node, Node())
         named = hardware_named_by(replacement).difference(source.metadata.labels.items())
-        return Needs(hardware_of(source), named, bool(self._context.gpus(pod)), self._accepts_any_model(pod))
+        return Needs(
+            hardware_of(source), named, bool(self._context.state.gpus(pod)), self._accepts_any_model(pod)
+        )
 
     def suitable(self, pod: Pod, replacement: Pod) -> frozenset[str]:
         """Returns the nodes that have its hardware, and keep it near the pods that need it."""

@@ -126,17 +126,17 @@ def ending(trial: Trial) -> Iterator[Change]:
 
     busy = [n for n in ranked_nodes(trial) if n in allowed and any(map(is_work, occupancy.residents(n)))]
     pods = (pod for node in busy[: len(demand.pods) + 2] for pod in occupancy.residents(node) if is_work(pod))
-    return (_end(pod, trial) for pod in sorted(pods, key=context.gpus))
+    return (_end(pod, trial) for pod in sorted(pods, key=context.state.gpus))
 
 
 def _end(pod: Pod, trial: Trial) -> Change:
-    gang = trial.context.gang_of.get(pod.uid)
+    gang = trial.context.state.gang_of.get(pod.uid)
     if gang and gang.size > 1:
         pods = [each for each in gang.members if each.node and each.live]
         uids = {gang.ref.uid, *gang.ids, *(each.uid for each in gang.members)} - {""}
         subject = f"{'the half-started ' * (gang.still_needed > 0)}{gang.ref}"
     else:
         pods, uids, subject = [pod], {pod.uid}, f"{pod.ref} for good"
-    gpus = sum(map(trial.context.gpus, pods))
+    gpus = sum(map(trial.context.state.gpus, pods))
     message = f"end {subject}" + (f", which frees {plural(gpus, 'GPU')}" if gpus else "")
     return Change(Remedy.END_WORK, message, lambda draft: draft.ended.update(uids), {p.node for p in pods})

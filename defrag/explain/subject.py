@@ -14,6 +14,7 @@ from defrag.migration.record import MigrationPlan, Move
 from defrag.planning import problem
 from defrag.planning.decide import decide
 from defrag.reasons import Refusal
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 from defrag.state.demand import Demand, find_demands
 
@@ -82,8 +83,10 @@ class Explanation:
 
 
 def explain(context: Context, name: str, seconds: float) -> Explanation:
-    pods, queue = _pods_called(context, name), find_demands(context)
-    migrations = sorted(_migrations(context, name, pods or ()), key=lambda each: each.plan.status.started_at)
+    pods, queue = _pods_called(context.state, name), find_demands(context.state)
+    migrations = sorted(
+        _migrations(context.state, name, pods or ()), key=lambda each: each.plan.status.started_at
+    )
     uids = {pod.uid for pod in pods or ()}
     demand = next((each for each in queue if each.is_called(name) or uids & _uids(each)), None)
     if pods is None and not demand and not migrations:
@@ -98,13 +101,13 @@ def _uids(demand: Demand) -> set[str]:
     return {pod.uid for pod in (*demand.pods, *(() if demand.alone else demand.gang.members))}
 
 
-def _pods_called(context: Context, name: str) -> list[Pod] | None:
+def _pods_called(state: ClusterState, name: str) -> list[Pod] | None:
     """The pod of that name, or else those of the gang or workload. None if nothing has the name."""
-    snapshot, (namespace, _, short) = context.snapshot, name.partition("/")
+    snapshot, (namespace, _, short) = state.snapshot, name.partition("/")
     if pod := snapshot.get(Pod, short, namespace):
         return [pod]
     named = {objects[name].uid for objects in snapshot.objects.values() if name in objects}
-    gangs = [g for g in context.gangs if key(g.ref.namespace, g.ref.name) == name or named & g.ids]
+    gangs = [g for g in state.gangs if key(g.ref.namespace, g.ref.name) == name or named & g.ids]
     members = {pod.uid for gang in gangs for pod in gang.members}
     pods = [
         pod
@@ -115,9 +118,9 @@ def _pods_called(context: Context, name: str) -> list[Pod] | None:
     return pods if pods or named or gangs else None
 
 
-def _migrations(context: Context, name: str, pods: Sequence[Pod]) -> Iterator[Migration]:
+def _migrations(state: ClusterState, name: str, pods: Sequence[Pod]) -> Iterator[Migration]:
     names = {name, *(pod.key for pod in pods)}
-    for plan in context.snapshot.all(MigrationPlan):
+    for plan in state.snapshot.all(MigrationPlan):
         for move in plan.spec.moves:
             migration = Migration(plan, move)
             refs = (move.pod, move.owner, move.workload, plan.spec.gang)
@@ -132,20 +135,20 @@ def _standings(context: Context, pods: Sequence[Pod], queue: Sequence[Demand]) -
             verdict = eligibility.verdict(pod)
             stays[pod.uid] = verdict if isinstance(verdict, Refusal) else context.refuse_node(pod.node)
             losses[pod.uid] = 0 if isinstance(verdict, Refusal) else verdict.work.gpu_minutes()
-    may_yield = context.elastic or context.restartable or context.settings.break_deadlocks
+    may_yield = context.state.elastic or context.state.restartable or context.settings.break_deadlocks
     decisions = decide(context, queue) if None in stays.values() or (stays and may_yield) else ()
     planned = {move.victim.pod.uid: (each.demand.gang.ref, move) for each in decisions for move in each.stops}
     losses |= {uid: move.victim.work.gpu_minutes() for uid, (_, move) in planned.items()}
     for pod in pods:
-        yields, loss = _yields(pod, context), losses.get(pod.uid, 0)
+        yields, loss = _yields(pod, context.state), losses.get(pod.uid, 0)
         yield Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid), yields, loss)
 
 
-def _yields(pod: Pod, context: Context) -> str:
-    is_marked = context.snapshot.nearest(pod, keys.ELASTIC) == "true"
-    if is_marked and any(pod in each.pods for each in context.elastic):
+def _yields(pod: Pod, state: ClusterState) -> str:
+    is_marked = state.snapshot.nearest(pod, keys.ELASTIC) == "true"
+    if is_marked and any(pod in each.pods for each in state.elastic):
         return "shrink"
-    return "restart" if context.gang_of.get(pod.uid) in context.restartable else ""
+    return "restart" if state.gang_of.get(pod.uid) in state.restartable else ""
 
 
 def _state(pod: Pod) -> State:

@@ -105,7 +105,7 @@ class Trial:
 
 def attempt(context: Context, key: str, queue: Sequence[Demand] = ()) -> Trial:
     """As `defrag plan` would, up to the gang with this key."""
-    queue = queue or find_demands(context)
+    queue = queue or find_demands(context.state)
     position = [demand.key for demand in queue].index(key)
     *ahead, decision = islice(decide(context, queue), position + 1)
     return Trial(context, decision, ahead)
@@ -123,7 +123,7 @@ def attempt_with(start: Trial, changes: Iterable[Change], seconds: float) -> Tri
         kind: {key: each for key, each in of_kind.items() if each.uid not in draft.ended}
         for kind, of_kind in draft.objects.items()
     }
-    context = Context(
+    context = Context.of(
         Snapshot(objects, start.context.snapshot.now), draft.settings, rate_limits=draft.rate_limits
     )
 
@@ -131,7 +131,7 @@ def attempt_with(start: Trial, changes: Iterable[Change], seconds: float) -> Tri
         priority = demand.priority if draft.priority is None else draft.priority
         return replace(demand, pods=tuple(map(draft.edited, demand.pods)), priority=priority)
 
-    queue = [changed(each) if each.key == target.key else each for each in find_demands(context)]
+    queue = [changed(each) if each.key == target.key else each for each in find_demands(context.state)]
     if all(each.key != target.key for each in queue):
         return Trial(context, Decision(target, Verdict.UNDECIDED), ())
     return attempt(context, target.key, sorted(queue, key=lambda each: (-each.priority, each.since)))

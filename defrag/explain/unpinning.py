@@ -21,6 +21,7 @@ from defrag.kube.selectors import Selector
 from defrag.planning.diagnosis import refuse_other_hardware
 from defrag.reasons import Reason, Refusal
 from defrag.settings import flag
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 
 _MOST_EVICTIONS = 1024
@@ -34,14 +35,14 @@ def unpinning(trial: Trial) -> Iterator[Change]:
     for pod in pods:
         if isinstance(verdict := eligibility.for_gang(pod, priority), Refusal):
             pinned[verdict.reason].append(pod)
-            yield from _marks(pod, verdict, context)
+            yield from _marks(pod, verdict, context.state)
         elif refuse_other_hardware(pod, context.settled, eligibility):
-            yield _accept(pod, marks.Concession.OTHER_HARDWARE, context, ", if it runs on that too")
+            yield _accept(pod, marks.Concession.OTHER_HARDWARE, context.state, ", if it runs on that too")
     if unaffordable := trial.decision.unaffordable:
         loss = spoken_loss(unaffordable.gpu_minutes)
         message = f"raise --loss-ratio to {unaffordable.ratio:.10g}, which gives up {loss} of work"
         yield _setting("loss_ratio", unaffordable.ratio, message)
-    yield from _budgets(pinned[Reason.BUDGET_EXHAUSTED], pinned[Reason.OVERLAPPING_BUDGETS], context)
+    yield from _budgets(pinned[Reason.BUDGET_EXHAUSTED], pinned[Reason.OVERLAPPING_BUDGETS], context.state)
     yield from _settings(pinned, context)
     more = range(context.settings.max_evictions + 1, min(len(pods), _MOST_EVICTIONS) + 1)
     yield from by_degrees(_setting("max_evictions", n, f"raise --max-evictions to {n}") for n in more)
@@ -51,8 +52,8 @@ def unpinning(trial: Trial) -> Iterator[Change]:
     yield from by_degrees(map(_priority, sorted(above | ahead)))
 
 
-def _marks(pod: Pod, why: Refusal, context: Context) -> Iterator[Change]:
-    snapshot = context.snapshot
+def _marks(pod: Pod, why: Refusal, state: ClusterState) -> Iterator[Change]:
+    snapshot = state.snapshot
     match why.reason:
         case Reason.MARKED_NEVER | Reason.UNKNOWN_MARK:
             key = (
@@ -73,9 +74,7 @@ def _marks(pod: Pod, why: Refusal, context: Context) -> Iterator[Change]:
         case Reason.JOB_WOULD_FAIL:
             yield _mark(pod, keys.MOVE, "allow", ", if its job survives losing it")
         case Reason.LAST_READY_REPLICA:
-            yield _accept(
-                pod, marks.Concession.DOWNTIME, context, ", which takes its workload down meanwhile"
-            )
+            yield _accept(pod, marks.Concession.DOWNTIME, state, ", which takes its workload down meanwhile")
         case Reason.NOT_OPTED_IN:
             yield _mark(pod, keys.OPT_IN, "true")
 
@@ -104,22 +103,22 @@ def _mark(pod: Pod, key: str, value: str, warning: str = "", holder: Resource | 
     )
 
 
-def _accept(pod: Pod, concession: marks.Concession, context: Context, warning: str) -> Change:
+def _accept(pod: Pod, concession: marks.Concession, state: ClusterState, warning: str) -> Change:
     """The mark goes on the workload, which outlives the pod, unless a nearer one would hide it."""
-    lineage = context.snapshot.lineage(pod)
+    lineage = state.snapshot.lineage(pod)
     holder = next((each for each in lineage if keys.ACCEPTS in each.metadata.annotations), lineage[-1])
-    accepted = (each for each in marks.Concession if marks.accepts(pod, context.snapshot, each))
+    accepted = (each for each in marks.Concession if marks.accepts(pod, state.snapshot, each))
     return _mark(pod, keys.ACCEPTS, ",".join(dict.fromkeys((*accepted, concession))), warning, holder)
 
 
-def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], context: Context) -> Iterator[Change]:
+def _budgets(closed: Sequence[Pod], doubled: Sequence[Pod], state: ClusterState) -> Iterator[Change]:
     for pods, change in ((closed, _open_budget), (doubled, _delete_budget)):
         covered = defaultdict[str, set[str]](set)
         for pod in pods:
-            for budget in context.snapshot.within(Budget, pod.namespace):
+            for budget in state.snapshot.within(Budget, pod.namespace):
                 if budget.spec.selector and budget.spec.selector.matches(pod.labels):
                     covered[budget.key].add(pod.node)
-        yield from (change(b, covered[b.key]) for b in context.snapshot.all(Budget) if b.key in covered)
+        yield from (change(b, covered[b.key]) for b in state.snapshot.all(Budget) if b.key in covered)
 
 
 def _open_budget(budget: Budget, nodes: set[str]) -> Change:

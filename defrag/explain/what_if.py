@@ -15,6 +15,7 @@ from defrag.kube.pods import Container, PodSpec, Resources, Template
 from defrag.kube.quantities import Quantity
 from defrag.planning.decide import decide
 from defrag.planning.decision import Decision
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 from defrag.state.demand import Demand
 from defrag.workloads.adapter import MAX_GANG, Confinement, Gang
@@ -54,8 +55,8 @@ def plan_virtual(
     )
     pods = tuple(Template(spec=spec).pod(_NAMESPACE, f"pod-{index}") for index in range(size.pods))
     ref = Ref(kind="Gang", namespace=_NAMESPACE, name=name)
-    gang = Gang(ref, size.pods, pods, confinements=tuple(_confinements(context, within)))
-    demand = Demand(gang.key, gang, pods, device, context.priority(gang, pods))
+    gang = Gang(ref, size.pods, pods, confinements=tuple(_confinements(context.state, within)))
+    demand = Demand(gang.key, gang, pods, device, context.state.priority(gang, pods))
     unlimited = replace(context, settings=replace(context.settings, loss_ratio=math.inf))
     return next(decide(in_scope(unlimited, _NAMESPACE), [demand]))
 
@@ -72,8 +73,8 @@ def _commonest_device(context: Context, size: Size) -> str:
     return max(devices, key=lambda each: (totals[each] > 0, largest[each] >= size.gpus, totals[each]))
 
 
-def _confinements(context: Context, labels: Sequence[str]) -> Iterator[Confinement]:
-    for level in find_levels(context.snapshot, labels) if labels else ():
+def _confinements(state: ClusterState, labels: Sequence[str]) -> Iterator[Confinement]:
+    for level in find_levels(state.snapshot, labels) if labels else ():
         if not level.domain_of:
             raise InputError(f"--within: no node has the label {level.name}")
         yield Confinement({node: domain.path for node, domain in level.domain_of.items()})

@@ -8,10 +8,11 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.migration.history import rate_limits
 from defrag.migration.record import MigrationPlan
+from defrag.planning.queue import refuse_held
 from defrag.reasons import Refusal
 from defrag.settings import Settings
 from defrag.state.context import Context
-from defrag.state.demand import find_demands, refuse_held
+from defrag.state.demand import find_demands
 
 
 def differences(original: Snapshot, renamed: Snapshot, alias_of: Mapping[str, str]) -> list[str]:
@@ -22,15 +23,15 @@ def differences(original: Snapshot, renamed: Snapshot, alias_of: Mapping[str, st
 
 def _findings(snapshot: Snapshot, alias: Callable[[str], str]) -> Iterator[tuple[str, object]]:
     settings = Settings()
-    seen = Context(
+    seen = Context.of(
         snapshot, settings, rate_limits=rate_limits(snapshot.all(MigrationPlan), settings, snapshot.now)
     )
-    queue, eligibility = find_demands(seen), Eligibility(seen)
+    queue, eligibility = find_demands(seen.state), Eligibility(seen)
     yield "the waiting gangs", [(w.gpus, len(w.pods), _code(refuse_held(w, seen))) for w in queue]
     yield "the order of the nodes", [alias(node.name) for node in snapshot.all(Node)]
     yield "the nodes left out", {alias(name): why.reason for name, why in seen.fit.left_out.items()}
     priority = max((each.priority for each in queue), default=0)
-    running = (pod for pod in snapshot.all(Pod) if pod.node in seen.actual.nodes and seen.gpus(pod))
+    running = (pod for pod in snapshot.all(Pod) if pod.node in seen.actual.nodes and seen.state.gpus(pod))
     yield (
         "the pods that may move",
         [(alias(p.name), _code(eligibility.for_gang(p, priority))) for p in running],

@@ -6,7 +6,7 @@ from defrag.migration.validate import place_gang, with_replacements
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.schedulers import scheduler_of
 from defrag.state.context import Context
-from defrag.state.demand import HEADROOM, Demand
+from defrag.state.demand import Demand
 
 
 def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPlan | Refusal:
@@ -16,7 +16,7 @@ def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPla
         return plan  # The queue has chosen its nodes.
     if not place_gang(plan, demand, context, with_replacements(plan, context.settled)).placements:
         return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, context)
-    if demand.gang.ref.kind == HEADROOM:
+    if plan.is_for_headroom:
         busy = lingering_victims(plan, snapshot) or plan.unhoused()
         return plan if busy else Refusal(Reason.GANG_STARTED, "the slots are free")
     if status.opened or (not queued and all(pod.key in status.admitted for pod in demand.pods)):

@@ -4,21 +4,21 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import MigrationPlan, Phase
 from defrag.migration.validate import place_gang
-from defrag.planning.diagnosis import eligible_nodes
-from defrag.planning.headroom import imagine_again
+from defrag.planning.headroom import find_again
+from defrag.planning.queue import refuse_held
 from defrag.planning.shortage import has_room
 from defrag.reasons import Reason, Refusal
 from defrag.state.context import Context
-from defrag.state.demand import HEADROOM, Demand, find_demands, refuse_held
+from defrag.state.demand import Demand, find_demands
 from defrag.workloads.adapter import Controller
 
 
 def find_gang(plan: MigrationPlan, context: Context) -> Demand | None:
     """None when it no longer waits."""
-    if plan.spec.gang.kind == HEADROOM:
+    if plan.is_for_headroom:
         slots = {placement.pod for placement in plan.spec.placements}
-        return None if _rival(plan, context) else imagine_again(slots, context)
-    spec, everyone = plan.spec, find_demands(context)
+        return None if _rival(plan, context) else find_again(slots, context, plan.spec.gang_gpus or 0)
+    spec, everyone = plan.spec, find_demands(context.state)
     for demand in everyone:
         # A queued gang of one is known by its job until its pod exists.
         if demand.key == spec.gang_key or (demand.gang.key == spec.gang_key and not demand.running):
@@ -31,10 +31,10 @@ def find_gang(plan: MigrationPlan, context: Context) -> Demand | None:
 
 def fate_of_gang(plan: MigrationPlan, context: Context) -> Refusal | None:
     """Why a gang that no longer waits ends the plan. None when its pods are about to be made."""
-    if plan.spec.gang.kind == HEADROOM:
+    if plan.is_for_headroom:
         return _fate_of_headroom(plan, context)
     snapshot = context.snapshot
-    gang = next((each for each in context.gangs if each.key == plan.spec.gang_key), None)
+    gang = next((each for each in context.state.gangs if each.key == plan.spec.gang_key), None)
     if gang.still_needed <= 0 if gang else _planned_pods_are_bound(plan, snapshot):
         if plan.status.phase is Phase.ADMITTING:
             return Refusal(Reason.GANG_STARTED, "the gang has its nodes")
@@ -63,10 +63,10 @@ def _rival(plan: MigrationPlan, context: Context) -> Demand | None:
         {move.owner.uid for move in plan.spec.moves},
         plan.status.started_at.replace(microsecond=0),
     )
-    for demand in find_demands(context):
+    for demand in find_demands(context.state):
         if demand.gang.hold or any(p.controller and p.controller.uid in owners for p in demand.gang.members):
             continue
-        if not (nodes := eligible_nodes(demand, context).intersection(plan.nodes)):
+        if not (nodes := context.eligible_nodes(demand).intersection(plan.nodes)):
             continue
         untried = not demand.gang.not_created and not any(p.status.conditions for p in demand.pods)
         if not untried and (

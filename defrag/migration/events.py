@@ -61,10 +61,11 @@ def news(before: MigrationPlan | None, after: MigrationPlan) -> Iterator[tuple[R
         yield gang, "MakingRoom", f"Moving {len(spec.moves)} pod(s) to make room on {', '.join(after.slot)}"
     for move in spec.moves:
         if before and after.progress(move).evicted and not before.progress(move).evicted:
-            reason, verb, outlook = _fate(move)
-            message = f"{verb} {move.pod} from {move.source} to make room for {spec.gang}; {outlook}"
+            words = move.disruption.WORDS
+            what = f"{words.verb.capitalize()} {move.pod} from {move.source}"
+            message = f"{what} to make room for {spec.gang}; {move.outlook}"
             yield from (
-                (each, reason, message) for each in dict.fromkeys((move.pod, move.owner, move.workload))
+                (each, words.event, message) for each in dict.fromkeys((move.pod, move.owner, move.workload))
             )
         if before and (landing := _landing(before, after, move)):
             yield from ((each, "MoveLanded", landing) for each in dict.fromkeys((move.owner, move.workload)))
@@ -79,12 +80,3 @@ def _landing(before: MigrationPlan, after: MigrationPlan, move: Move) -> str | N
         return None
     planned = "as planned" if progress.landed_on == move.destination else f"and not on {move.destination}"
     return f"{progress.replacement} replaces {move.pod} on {progress.landed_on}, {planned}"
-
-
-def _fate(move: Move) -> tuple[str, str, str]:
-    if move.group:
-        return "ShrunkForGang", "Removed", "its job gets a worker back when room and quota return"
-    if not move.destination:
-        return "SuspendedForGang", "Removed", "its gang is suspended to break a deadlock, and then resumed"
-    verb = "Restarting its whole gang, removed" if move.through else "Evicted"
-    return "MovedForGang", verb, f"its planned home is {move.destination}"

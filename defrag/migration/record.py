@@ -8,20 +8,23 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from defrag import keys
-from defrag.disruption.loss import allowance_of
+from defrag.disruption.kinds import Disruption, Eviction, Method, Restart, Shrink, Suspension, changed_by
 from defrag.disruption.marks import notice
 from defrag.disruption.startup import startup_seconds
 from defrag.kube.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.planning import problem
+from defrag.planning.allowance import allowance_of
 from defrag.planning.decision import Decision
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
+from defrag.state.demand import Headroom
 from defrag.workloads import registry
 
 _TIME_TO_RESERVE = timedelta(seconds=30)
@@ -55,10 +58,12 @@ class Move(Struct):
     queue_chooses_node: bool = False
     lost_gpu_minutes: int | None = None
     """The work that the victim stood to lose when the plan was made. Not every record says."""
+    method: Method | None = None
     through: Ref | None = None
-    """The object that is changed to stop it, if it is not evicted. Without a destination it is in wave 0."""
     group: str = ""
-    """The elastic group that gives it up. Without one, `through` is suspended."""
+    """These three fields spell out the `disruption`."""
+    limits: tuple[str, ...] = ()
+    """It counts against the budgets and other limits of these names."""
     back_off_seconds: int = 0
     """Its owner may wait this long before it makes the replacement."""
     startup_seconds: int = 0
@@ -66,15 +71,29 @@ class Move(Struct):
     name_stem: str = ""
     """The fence knows the replacement by this start of its name. Without one it is not steered."""
 
+    def __post_init__(self) -> None:
+        """A record of version 0.1.0 names no method, so that is worked out as it is read."""
+        if self.method is None:
+            whole = Method.RESTART if self.destination else Method.SUSPEND
+            force_setattr(
+                self, "method", Method.SHRINK if self.group else whole if self.through else Method.EVICT
+            )
+
+    @property
+    def disruption(self) -> Disruption:
+        match self.method, self.through:
+            case Method.RESTART, Ref() as through:
+                return Restart(through)
+            case Method.SHRINK, Ref() as through:
+                return Shrink(through, self.group)
+            case Method.SUSPEND, Ref() as through:
+                return Suspension(through)
+        return Eviction()
+
     @property
     def outlook(self) -> str:
-        """What becomes of the pod, as its owner is told."""
-        if self.group:
-            return "shrinking its job until room and quota return"
-        if not self.destination:
-            return "suspending its gang for a moment to break a deadlock"
-        restart = "restarting its whole gang, " if self.through else ""
-        return f"{restart}with {self.destination} as its planned home"
+        """The pod's owner is told this of what becomes of it."""
+        return self.disruption.WORDS.outlook.format(self.destination)
 
 
 class Placement(Struct):
@@ -178,6 +197,10 @@ class MigrationPlan(Resource, kw_only=True):
         return self.status.phase in (Phase.SUCCEEDED, Phase.ABORTED)
 
     @property
+    def is_for_headroom(self) -> bool:
+        return self.spec.gang.kind == Headroom.KIND
+
+    @property
     def began_evicting(self) -> bool:
         return any(progress.requested for progress in self.status.progress.values())
 
@@ -267,7 +290,7 @@ def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Set
 
 def new_plan(decision: Decision, context: Context, suffix: str) -> MigrationPlan:
     gang, snapshot = decision.demand.gang.ref, context.snapshot
-    moves = tuple(_recorded(move, context) for move in decision.stops)
+    moves = tuple(_recorded(move, context.state) for move in decision.stops)
     first_wave = min(move.wave for move in moves)
     placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
     untainted = tuple(
@@ -303,25 +326,27 @@ def new_plan(decision: Decision, context: Context, suffix: str) -> MigrationPlan
 
 def with_untainted(plan: MigrationPlan, context: Context) -> MigrationPlan:
     """Adds the nodes that may not be tainted now to those that the plan only fences."""
-    stopped = {move.through.uid for move in plan.spec.moves if move.through}
+    stopped = {ref.uid for move in plan.spec.moves if (ref := changed_by(move.disruption))}
     bare = context.untaintable(stopped).intersection(plan.nodes)
     return plan.with_status(untainted=tuple(sorted(bare.union(plan.status.untainted))))
 
 
-def _recorded(move: problem.Move, context: Context) -> Move:
+def _recorded(move: problem.Move, state: ClusterState) -> Move:
     victim, pod = move.victim, move.victim.pod
     return Move(
         *(pod.ref, victim.owner.ref, pod.node, move.destination, move.wave),
         requests=dict(victim.replacement.requests),
         grace_seconds=pod.spec.termination_grace_period_seconds,
-        workload=context.snapshot.lineage(pod)[-1].ref,
-        notice_seconds=math.ceil(notice(pod, context.snapshot).total_seconds()),
+        workload=state.snapshot.lineage(pod)[-1].ref,
+        notice_seconds=math.ceil(notice(pod, state.snapshot).total_seconds()),
         replacement_labels=dict(victim.successor.labels),
         was_ready=pod.ready,
         queue_chooses_node=victim.terms.queue_chooses_node,
         lost_gpu_minutes=victim.work.gpu_minutes(),
-        through=victim.through.ref if victim.through else None,
-        group=victim.workers.name if victim.workers else "",
+        method=victim.disruption.METHOD,
+        through=changed_by(victim.disruption),
+        group=victim.disruption.group if isinstance(victim.disruption, Shrink) else "",
+        limits=tuple(dict.fromkeys(limit.name for limit in victim.terms.limits)),
         back_off_seconds=victim.owner.back_off_seconds() if move.destination else 0,
         startup_seconds=startup_seconds(pod, victim.terms.replacement) if move.destination else 0,
         name_stem=victim.owner.name_stem(pod) if victim.terms.is_steered else "",

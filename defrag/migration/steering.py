@@ -14,6 +14,7 @@ from defrag.migration.tracking import replacement_of
 from defrag.planning.protection import of_daemon_set, tolerant_pending
 from defrag.scheduling.neighbours import AffinityKind
 from defrag.scheduling.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 from defrag.state.demand import Demand
 
@@ -78,7 +79,7 @@ def gang_passes(plan: MigrationPlan, demand: Demand, context: Context) -> Iterat
             _taints_cannot_steer(pod, plan) or _could_strand_the_rest(pod, demand, context)
             for pod, _ in homes
         )
-        or (scheduler.counts_refused_pods and any(tolerant_pending(context)))
+        or (scheduler.counts_refused_pods and any(tolerant_pending(context.state)))
         or (scheduler.judges_roles_together and len(sizes) > 1)
     )
     if scheduler.judges_roles_together and not (bind and all(may_bind(pod) for pod, _ in homes)):
@@ -132,7 +133,11 @@ def steer(
             continue
         if tolerate := _tolerate(plan, each):
             effects.append(tolerate)
-    steered, until, now = _steered(plan, passes, context), plan.status.steered_until, context.snapshot.now
+    steered, until, now = (
+        _steered(plan, passes, context.state),
+        plan.status.steered_until,
+        context.snapshot.now,
+    )
     if steered and not (until and until - now > _STEERING_LEASE / 2):
         until = now + _STEERING_LEASE
     return plan.with_status(fence=fence, steered=steered, steered_until=until), effects
@@ -147,7 +152,7 @@ def _tolerate(plan: MigrationPlan, allowed: Pass) -> Tolerate | None:
     )
 
 
-def _steered(plan: MigrationPlan, passes: Sequence[Pass], context: Context) -> dict[str, tuple[str, ...]]:
+def _steered(plan: MigrationPlan, passes: Sequence[Pass], state: ClusterState) -> dict[str, tuple[str, ...]]:
     """For each stem, lists the pending pods that have it and are not being sent to a reserved node."""
     awaited = (
         move for move in plan.spec.moves if plan.progress(move).steered and not plan.progress(move).housed
@@ -156,7 +161,7 @@ def _steered(plan: MigrationPlan, passes: Sequence[Pass], context: Context) -> d
     detours = {each.pod.uid: f"{each.pod.key}@{each.bind_to}" for each in passes if not each.nodes}
     for move in awaited:
         namespace, stem = move.pod.namespace, move.name_stem
-        pods = context.snapshot.within(Pod, namespace)
+        pods = state.snapshot.within(Pod, namespace)
         alike = (pod for pod in pods if pod.pending and stem in (pod.name, without_random_part(pod.name)))
         steered[key(namespace, stem)] = tuple(detours.get(p.uid, p.key) for p in alike if p.uid not in sent)
     return steered

@@ -3,21 +3,31 @@
 The runner stores the record before it performs the effects, and only if nobody has changed it meanwhile.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
+from defrag.disruption.candidate import Candidate
 from defrag.disruption.effects import Effect, Evict, Rehearse, Reread
-from defrag.disruption.eligibility import Candidate
+from defrag.disruption.kinds import Restart
+from defrag.disruption.methods import dispatch, suspend
 from defrag.disruption.methods.evict import retrack
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.migration import levers, notices, reservation, steering
+from defrag.migration import notices, reservation, steering
 from defrag.migration.admission import admit
 from defrag.migration.deadlines import extended, timed_out
 from defrag.migration.demand import fate_of_gang, find_gang
-from defrag.migration.record import MigrationPlan, Phase, Siblings, victim_of, wave_deadline, with_untainted
+from defrag.migration.record import (
+    MigrationPlan,
+    Move,
+    Phase,
+    Siblings,
+    victim_of,
+    wave_deadline,
+    with_untainted,
+)
 from defrag.migration.tracking import track
 from defrag.migration.validate import Holds, NotYet, RoomAlready, leaves_room, validate
 from defrag.reasons import Reason, Refusal
@@ -68,7 +78,9 @@ class _Step:
         self.seen, self.snapshot, self.now, self.settings = seen, seen.snapshot, seen.snapshot.now, settings
         self.plan = extended(plan, track(plan, seen.snapshot), seen.snapshot, settings.startup_allowance)
         fenced = plan.spec.fenced and seen.fence_works
-        self.context = Context(seen.snapshot, settings, fenced, plan.nodes, plan.spec.gang_key)
+        self.context = Context.of(
+            seen.snapshot, settings, fenced=fenced, reserved_for_us=plan.nodes, working_for=plan.spec.gang_key
+        )
         self.demand = find_gang(self.plan, self.context)
         self.evictions: list[Effect] = []
         self.notices: list[Effect] = []
@@ -89,7 +101,7 @@ class _Step:
             why = timed_out(self.plan, self.snapshot)
             return self.plan.with_status(message="").releasing(why), [Reread()]
         plan, effects = steering.steer(self.plan, self._passes(), self.context)
-        effects += levers.resume_restarts(plan, self.snapshot)
+        effects += self._resumptions()
         if not self.evictions:
             victims = (self.snapshot.get(Pod, move.pod.name, move.pod.namespace) for move in plan.spec.moves)
             effects += retrack(filter(None, victims))
@@ -202,10 +214,20 @@ class _Step:
             # A webhook that would refuse a later write should do so before the first eviction is wasted.
             running = [(move, pod) for move, pod in left if pod]
             self.evictions += steering.rehearsals(plan, running, demand, self.context)
-            self.evictions += map(
-                Rehearse, levers.stop(plan, running, self.snapshot) if len(left) > 1 else ()
-            )
-        self.evictions += levers.stop(plan, due, self.snapshot)
+            self.evictions += map(Rehearse, self._stops(running) if len(left) > 1 else ())
+        self.evictions += self._stops(due)
+
+    def _stops(self, due: Sequence[tuple[Move, Pod]]) -> Iterator[Evict]:
+        return dispatch.start([(move.disruption, pod) for move, pod in due], self.plan.name, self.snapshot)
+
+    def _resumptions(self) -> Iterator[Effect]:
+        """A restarted gang is resumed once all the old pods are gone, a suspended one at the end."""
+        plan, snapshot = self.plan, self.snapshot
+        restarts = [(m, kind.through) for m in plan.spec.moves if isinstance(kind := m.disruption, Restart)]
+        if not any(plan.progress(move).stopped and victim_of(move, snapshot) for move, _ in restarts):
+            for target in filter(None, map(snapshot.find, dict.fromkeys(through for _, through in restarts))):
+                if suspend.suspended_by(target) == plan.name:
+                    yield suspend.undo(target)
 
     def _admit(self, demand: Demand) -> Refusal | None:
         if isinstance(outcome := admit(self.plan, demand, self.context), Refusal):

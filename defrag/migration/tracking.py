@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from defrag.disruption.kinds import Restart
+from defrag.disruption.methods.dispatch import has_started
 from defrag.kube.objects import Metadata
 from defrag.kube.pods import Container, Pod, PodSpec, Resources
 from defrag.kube.quantities import Quantity
 from defrag.kube.snapshot import Snapshot
-from defrag.migration.levers import is_pulled
 from defrag.migration.record import MigrationPlan, Move, Progress, victim_of
 from defrag.workloads.adapter import Controller
 
@@ -44,14 +45,11 @@ def expected_pod(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod:
 
 def _advance(plan: MigrationPlan, move: Move, snapshot: Snapshot, claimed: set[tuple[str, str]]) -> Progress:
     victim, progress = victim_of(move, snapshot), plan.progress(move)
-    if move.through:
-        # One that goes before its job is changed would be made again: the replay stops the plan for that.
-        if not (progress.stopped or is_pulled(plan, move, snapshot)):
-            return progress
-        if not move.destination:
-            return replace(progress, stopped=True, housed=True, done=not victim)
-    elif victim and victim.live:
+    # A pod that goes before its job is changed would be made again: validation stops the plan for that.
+    if not (progress.stopped or has_started(move.disruption, victim, plan.name, snapshot)):
         return progress
+    if not move.destination:
+        return replace(progress, stopped=True, housed=True, done=not victim)
     siblings = snapshot.pods_of(move.owner.uid)
     candidates = [
         pod
@@ -69,9 +67,9 @@ def _advance(plan: MigrationPlan, move: Move, snapshot: Snapshot, claimed: set[t
         owner = snapshot.find(move.owner)
         wanted = owner.wanted_pods() if isinstance(owner, Controller) and not owner.deleting else 0
         housed = ready = sum(pod.live and bool(pod.node) for pod in siblings) >= wanted
-        if move.through:
+        if isinstance(move.disruption, Restart):
             # It wants no pod while it is suspended, and its queue may take a while to let it go on.
-            housed = ready = not (owner and snapshot.find(move.through))
+            housed = ready = not (owner and snapshot.find(move.disruption.through))
     if new:
         landed_at = progress.landed_at or (snapshot.now if new.node else None)
         progress = replace(progress, replacement=new.name, landed_on=new.node, landed_at=landed_at)

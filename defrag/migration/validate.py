@@ -4,20 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from defrag.disruption.eligibility import Candidate, Eligibility
-from defrag.disruption.loss import allowance_of, spoken_loss, total_loss
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.eligibility import Eligibility
+from defrag.disruption.kinds import changed_by
+from defrag.disruption.loss import spoken_loss, total_loss
+from defrag.disruption.methods import dispatch
 from defrag.kube.pods import Pod
 from defrag.migration.record import MigrationPlan, Move, Phase, victim_of
-from defrag.migration.rejudge import rejudge
 from defrag.migration.tracking import expected_pod, lingering_victims
 from defrag.planning import problem
+from defrag.planning.allowance import allowance_of
+from defrag.planning.fallbacks.waves import run_wave
 from defrag.planning.problem import Question, Result
 from defrag.planning.protection import refuse_unfenced
-from defrag.planning.waves import run_wave
+from defrag.planning.queue import refuse_held
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.context import Context
-from defrag.state.demand import Demand, refuse_held
+from defrag.state.demand import Demand
 
 _SECONDS = 5.0
 _CLOSED_BUDGET = (Reason.BUDGET_EXHAUSTED, Reason.BUDGET_STALE)
@@ -71,8 +75,6 @@ def validate(plan: MigrationPlan, demand: Demand, context: Context) -> Holds | R
     if refusal := _refuse_loss(plan, demand, context, victims):
         return refusal
     replay = _Replay(plan, demand, context, victims)
-    if _fewer_would_do(replay, start):
-        return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
     if refusal := replay.on(start):
         return refusal
     if refusal := replay.on(_without_our_victims(plan, with_replacements(plan, context.actual))):
@@ -100,7 +102,11 @@ def _judge_again(
     if early := next(_gone_early(plan, left), None):
         return Refusal(Reason.NOT_NEEDED, f"{early.pod} has stopped of its own accord")
     due = [(move, pod) for move, pod in left if pod]
-    verdicts, victims, closed = rejudge(due, demand, Eligibility(context)), {}, None
+    verdicts, victims, closed = (
+        dispatch.validate([(move.disruption, pod) for move, pod in due], demand, Eligibility(context)),
+        {},
+        None,
+    )
     for move, pod in due:
         if isinstance(verdict := verdicts.get(pod.uid), Candidate):
             victims[pod.uid] = verdict
@@ -129,8 +135,8 @@ def _refuse_loss(
 
 def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) -> Iterator[Move]:
     """From a job that we have yet to change. It makes another pod, which our change would take instead."""
-    yield from (move for move, pod in left if move.through and not (pod and pod.live))
-    changing = {move.owner for move, _ in left if move.through}
+    yield from (move for move, pod in left if changed_by(move.disruption) and not (pod and pod.live))
+    changing = {move.owner for move, _ in left if changed_by(move.disruption)}
     for move in plan.spec.moves:
         progress = plan.progress(move)
         if move.owner in changing and progress.stopped and not (progress.requested or progress.housed):
@@ -190,20 +196,3 @@ class _Replay:
             problem.Move(victims[m.pod.uid], m.destination, m.wave) for m in moves if m.pod.uid in victims
         ]
         return run_wave(left, occupancy, self.context.fit)
-
-
-def _fewer_would_do(replay: _Replay, start: Occupancy) -> bool:
-    """Fewer of its evictions, or one worker less."""
-    victims = replay.victims.values()
-    evicted = [victim for victim in victims if not victim.through]
-    fewer = Question(replay.context, start, replay.demand, evicted, len(victims) - 1)
-    if fewer.solve(_SECONDS).placements:
-        return True
-    for spared in (victim for victim in victims if victim.workers):
-        others = {each.pod.uid: each for each in victims if each is not spared}
-        along = (
-            pod for each in others.values() if each.workers for pod in each.workers.leaving_with(each.pod)
-        )
-        if spared.pod not in along and not replace(replay, victims=others).on(start):
-            return True
-    return False

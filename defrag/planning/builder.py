@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import planner
-from defrag.disruption.eligibility import Candidate
+from defrag.disruption.candidate import Candidate
 from defrag.kube.pods import Pod
 from defrag.scheduling.neighbours import AffinityKind, Constraint
 from defrag.scheduling.occupancy import Occupancy
@@ -73,7 +73,7 @@ class Builder:
 
     def _likeness(self, victim: Candidate) -> object:
         """Victims that are alike need the same of a home. A gang's member may be tied to where it is now."""
-        return victim if victim.pod.uid in self._question.context.gang_of else victim.terms
+        return victim if victim.pod.uid in self._question.context.state.gang_of else victim.terms
 
     def _pods(
         self, needs: Mapping[object, tuple[frozenset[str], list[planner.Rule]]]
@@ -81,17 +81,16 @@ class Builder:
         # Plans of one size are compared, so shifting every cost or rank by the same amount changes nothing.
         cheapest = min((victim.cost for victim in self._victims), default=0)
         rank = {p: i for i, p in enumerate(sorted({terms.priority for terms in self._all_terms}))}
-        tightest: dict[str, planner.Limit] = {}
-        for limit in (limit for terms in self._all_terms for limit in terms.limits):
-            tightest[limit.name] = min(
-                tightest.get(limit.name, limit), limit, key=lambda each: each.evictions
-            )
+        loosest_first = sorted(
+            (each for terms in self._all_terms for each in terms.limits), key=lambda each: -each.evictions
+        )
+        tightest = {(limit.name, limit.per_wave): limit for limit in loosest_first}
         shared: dict[object, tuple[planner.Vector, planner.Shape, tuple[planner.Limit, ...]]] = {}
         for victim in self._victims:
             pod, terms, likeness = victim.pod, victim.terms, self._likeness(victim)
             if likeness not in shared:
                 self._deadline.check()
-                limits = tuple(tightest[limit.name] for limit in terms.limits)
+                limits = tuple(tightest[limit.name, limit.per_wave] for limit in terms.limits)
                 shared[likeness] = (
                     self._vector(pod.requests),
                     self._shape(terms.replacement, *needs[likeness]),
@@ -119,7 +118,7 @@ class Builder:
             else:
                 rules.append(self._rule(constraint))
         for confinement in (
-            gang.confinements if (gang := self._question.context.gang_of.get(victim.pod.uid)) else ()
+            gang.confinements if (gang := self._question.context.state.gang_of.get(victim.pod.uid)) else ()
         ):
             if confinement.covers(victim.pod):
                 domain_of, home = confinement.domain_of, confinement.domain_of.get(victim.pod.node)

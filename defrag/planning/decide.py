@@ -8,20 +8,26 @@ from datetime import timedelta
 
 import planner
 from defrag.disruption.availability import ReadyLimit
-from defrag.disruption.eligibility import Candidate, Eligibility
-from defrag.disruption.loss import allowance_of, total_loss
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.eligibility import Eligibility
+from defrag.disruption.kinds import Suspension
+from defrag.disruption.loss import total_loss
 from defrag.kube.pods import Pod
 from defrag.planning import diagnosis
+from defrag.planning.allowance import allowance_of
 from defrag.planning.decision import Decision, NodeChange, Verdict
 from defrag.planning.fallbacks import Fallbacks
 from defrag.planning.problem import Question, Result
 from defrag.planning.protection import refuse_unprotected
+from defrag.planning.queue import most_evictions, refuse_brief, refuse_held
 from defrag.planning.timeshare import Timeshare
 from defrag.planning.worth import appraise
 from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken
-from defrag.state.context import Context, keep_promises
-from defrag.state.demand import Demand, refuse_brief, refuse_held
+from defrag.state.cluster_state import keep_promises
+from defrag.state.context import Context
+from defrag.state.deadlock import refuse_deadlocked
+from defrag.state.demand import Demand
 from planner.deadline import Deadline
 
 _MAY_HIDE_DEADLOCK = (Reason.QUOTA, Reason.GATED)
@@ -74,11 +80,7 @@ class _Decider:
     def _decide(self, demand: Demand, clock: Timeshare, behind: int) -> Decision:
         context = self._context
         held = refuse_held(demand, context) or self._refuse_outspent(demand)
-        if (
-            held
-            and held.reason in _MAY_HIDE_DEADLOCK
-            and (deadlock := diagnosis.refuse_deadlocked(demand, context))
-        ):
+        if held and held.reason in _MAY_HIDE_DEADLOCK and (deadlock := refuse_deadlocked(demand, context)):
             return Decision(demand, Verdict.IMPOSSIBLE, (deadlock, held))
         if (
             refusal := held
@@ -108,7 +110,8 @@ class _Decider:
             return _undecided(demand, _out_of_time(seconds))
         # Judging is part of reading the snapshot: it is done once, and no gang's time pays for it.
         victims, staying = self._victims(demand.priority)
-        question = replace(question, victims=victims, max_evictions=self._settings.max_evictions)
+        most, flag = most_evictions(demand, self._settings)
+        question = replace(question, victims=victims, max_evictions=most)
         deadline = Deadline(seconds - result.seconds)
 
         def search(max_loss: int | None, later: timedelta = timedelta()) -> Result:
@@ -129,7 +132,7 @@ class _Decider:
             return Decision(demand, Verdict.SKIPPED, (unaffordable.refusal,), unaffordable=unaffordable)
         if result.plan.verdict is planner.Verdict.UNDECIDED:
             return _undecided(demand, options.untried or _out_of_time(seconds), result.plan.lower_bound)
-        detail = f"no plan within --max-evictions {self._settings.max_evictions} gives every pod a home"
+        detail = f"no plan within --{flag} {most} gives every pod a home"
         obstacles = diagnosis.obstacles(demand, self._occupancy, self._eligibility, staying)
         causes = hopeless or (Refusal(Reason.NO_PLAN, detail), *obstacles)
         return Decision(demand, Verdict.IMPOSSIBLE, (*causes, *options.refusals(), *self._background()))
@@ -154,7 +157,8 @@ class _Decider:
     def _refuse_rate_limited(self, result: Result) -> Refusal | None:
         rate_limits, needed = self._context.rate_limits, result.disruptions
         if rate_limits.evictions_left is not None and needed > rate_limits.evictions_left:
-            detail = f"it takes {needed} evictions, and the hourly budget has {max(rate_limits.evictions_left, 0)} left"
+            left = max(rate_limits.evictions_left, 0)
+            detail = f"it takes {needed} evictions, and the hourly budget has {left} left"
             return rate_limits.halt or Refusal(Reason.HOURLY_BUDGET, detail)
         return rate_limits.halt
 
@@ -203,7 +207,7 @@ class _Decider:
                     Reason.ONLY_REPLICA, f"{move.victim.pod.key} is an only replica: it is down meanwhile"
                 )
         nodes = {node for _, node in result.placements} | {move.destination for move in result.moves}
-        leaving = [pod.key for pod in self._context.leaving if pod.node in nodes]
+        leaving = [pod.key for pod in self._context.state.leaving if pod.node in nodes]
         if leaving:
             yield Refusal(
                 Reason.PODS_TERMINATING, f"terminating pods still hold room: {', '.join(leaving[:5])}"
@@ -226,7 +230,9 @@ class _Decider:
         for pod, node in result.placements:
             gang[node] += pod.requests.get(device, 0)
         before = {node: occupancy.free(node, device) for node in sorted(touched.union(gang))}
-        self._suspended.update(victim.pod.uid for victim in result.dismissed if not victim.workers)
+        self._suspended.update(
+            victim.pod.uid for victim in result.dismissed if isinstance(victim.disruption, Suspension)
+        )
         for victim in result.victims:
             self._moved.add(victim.pod.uid)
             occupancy.remove(victim.pod)

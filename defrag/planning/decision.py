@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from defrag.disruption.eligibility import Candidate
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.kinds import Shrink, Suspension
 from defrag.disruption.loss import spoken_loss, total_loss
 from defrag.kube.pods import Pod
 from defrag.planning.problem import Move
@@ -63,11 +64,11 @@ class Decision:
 
     @property
     def shrinks(self) -> list[Candidate]:
-        return [victim for victim in self.dismissed if victim.workers]
+        return [victim for victim in self.dismissed if isinstance(victim.disruption, Shrink)]
 
     @property
     def suspensions(self) -> list[Candidate]:
-        return [victim for victim in self.dismissed if not victim.workers]
+        return [victim for victim in self.dismissed if isinstance(victim.disruption, Suspension)]
 
     @property
     def stops(self) -> list[Move]:
@@ -78,12 +79,12 @@ class Decision:
     def price(self) -> str:
         """What the plan takes, in words."""
         parts = [f"{plural(len(self.shrinks), 'worker')} given up"] if self.shrinks else []
-        if losers := {victim.through.uid for victim in self.suspensions if victim.through}:
-            parts.append(f"{plural(len(losers), 'gang')} suspended to break a deadlock")
+        if suspended := {victim.disruption for victim in self.suspensions}:
+            parts.append(f"{plural(len(suspended), 'gang')} suspended to break a deadlock")
         if self.moves:
             waves = plural(max(move.wave for move in self.moves), "wave")
             parts.append(f"{plural(len(self.moves), 'eviction')} in {waves}")
-        if parts and not losers:
+        if parts and not suspended:
             at_least = "" if self.dismissed else f" (at least {self.lower_bound})"
             parts.append("proven minimal" if self.optimal else f"not proven minimal{at_least}")
         if self.lost_gpu_minutes:

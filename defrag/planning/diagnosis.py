@@ -1,27 +1,24 @@
 """Says why a gang has no plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from defrag import keys
-from defrag.disruption.eligibility import Candidate, Eligibility
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.eligibility import Eligibility
 from defrag.kube.pods import Pod
 from defrag.planning import shortage
 from defrag.planning.decision import Decision, Verdict
 from defrag.reasons import Reason, Refusal
-from defrag.scheduling.occupancy import Occupancy
+from defrag.scheduling.occupancy import Occupancy, places
 from defrag.state.context import Context
+from defrag.state.deadlock import devices_on, idle_devices, refuse_deadlocked
 from defrag.state.demand import Demand
-from defrag.workloads.adapter import Gang
 
 ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
 _MOST_EXAMINED = 100
 _UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
-
-
-def eligible_nodes(demand: Demand, context: Context) -> frozenset[str]:
-    return frozenset().union(*{context.fit.allowed_nodes(pod) for pod in demand.pods})
 
 
 def refuse_hopeless(demand: Demand, context: Context, occupancy: Occupancy, freed: int = 0) -> list[Refusal]:
@@ -40,8 +37,8 @@ def refuse_hopeless(demand: Demand, context: Context, occupancy: Occupancy, free
     free = freed + sum(max(occupancy.free(name, device), 0) for name in usable)
     if not freed and (deadlock := refuse_deadlocked(demand, context)):
         return [deadlock]
-    idle = f"; it holds {held} idle" if (held := _idle(demand.gang, device, context)) else ""
-    if needs > (total := _devices_on(eligible_nodes(demand, context), device, context)):
+    idle = f"; it holds {held} idle" if (held := idle_devices(demand.gang, device, context.state)) else ""
+    if needs > (total := devices_on(context.eligible_nodes(demand), device, context)):
         return [
             Refusal(
                 Reason.INSUFFICIENT_CAPACITY, f"it needs {needs} {device}, and its nodes have {total}{idle}"
@@ -58,34 +55,6 @@ def refuse_hopeless(demand: Demand, context: Context, occupancy: Occupancy, free
         *_refuse_oversized(demand.pods, context, occupancy),
         *_refuse_small_domains(demand, context),
     ]
-
-
-def refuse_deadlocked(demand: Demand, context: Context) -> Refusal | None:
-    """It holds GPUs idle, and would not have the rest even if all that really runs were to end."""
-    device, needs = demand.device, demand.gpus
-    if not (idle := _idle(demand.gang, device, context)) or demand.gang.queued:
-        return None
-    nodes = eligible_nodes(demand, context) | {pod.node for pod in demand.running}
-    total = _devices_on(nodes, device, context)
-    story = f"it needs {needs + idle} {device}, the cluster has {total} for it, and it holds {idle} idle"
-    if needs + idle > total:
-        return Refusal(Reason.DEADLOCK, story)
-    others = [g for g in context.gangs if g is not demand.gang and _idle(g, device, context, nodes)]
-    spare = total - idle - sum(_idle(gang, device, context, nodes) for gang in others)
-    lacks = (sum(pod.requests.get(device, 0) for pod in gang.members if pod.pending) for gang in others)
-    if others and needs > spare and all(lack > spare for lack in lacks):
-        return Refusal(Reason.DEADLOCK, f"{story}; {others[0].ref} is half started too")
-    return None
-
-
-def _idle(gang: Gang, device: str, context: Context, on: Collection[str] | None = None) -> int:
-    """The devices of a gang that has started some of its pods, but not enough."""
-    running = (pod for pod in gang.members if pod.node and pod.live and (on is None or pod.node in on))
-    return sum(pod.requests.get(device, 0) for pod in running) if context.is_stalled(gang) else 0
-
-
-def _devices_on(nodes: Iterable[str], device: str, context: Context) -> int:
-    return sum(node.allocatable.get(device, 0) for name in nodes if (node := context.actual.nodes.get(name)))
 
 
 def _refuse_small_domains(demand: Demand, context: Context) -> Iterator[Refusal]:
@@ -115,7 +84,7 @@ def obstacles(
 ) -> Iterator[Refusal]:
     """The pods that stay on the gang's nodes, and the rules that keep it off the nodes that have room."""
     context = eligibility.context
-    nodes = eligible_nodes(demand, context)
+    nodes = context.eligible_nodes(demand)
     homes = [
         name for name, node in occupancy.nodes.items() if name in nodes and demand.device in node.allocatable
     ]
@@ -126,11 +95,11 @@ def obstacles(
             for pod in occupancy.residents(node)
             if pod.live
             and (refusal := staying.get(pod.uid))
-            and (context.gpus(pod) or refusal.reason not in ALWAYS_THERE)
+            and (context.state.gpus(pod) or refusal.reason not in ALWAYS_THERE)
         ),
         "pod",
     )
-    residents = (pod for node in homes for pod in occupancy.residents(node) if context.gpus(pod))
+    residents = (pod for node in homes for pod in occupancy.residents(node) if context.state.gpus(pod))
     movable = islice((pod for pod in residents if pod.node and pod.uid not in staying), _MOST_EXAMINED)
     yield from summary(
         ((pod.key, why) for pod in movable if (why := refuse_other_hardware(pod, occupancy, eligibility))),
@@ -155,7 +124,7 @@ def refuse_other_hardware(pod: Pod, occupancy: Occupancy, eligibility: Eligibili
     new, homes = victim.terms.replacement, victim.terms.homes
     if (allowed := eligibility.context.fit.allowed_nodes(new)) <= homes:
         return None
-    roomy = {node for node in allowed if node != pod.node and shortage.places(new.requests, node, occupancy)}
+    roomy = {node for node in allowed if node != pod.node and places(new.requests, node, occupancy)}
     needs = eligibility.homes.needs(pod, new)
     for node in sorted(roomy) if roomy.isdisjoint(homes) else ():
         if refusal := needs.refuse(occupancy.nodes[node]):
@@ -167,11 +136,11 @@ def refuse_other_hardware(pod: Pod, occupancy: Occupancy, eligibility: Eligibili
 
 def _kept_off(demand: Demand, context: Context, occupancy: Occupancy) -> Iterator[Refusal]:
     """The selectors and taints without which it would fit as things are."""
-    fit, pod = context.fit, max(demand.pods, key=context.gpus)
+    fit, pod = context.fit, max(demand.pods, key=context.state.gpus)
     usable = [name for name in occupancy.nodes if name not in fit.left_out]
     if shortage.has_room(demand, usable, occupancy):
         yield Refusal(Reason.NO_MATCHING_NODE, "there is room for it, but on nodes that it may not use")
-        roomy = (name for name in usable if shortage.places(pod.requests, name, occupancy))
+        roomy = (name for name in usable if places(pod.requests, name, occupancy))
         yield from summary(((name, why) for name in roomy if (why := fit.refuse_node(pod, name))), "node")
 
 
@@ -183,7 +152,7 @@ def doubt(decision: Decision, context: Context) -> Refusal | None:
     elif decision.moves or any(each.reason is Reason.NO_PLAN for each in decision.reasons):
         if any(len(promise.nodes) > 1 for gang in context.promised for promise in gang.promises):
             detail = "a queue has promised room in a rack, and we guessed the nodes"
-        elif context.shares_limited_volumes:
+        elif context.state.shares_limited_volumes:
             detail = "pods share a volume under an attach limit, and each was counted as needing its own"
     return Refusal(Reason.UNMODELLED_RULE, detail) if detail else None
 
@@ -200,7 +169,7 @@ def blind_spots(context: Context) -> Iterator[Refusal]:
     left_out = context.fit.left_out.items()
     yield from summary(((name, why) for name, why in left_out if why.reason in _UNCOUNTED), "left out node")
     stuck = Refusal(Reason.PODS_TERMINATING, "it is stuck terminating, so its room counts as taken")
-    yield from summary(((pod.key, stuck) for pod in context.stuck if context.gpus(pod)), "pod")
+    yield from summary(((pod.key, stuck) for pod in context.state.stuck if context.state.gpus(pod)), "pod")
 
 
 def summary(refusals: Iterable[tuple[str, Refusal]], noun: str) -> Iterator[Refusal]:

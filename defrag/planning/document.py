@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from defrag.disruption.eligibility import Candidate
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.kinds import Restart, changed_by
 from defrag.disruption.loss import gpu_hours
 from defrag.kube.objects import Ref
 from defrag.planning.decision import Decision
@@ -20,7 +21,9 @@ def named(ref: Ref) -> dict[str, str]:
 
 def entry(decision: Decision) -> dict[str, Any]:
     occasional = {
-        "restarts": [_stopped(move.victim) for move in decision.moves if move.victim.through],
+        "restarts": [
+            _stopped(move.victim) for move in decision.moves if isinstance(move.victim.disruption, Restart)
+        ],
         "suspensions": [_stopped(victim) for victim in decision.suspensions],
         "notWorthIt": decision.unaffordable and _unaffordable(decision.unaffordable),
     }
@@ -38,6 +41,7 @@ def entry(decision: Decision) -> dict[str, Any]:
                 "from": move.victim.pod.node,
                 "to": move.destination,
                 "wave": move.wave,
+                "method": move.victim.disruption.METHOD,
             }
             for move in decision.moves
         ],
@@ -49,8 +53,8 @@ def entry(decision: Decision) -> dict[str, Any]:
 
 
 def _stopped(victim: Candidate) -> dict[str, Any]:
-    owner = victim.through or victim.owner
-    return {"pod": victim.pod.key, "node": victim.pod.node, "owner": named(owner.ref)}
+    owner = changed_by(victim.disruption) or victim.owner.ref
+    return {"pod": victim.pod.key, "node": victim.pod.node, "owner": named(owner)}
 
 
 def _unaffordable(plan: Unaffordable) -> dict[str, Any]:

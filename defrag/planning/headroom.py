@@ -1,6 +1,6 @@
-"""Headroom, as an imagined gang with a pod for each slot.
+"""Makes a virtual pod of each slot of headroom.
 
-One gang has the slots of all pools, the free ones too. A plan for it reserves them all, so no victim can
+One demand has the slots of all pools, the free ones too. A plan for it reserves them all, so no victim can
 spoil one slot on its way out of another.
 """
 
@@ -15,7 +15,7 @@ from defrag.kube.selectors import NodeSelector, NodeTerm
 from defrag.planning.scale_ups import digest
 from defrag.settings.headroom import Pool
 from defrag.state.context import Context
-from defrag.state.demand import HEADROOM, Demand
+from defrag.state.demand import Headroom
 from defrag.workloads.adapter import Gang
 
 # Parts of the keys of taints that tell a node's state, and not whom it is for.
@@ -38,22 +38,18 @@ def slots_of(pool: Pool, context: Context) -> list[Pod]:
     return [Template(spec=spec).pod(context.settings.own_namespace, f"{stem}-{i}") for i in range(pool.slots)]
 
 
-def imagine(slots: Sequence[Pod], context: Context, free: Collection[str] = ()) -> Demand:
-    """`free` has the UIDs of the slots that need no plan."""
-    ref = Ref(kind=HEADROOM, namespace=context.settings.own_namespace, name="headroom")
-    gang = Gang(ref, len(slots), not_created=tuple(slots), moves_only=True)
-    device = device_of(slots[0])
-    in_hand = sum(slot.requests.get(device, 0) for slot in slots if slot.uid in free)
-    return Demand(
-        gang.key, gang, gang.not_created, device, context.priority(gang, slots), gpus_in_hand=in_hand
-    )
+def demand_for(slots: Sequence[Pod], context: Context, missing_gpus: int = 0) -> Headroom:
+    ref = Ref(kind=Headroom.KIND, namespace=context.settings.own_namespace, name="headroom")
+    rules, pods = Gang(ref, len(slots), not_created=tuple(slots), moves_only=True), tuple(slots)
+    priority = context.state.priority(rules, slots)
+    return Headroom(rules.key, rules, pods, device_of(slots[0]), priority, missing_gpus=missing_gpus)
 
 
-def imagine_again(names: Collection[str], context: Context) -> Demand | None:
-    """None unless the settings still ask for all of these slots."""
+def find_again(names: Collection[str], context: Context, missing_gpus: int) -> Headroom | None:
+    """Returns None unless the settings still ask for all of these slots."""
     asked = (slot for pool in context.settings.headroom for slot in slots_of(pool, context))
     slots = [slot for slot in asked if slot.key in names]
-    return imagine(slots, context) if len(slots) == len(names) else None
+    return demand_for(slots, context, missing_gpus) if len(slots) == len(names) else None
 
 
 def device_of(slot: Pod) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import planner
-from defrag.disruption.eligibility import Candidate
+from defrag.disruption.candidate import Candidate
 from defrag.disruption.loss import gpu_hours, total_loss
 from defrag.kube.pods import Pod
 from defrag.planning.builder import Builder, Facts
@@ -27,9 +27,7 @@ class Move:
     @property
     def fate(self) -> str:
         """Where the pod goes, as people are told."""
-        if not self.destination:
-            return "(given up)" if self.victim.workers else "(suspended)"
-        return f"{self.destination} (restart)" if self.victim.through else self.destination
+        return self.victim.disruption.WORDS.fate.format(self.destination)
 
 
 @dataclass(frozen=True)

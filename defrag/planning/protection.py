@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
+from defrag.disruption.kinds import Restart, changed_by
 from defrag.kube.pods import Pod
 from defrag.planning.problem import Result
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.neighbours import AffinityKind
 from defrag.scheduling.occupancy import Occupancy
 from defrag.scheduling.schedulers import ignores_our_taint, may_bind, scheduler_of
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 from defrag.state.demand import Demand
 from defrag.workloads.reservations import Reservation
@@ -18,9 +20,9 @@ def of_daemon_set(pod: Pod) -> bool:
     return pod.controller is not None and pod.controller.kind == "DaemonSet"
 
 
-def tolerant_pending(context: Context) -> Iterator[Pod]:
+def tolerant_pending(state: ClusterState) -> Iterator[Pod]:
     """The pending pods that would walk through our taint."""
-    pods = context.snapshot.all(Pod)
+    pods = state.snapshot.all(Pod)
     return (pod for pod in pods if pod.pending and ignores_our_taint(pod) and not of_daemon_set(pod))
 
 
@@ -30,7 +32,7 @@ def refuse_unfenced(demand: Demand, context: Context, nodes: Collection[str]) ->
         return Refusal(Reason.NO_FENCE, "its queue admits it only to untainted nodes, and no fence works")
     if not context.fenced and (bare := context.untaintable().intersection(nodes)):
         return Refusal(Reason.NO_FENCE, f"a queue has assigned node {min(bare)}, which only a fence may hold")
-    for pod in tolerant_pending(context):
+    for pod in tolerant_pending(context.state):
         if not (context.fenced and scheduler_of(pod).retries_refused_binding):
             return Refusal(Reason.NO_FENCE, f"pod {pod.key} tolerates our taint, and no fence holds it back")
     return None
@@ -63,7 +65,7 @@ def _refuse_open_to_queue(result: Result, context: Context) -> Refusal | None:
     """A queue sees no fence, so it could give a replacement the untainted room that is meant for others."""
     if not (queued := [move for move in result.moves if move.victim.terms.queue_chooses_node]):
         return None
-    stopped = {victim.through.uid for victim in result.victims if victim.through}
+    stopped = {ref.uid for victim in result.victims if (ref := changed_by(victim.disruption))}
     bare = (context.untaintable(stopped) & _nodes(result)) - {move.destination for move in queued}
     emptied = _emptied(result, context)
     for move, node in product(queued, sorted(bare)):
@@ -77,7 +79,7 @@ def _refuse_tolerant_reservation(demand: Demand, result: Result, context: Contex
     """It binds no pod, so the fence never sees it. Among Reservations, whichever comes first is served."""
     rivals = [
         (gang.ref, pod)
-        for gang in context.gangs
+        for gang in context.state.gangs
         if gang.ref.is_a(Reservation.KIND) and not (gang.hold and gang.hold.reason is Reason.NO_SCHEDULER)
         for pod in filter(ignores_our_taint, gang.not_created)
     ]
@@ -94,7 +96,7 @@ def refuse_stray(homes: Sequence[tuple[Pod, str]], result: Result, context: Cont
     """With pod affinity the first member to land chooses the domain, and no taint keeps it off free room."""
     fit, occupancy = context.fit, context.settled.copy() if homes else context.settled
     for move in result.moves if homes else ():
-        if move.victim.through:
+        if isinstance(move.victim.disruption, Restart):
             occupancy.remove(move.victim.pod)
     reserved = {node for _, node in result.placements} | {move.destination for move in result.moves}
     reserved.update(move.victim.pod.node for move in result.moves)

@@ -41,7 +41,7 @@ def refuse_growing(key: str, gang: Gang, pods: Sequence[Pod], context: Context) 
         for each in filter(None, (ours, *_requests_of(gang, pods, snapshot)))
         if not (each.ending or each.deleting or each.spec.provisioning_class_name == CHECK_CAPACITY)
     )
-    events = context.pod_events
+    events = context.state.pod_events
     if events and isinstance(reservation := snapshot.find(gang.ref), Reservation):
         # An autoscaler sees only its owners, and a node for them is a node for it.
         pods = [pod for pod in snapshot.all(Pod) if pod.pending and reservation.is_owned_by(pod)]
@@ -53,7 +53,7 @@ def refuse_growing_headroom(context: Context) -> Refusal | None:
     ours = (context.settings.own_namespace, True)
     histories = (
         events
-        for events in context.pod_events.values()
+        for events in context.state.pod_events.values()
         if (events[0].namespace, events[0].involved_object.name.startswith(f"{keys.PLACEHOLDER}-")) == ours
     )
     return _refuse(_announced(histories), context)

@@ -3,17 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from defrag.kube.quantities import Amounts, printed
+from defrag.kube.quantities import printed
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.neighbours import AffinityKind
-from defrag.scheduling.occupancy import Occupancy
+from defrag.scheduling.occupancy import Occupancy, places
 from defrag.state.context import Context
 from defrag.state.demand import Demand
-
-
-def places(requests: Amounts, node: str, occupancy: Occupancy) -> int:
-    """How many such pods the node has room for."""
-    return max(min(occupancy.free(node, name) // amount for name, amount in requests.items()), 0)
 
 
 def has_room(

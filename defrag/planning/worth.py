@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from defrag import keys
-from defrag.disruption.eligibility import Candidate
-from defrag.disruption.loss import LossAllowance, spoken_loss, total_loss
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.loss import spoken_loss, total_loss
+from defrag.planning.allowance import LossAllowance
 from defrag.planning.problem import Result
 from defrag.reasons import Reason, Refusal
 from defrag.settings import spoken

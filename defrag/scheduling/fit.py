@@ -1,7 +1,7 @@
 """Puts the rules together: where may this pod run?"""
 
+import copy
 from collections.abc import Collection, Mapping
-from functools import cached_property
 
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
@@ -23,15 +23,28 @@ _NODE_RULES = (
 class Fit:
     """Holds what no move changes, so one `Fit` serves every occupancy that derives from the first."""
 
-    def __init__(
-        self, occupancy: Occupancy, reserved_for_us: Collection[str] = (), scope: Selector | None = None
-    ) -> None:
-        self._start, self._ours, self._scope = occupancy, reserved_for_us, scope
+    def __init__(self, occupancy: Occupancy) -> None:
         self._snapshot, self._nodes = occupancy.snapshot, occupancy.nodes
         self._allowed: dict[object, frozenset[str]] = {}
         self._distinct: dict[frozenset[str], frozenset[str]] = {}
-        self._drivers = devices.drivers_by_node(self._snapshot)
         self.neighbours = Neighbours(occupancy)
+        drivers = devices.drivers_by_node(self._snapshot)
+        self._unusable = {
+            name: refusal
+            for name, node in self._nodes.items()
+            if (
+                refusal := node_rules.refuse_unfit(node)
+                or devices.refuse_uncounted_node(node, occupancy.residents(name), drivers.get(name, ()))
+            )
+        }
+        self.left_out = self._left_out(Selector(), ())
+        """We neither fill nor empty these nodes."""
+
+    def within(self, scope: Selector, reserved_for_us: Collection[str] = ()) -> "Fit":
+        """Also leaves out the nodes that `scope` does not select, and takes some reserved ones back in."""
+        narrower = copy.copy(self)
+        narrower._allowed, narrower.left_out = {}, self._left_out(scope, reserved_for_us)
+        return narrower
 
     def refusal(self, pod: Pod, node: str, occupancy: Occupancy) -> Refusal | None:
         if refusal := self.refuse_unmodelled(pod) or self.refuse_node(pod, node):
@@ -78,17 +91,12 @@ class Fit:
             allowed = self._allowed[key] = self._distinct.setdefault(allowed, allowed)
         return allowed
 
-    @cached_property
-    def left_out(self) -> Mapping[str, Refusal]:
-        """The nodes that we neither fill nor empty."""
-        return {name: refusal for name, node in self._nodes.items() if (refusal := self._refuse_all(node))}
+    def _left_out(self, scope: Selector, ours: Collection[str]) -> Mapping[str, Refusal]:
+        def refuse(node: Node) -> Refusal | None:
+            if not scope.matches(node.metadata.labels):
+                return Refusal(Reason.OUT_OF_SCOPE, "it does not match --node-selector")
+            return self._unusable.get(node.name) or (
+                None if node.name in ours else node_rules.refuse_reserved(node)
+            )
 
-    def _refuse_all(self, node: Node) -> Refusal | None:
-        if self._scope and not self._scope.matches(node.metadata.labels):
-            return Refusal(Reason.OUT_OF_SCOPE, "it does not match --node-selector")
-        drivers = self._drivers.get(node.name, ())
-        return (
-            node_rules.refuse_unfit(node)
-            or (None if node.name in self._ours else node_rules.refuse_reserved(node))
-            or devices.refuse_uncounted_node(node, self._start.residents(node.name), drivers)
-        )
+        return {name: refusal for name, node in self._nodes.items() if (refusal := refuse(node))}

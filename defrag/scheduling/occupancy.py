@@ -88,3 +88,8 @@ class Occupancy:
                 attached |= volumes.attachments(self.snapshot, pod)
         in_use = list(attached.values())
         return room | {resource: limit - in_use.count(resource) for resource, limit in limits.items()}
+
+
+def places(requests: Amounts, node: str, occupancy: Occupancy) -> int:
+    """How many such pods the node has room for."""
+    return max(min(occupancy.free(node, name) // amount for name, amount in requests.items()), 0)

@@ -133,7 +133,7 @@ class _Simulation:
         if self._held or not (gangs and self._strategy):
             return
         seen = snapshot(self._fleet, gangs, self._now)
-        if migration := self._strategy(Context(seen, self._settings, rate_limits=self._brakes())):
+        if migration := self._strategy(Context.of(seen, self._settings, rate_limits=self._brakes())):
             gang = next(job for job in gangs if job.name == migration.gang)
             self._queue.remove(gang)
             self._held = {*migration.slots, *(move.destination for move in migration.moves)}

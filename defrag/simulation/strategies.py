@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import planner
-from defrag.disruption.eligibility import Candidate, Eligibility
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.eligibility import Eligibility
 from defrag.planning.decide import decide
+from defrag.planning.queue import refuse_brief
 from defrag.simulation.objects import job_name
 from defrag.simulation.rival import by_priority
 from defrag.state.context import Context
-from defrag.state.demand import Demand, find_demands, refuse_brief
+from defrag.state.demand import Demand, find_demands
 from planner.replay import replay
 
 
@@ -26,7 +28,7 @@ Strategy = Callable[[Context], Migration | None]
 
 
 def ours(context: Context) -> Migration | None:
-    for decision in decide(context, find_demands(context)):
+    for decision in decide(context, find_demands(context.state)):
         if decision.moves:
             moves = [
                 planner.Move(job_name(move.victim.pod), move.victim.pod.node, move.destination, move.wave)
@@ -39,7 +41,7 @@ def ours(context: Context) -> Migration | None:
 
 def priority_order(context: Context) -> Migration | None:
     eligibility, left = Eligibility(context), context.rate_limits.evictions_left
-    for demand in find_demands(context):
+    for demand in find_demands(context.state):
         if refuse_brief(demand, context):
             continue
         problem = _problem(context, eligibility, demand)

@@ -1,101 +1,65 @@
-"""A snapshot, with everything that we derive from it once."""
+"""Puts the facts beside all else that a decision depends on."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cached_property
+from typing import Any
 
-from defrag import keys
-from defrag.kube.objects import LONG_AGO
-from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.scheduling import volumes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.settings import Settings
+from defrag.state.cluster_state import ClusterState
+from defrag.state.demand import Demand
+from defrag.state.in_flight import InFlight
 from defrag.state.rate_limits import RateLimits
-from defrag.state.seats import SeatedOccupancy, seated
-from defrag.workloads import kueue
 from defrag.workloads.adapter import Gang
-from defrag.workloads.autoscaling import PodEvent
-from defrag.workloads.elastic import Workers
-from defrag.workloads.registry import find_gangs, find_workers
-
-_STUCK_AFTER = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    snapshot: Snapshot
+    """It is cheap to make, and shows the cluster as one decision or one plan may use it."""
+
+    state: ClusterState
     settings: Settings
     fenced: bool = True
-    """Does the fence work? Without it, only taints hold a slot."""
+    """Without a working fence, only taints hold a slot."""
     reserved_for_us: Collection[str] = ()
+    """These nodes may be used although they are reserved."""
     working_for: str = ""
-    """The key of the gang whose migration is under way. Room promised to it is not in its way."""
+    """The room that is promised to the gang with this key is not in the way."""
     rate_limits: RateLimits = field(default_factory=RateLimits)
+    in_flight: InFlight = field(default_factory=InFlight)
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, settings: Settings, **others: Any) -> "Context":
+        return cls(ClusterState(snapshot, settings.is_gpu), settings, **others)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.state.snapshot
 
     @cached_property
     def actual(self) -> Occupancy:
-        """With the room that queues and Reservations have promised counted as taken."""
-        seats = [promise for gang in self.gangs for promise in gang.promises if promise.owner]
-        occupancy = SeatedOccupancy(self.snapshot, seats) if seats else Occupancy(self.snapshot)
-        for gang in self.promised:
-            keep_promises(gang, occupancy)
-        return occupancy
-
-    @cached_property
-    def promised(self) -> Sequence[Gang]:
-        """The other gangs that have room set aside for them."""
-        ours = self.gang_of.get(self.working_for)
-        return [g for g in self.gangs if g.promises and g is not ours and g.key != self.working_for]
-
-    def untaintable(self, stopped: Collection[str] = ()) -> set[str]:
-        """Returns the nodes on which our taint would break a queue's promise, or make it evict a Workload.
-
-        `stopped` has the UIDs of the Workloads that a plan stops anyway, and that its taint must drive away.
-        """
-        promises = (promise for gang in self.promised for promise in gang.promises if not promise.firm)
-        watched = {node for node, workload in self._watched if workload not in stopped}
-        return watched.union(*(promise.nodes for promise in promises))
-
-    @cached_property
-    def always_untainted(self) -> Collection[str]:
-        """These nodes stay untainted even if every gang that may be restarted is."""
-        return self.untaintable({uid for gang in self.restartable for uid in gang.ids})
-
-    @cached_property
-    def _watched(self) -> Sequence[tuple[str, str]]:
-        return list(kueue.watched_nodes(self.snapshot))
+        return self._without_our_promises(self.state.actual)
 
     @cached_property
     def settled(self) -> Occupancy:
-        """What plans start from: nobody is evicted for room that is about to come free."""
-        later = self.actual.copy()
-        for pod in self.leaving:
-            later.remove(pod)
-        return later
+        return self._without_our_promises(self.state.settled)
 
     @cached_property
-    def leaving(self) -> Sequence[Pod]:
-        """The terminating pods, bar those that are stuck on a dead node or a finalizer."""
-        # By the cluster's own activity too, so that the pods in a file do not get stuck as the file ages.
-        now = min(self.snapshot.now, max((pod.created for pod in self.snapshot.all(Pod)), default=LONG_AGO))
-        return [
-            pod
-            for pod in self.actual.pods()
-            if (due := pod.metadata.deletion_timestamp) and now - due < _STUCK_AFTER
-        ]
-
-    @cached_property
-    def stuck(self) -> Sequence[Pod]:
-        return [pod for pod in self.settled.pods() if pod.deleting]
+    def promised(self) -> Sequence[Gang]:
+        """These other gangs have room set aside for them."""
+        return [gang for gang in self.state.gangs if gang.promises and not self._is_ours(gang)]
 
     @cached_property
     def fit(self) -> Fit:
-        return Fit(self.actual, self.reserved_for_us, self.settings.node_selector)
+        return self.state.fit.within(self.settings.node_selector, self.reserved_for_us)
+
+    def eligible_nodes(self, demand: Demand) -> frozenset[str]:
+        """Returns the nodes that some pod of the demand could use if they were empty."""
+        return frozenset().union(*{self.fit.allowed_nodes(pod) for pod in demand.pods})
 
     def refuse_node(self, name: str) -> Refusal | None:
         """Nothing is moved to or from a node that plans leave out."""
@@ -104,97 +68,26 @@ class Context:
         refusal = self.fit.left_out.get(name)
         return refusal and refusal.about(f"node {name}")
 
-    @cached_property
-    def gangs(self) -> Sequence[Gang]:
-        return seated(list(find_gangs(self.snapshot)), self.snapshot)
+    def untaintable(self, stopped: Collection[str] = ()) -> set[str]:
+        """Returns the nodes on which our taint would break a queue's promise, or make it evict a Workload.
+
+        `stopped` has the UIDs of the Workloads that a plan stops anyway, and that its taint must drive away.
+        """
+        promises = (promise for gang in self.promised for promise in gang.promises if not promise.firm)
+        watched = {node for node, workload in self.state.watched_nodes if workload not in stopped}
+        return watched.union(*(promise.nodes for promise in promises))
 
     @cached_property
-    def gang_of(self) -> Mapping[str, Gang]:
-        """By pod UID."""
-        return {pod.uid: gang for gang in self.gangs for pod in gang.members}
+    def always_untainted(self) -> Collection[str]:
+        """These nodes stay untainted even if every gang that may be restarted is."""
+        return self.untaintable({uid for gang in self.state.restartable for uid in gang.ids})
 
-    @cached_property
-    def pod_events(self) -> Mapping[str, Sequence[PodEvent]]:
-        """By pod UID."""
-        events = defaultdict(list)
-        for event in self.snapshot.all(PodEvent):
-            events[event.involved_object.uid].append(event)
-        return dict(events)
+    def _is_ours(self, gang: Gang) -> bool:
+        return gang.key == self.working_for or gang is self.state.gang_of.get(self.working_for)
 
-    @cached_property
-    def _workers(self) -> Sequence[Workers]:
-        return list(find_workers(self.snapshot))
-
-    @cached_property
-    def elastic(self) -> Sequence[Workers]:
-        """The groups of workers of which some are marked to be given up."""
-        nearest = self.snapshot.nearest
-        groups = self._workers
-        return [each for each in groups if any(nearest(pod, keys.ELASTIC) == "true" for pod in each.pods)]
-
-    @cached_property
-    def spare_workers(self) -> Collection[str]:
-        """The UIDs of the pending pods that their jobs can work without, marked or not."""
-        groups = (each for each in self._workers if each.has_minimum)
-        return {pod.uid for each in groups for pod in each.pods if pod.pending}
-
-    def is_stalled(self, gang: Gang) -> bool:
-        """It has too few pods on nodes to do any work."""
-        if gang.size <= 1 or gang.still_needed <= 0:
-            return False
-        return sum(pod.uid in self.spare_workers for pod in gang.members) < gang.still_needed
-
-    @cached_property
-    def restartable(self) -> Sequence[Gang]:
-        """The gangs that are marked to be moved whole. `allow` on a pod does not hide the mark on its job."""
-
-        def is_marked(gang: Gang) -> bool:
-            marks = {self.snapshot.nearest(pod, keys.MOVE) for pod in gang.members if pod.live}
-            if "allow" in marks and (job := self.snapshot.find(gang.ref)):
-                marks = marks - {"allow"} | {job.metadata.annotations.get(keys.MOVE)}
-            return marks == {"restart"}
-
-        return [gang for gang in self.gangs if is_marked(gang)]
-
-    @cached_property
-    def shares_limited_volumes(self) -> bool:
-        limited = {each for node in self.actual.nodes for each in volumes.attach_limits(self.snapshot, node)}
-        pods = (
-            (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.not_created))
-            if limited
-            else ()
-        )
-        used = (
-            each
-            for pod in pods
-            if not pod.finished
-            for each in volumes.attachments(self.snapshot, pod).items()
-        )
-        return any(users > 1 for (_, limit), users in Counter(used).items() if limit in limited)
-
-    def priority(self, gang: Gang, pods: Sequence[Pod]) -> int:
-        return min(map(self.snapshot.priority, pods)) if gang.priority is None else gang.priority
-
-    def device(self, *pods: Pod) -> str | None:
-        """The first GPU resource that any of the pods asks for."""
-        return next((r for pod in pods for r in pod.requests if r in self._gpu_resources), None)
-
-    def gpus(self, pod: Pod) -> int:
-        return sum(amount for resource, amount in pod.requests.items() if resource in self._gpu_resources)
-
-    @cached_property
-    def _gpu_resources(self) -> Collection[str]:
-        pods = (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.not_created))
-        return {r for r in {r for pod in pods for r in pod.requests} if self.settings.is_gpu(r)}
-
-
-def keep_promises(gang: Gang, occupancy: Occupancy) -> None:
-    """A promise of a whole rack is put on the node that it fills best."""
-    for promise in gang.promises:
-        # Devices, whose names have a vendor's prefix, matter most.
-        needs = sorted(promise.pod.requests.items(), key=lambda need: "/" not in need[0])
-        left = {
-            node: [occupancy.free(node, name) - amount for name, amount in needs] for node in promise.nodes
-        }
-        if left:
-            occupancy.add(promise.pod, min((min(room) < 0, room, node) for node, room in left.items())[2])
+    def _without_our_promises(self, occupancy: Occupancy) -> Occupancy:
+        if ours := [each for gang in self.state.gangs if self._is_ours(gang) for each in gang.promises]:
+            occupancy = occupancy.copy()
+            for promise in ours:
+                occupancy.remove(promise.pod)
+        return occupancy

@@ -27,8 +27,8 @@ def test_the_json_has_every_key_of_the_contract(defrag, save):
         "optimal": True,
         "gpuHoursLost": 0,
         "moves": [
-            {"pod": "ml/n1-1", "from": "n1", "to": "n2", "wave": 1},
-            {"pod": "ml/n1-2", "from": "n1", "to": "n3", "wave": 1},
+            {"pod": "ml/n1-1", "from": "n1", "to": "n2", "wave": 1, "method": "evict"},
+            {"pod": "ml/n1-2", "from": "n1", "to": "n3", "wave": 1, "method": "evict"},
         ],
         "shrinks": [],
         "placements": [{"pod": "ml/train-0", "node": "n1"}],

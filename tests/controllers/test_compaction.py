@@ -21,7 +21,7 @@ SPARSE = {"n1": [1], "n2": [1, 1], "n3": [1, 1, 1], "n4": [1, 1]}
 
 
 def decided(seen):
-    return decide_headroom(seen, {each.waiting.key: each for each in decide(seen, find_demands(seen))})
+    return decide_headroom(seen, {each.waiting.key: each for each in decide(seen, find_demands(seen.state))})
 
 
 def headroom(items, wanted, **flags):
@@ -103,7 +103,7 @@ def under_way(later=(), **flags):
     plan = plan.with_status(progress=dict.fromkeys(plan.status.progress, Progress(requested=True)))
     objects_now = offline.snapshot([*objects.fragmented(SPARSE), *later]).objects
     snapshot = Snapshot({**objects_now, type(plan): {plan.key: plan}}, offline.NOW)
-    return plan, Context(snapshot, settings.load(flags, {}, None))
+    return plan, Context.of(snapshot, settings.load(flags, {}, None))
 
 
 def test_a_slot_that_was_filled_again_waits_for_the_cool_down():

@@ -83,7 +83,7 @@ def test_an_autoscalers_event_stops_evictions_for_a_while(events, verdict):
 
 def writes(items, *, may_create=True, **flags):
     seen = offline.context(items, **{"provisioning_class": ATOMIC} | flags)
-    decisions = {each.waiting.key: each for each in decide(seen, find_demands(seen))}
+    decisions = {each.waiting.key: each for each in decide(seen, find_demands(seen.state))}
     existing = [convert(item, ProvisioningRequest) for item in items if item["kind"] == "ProvisioningRequest"]
     return [
         w for batch in provisioning.reconcile(existing, seen, decisions, may_create=may_create) for w in batch

@@ -22,7 +22,7 @@ SETTINGS = Settings()
 
 def past(reason, *, minutes_ago, evicted=True):
     seen = offline.context(ITEMS)
-    [decision] = decide(seen, find_demands(seen))
+    [decision] = decide(seen, find_demands(seen.state))
     plan, then = new_plan(decision, seen, str(minutes_ago)), NOW - timedelta(minutes=minutes_ago)
     progress = dict.fromkeys(plan.status.progress, Progress(requested=evicted, stopped=evicted))
     plan = plan.with_status(started_at=then, progress=progress, evictions=2 * evicted)
@@ -30,8 +30,8 @@ def past(reason, *, minutes_ago, evicted=True):
 
 
 def decided(rate_limits):
-    seen = Context(offline.snapshot(ITEMS), SETTINGS, rate_limits=rate_limits)
-    return entry(next(decide(seen, find_demands(seen))))
+    seen = Context.of(offline.snapshot(ITEMS), SETTINGS, rate_limits=rate_limits)
+    return entry(next(decide(seen, find_demands(seen.state))))
 
 
 def after(*plans):

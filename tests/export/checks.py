@@ -21,10 +21,10 @@ A_YEAR_LATER = NOW.replace(year=NOW.year + 1)
 
 def plans(snapshot):
     settings = Settings()
-    seen = Context(
+    seen = Context.of(
         snapshot, settings, rate_limits=rate_limits(snapshot.all(MigrationPlan), settings, snapshot.now)
     )
-    return document(list(decide(seen, find_demands(seen))))["plans"]
+    return document(list(decide(seen, find_demands(seen.state))))["plans"]
 
 
 def reopened(snapshot, folder, write=as_json):

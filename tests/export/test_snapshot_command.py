@@ -105,7 +105,7 @@ def test_back_offs_and_cool_downs_stay_as_they_were(tmp_path, minutes, code):
     items = [*objects.fragmented({"n1": [4], "n2": [4]}), *waiting_job(8)]
     items[-3] = changed(items[-3], metadata={"annotations": {"gpu-defrag.dev/move": "never"}})
     seen = offline.context(items)
-    [decision] = decide(seen, find_demands(seen))
+    [decision] = decide(seen, find_demands(seen.state))
     record = new_plan(decision, seen, "abc")
     asked = {uid: Progress(requested=True) for uid in record.status.progress}
     record = record.with_status(progress=asked).releasing(Refusal(Reason.NOT_REPLACED, "ml/n1-0")).closed(NOW)

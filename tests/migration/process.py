@@ -2,11 +2,12 @@
 
 from defrag import keys
 from defrag.disruption.effects import Evict, Rehearse, Reread
+from defrag.disruption.methods import suspend
 from defrag.disruption.methods.evict import retrack
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.migration import levers, notices, reservation
+from defrag.migration import notices, reservation
 from defrag.migration.record import Phase, resumed
 from defrag.migration.step import Observation
 from defrag.reasons import Reason, Refusal
@@ -93,7 +94,7 @@ class Process:
 
 def sweep(world, plan):
     """What `defrag release` does, and the daemon after a plan that someone else ended."""
-    woken = (levers.resume(job) for job in world.all(Job) if keys.SUSPENDED_BY in job.metadata.labels)
+    woken = (suspend.undo(job) for job in world.all(Job) if keys.SUSPENDED_BY in job.metadata.labels)
     for effect in (
         *reservation.sweep(world.all(Node), ()),
         *notices.withdraw(plan, world.snapshot()),

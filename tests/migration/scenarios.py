@@ -80,5 +80,5 @@ def _with_marks_of_others(item):
 def planned(name):
     """The situation, and its plan."""
     context = offline.context(map(_with_marks_of_others, (SCENARIOS | YIELDING)[name]), break_deadlocks=True)
-    [decision] = decide(context, select(context, "ml/train"))
+    [decision] = decide(context, select(context.state, "ml/train"))
     return context, new_plan(decision, context, "plan")

@@ -55,7 +55,7 @@ def test_every_plan_replays_through_the_rules():
     verdicts, faults = Counter(), {}
     for seed in range(60):
         context = offline.context(random_cluster(seed), time_limit="1s")
-        for decision in decide(context, find_demands(context)):
+        for decision in decide(context, find_demands(context.state)):
             verdicts[decision.verdict] += 1
             if found := list(replay(context, decision)):
                 faults[seed] = found

@@ -40,7 +40,7 @@ def replica(name, home, gpus=2):
 
 def first_record(items):
     seen = context(items)
-    [decision] = decide(seen, find_demands(seen))
+    [decision] = decide(seen, find_demands(seen.state))
     return new_plan(decision, seen, "x")
 
 

@@ -1,1 +1,1 @@
-"""Room that evicting single pods cannot open: jobs that shrink, and gangs that are suspended whole."""
+"""Has one module for each way to stop a pod: its candidates, and how it starts, shows and is undone."""

@@ -1,21 +1,28 @@
-"""Keeps a Job from counting the end of a pod that we evict.
+"""Evicts a pod through the Eviction API, in a way that its Job does not count.
 
 A pod that exits 0 when it is told to stop would complete its Job, and one that exits otherwise would use up a
 retry. A Job counts only the pods that have its tracking finalizer, so we take that off just before the
 eviction. The same write labels the pod, so that the finalizer is put back if no eviction follows.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from defrag import keys
-from defrag.disruption.effects import Amend
+from defrag.disruption.candidate import Verdicts
+from defrag.disruption.effects import Amend, Evict
+from defrag.disruption.eligibility import Eligibility
 from defrag.kube.pods import Pod
+from defrag.state.demand import Demand
 from defrag.workloads.batch import TRACKING
 
 
-def untrack(pod: Pod, plan: str) -> Amend | None:
-    """Returns None if no Job tracks the pod."""
-    return _amend(pod, plan) if TRACKING in pod.metadata.finalizers else None
+def validate(pods: Sequence[Pod], demand: Demand, eligibility: Eligibility) -> Verdicts:
+    return {pod.uid: eligibility.for_gang(pod, demand.priority) for pod in pods}
+
+
+def start(pods: Sequence[Pod], plan: str) -> Iterator[Evict]:
+    for pod in pods:
+        yield Evict(pod, _amend(pod, plan) if TRACKING in pod.metadata.finalizers else None)
 
 
 def retrack(pods: Iterable[Pod], live_plans: Collection[str] = ()) -> Iterator[Amend]:

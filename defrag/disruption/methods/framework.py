@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from defrag.disruption import checks, marks
-from defrag.disruption.eligibility import Candidate, Eligibility, Terms
+from defrag.disruption.candidate import Candidate, Terms, Verdicts
+from defrag.disruption.eligibility import Eligibility
+from defrag.disruption.kinds import Disruption, Suspension
 from defrag.disruption.replacement import predict
-from defrag.kube.objects import Resource
 from defrag.kube.pods import Pod, Template
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Controller, Gang, Successor, is_winding_down
@@ -21,11 +22,11 @@ _IDENTITY = (
 
 
 def judge_stop(
-    pod: Pod, through: Resource, priority: int, eligibility: Eligibility, excused: Sequence[Reason] = ()
+    pod: Pod, disruption: Disruption, priority: int, eligibility: Eligibility, excused: Sequence[Reason] = ()
 ) -> Candidate | Refusal:
     """For a gang of that priority. No disruption budget can refuse what a framework does, so we do."""
     context = eligibility.context
-    snapshot, gang = context.snapshot, context.gang_of.get(pod.uid)
+    snapshot, gang = context.snapshot, context.state.gang_of.get(pod.uid)
     for check in checks.CHECKS:
         if (refusal := check(pod, context)) and refusal.reason not in (Reason.GANG_MEMBER, *excused):
             return refusal
@@ -34,7 +35,7 @@ def judge_stop(
         return Refusal(Reason.NOT_REPLACED, "its owner is absent, or winding down")
     if closed := context.fit.left_out.get(pod.node):
         return closed.about(f"node {pod.node}")
-    own = max(snapshot.priority(pod), context.priority(gang, [pod])) if gang else snapshot.priority(pod)
+    own = max(snapshot.priority(pod), context.state.priority(gang, [pod])) if gang else snapshot.priority(pod)
     if refusal := eligibility.refuse_outranking(pod, own, priority):
         return refusal
     if isinstance(harm := eligibility.harm(pod, owner), Refusal):
@@ -43,12 +44,12 @@ def judge_stop(
     for limit in (*eligibility.budgets.limits(pod), *dip.limits):
         if isinstance(limit, Refusal):
             return limit
-        limits.append(replace(limit, name=f"{limit.name}, all told", per_wave=False))
+        limits.append(replace(limit, per_wave=False))
     labels = {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
     template = owner.template_of(pod) or Template(pod.metadata, pod.with_spec(node_name="").spec)
     terms = Terms(predict(pod, template.metadata, template.spec), tuple(limits), False, False, own)
     cost = marks.cost(pod, snapshot)
-    return Candidate(pod, owner, Successor(template, labels), terms, cost, work, dip, through)
+    return Candidate(pod, owner, Successor(template, labels), terms, cost, work, dip, disruption)
 
 
 def judge_suspension(gang: Gang, priority: int, eligibility: Eligibility) -> list[Candidate] | Refusal:
@@ -57,7 +58,10 @@ def judge_suspension(gang: Gang, priority: int, eligibility: Eligibility) -> lis
         return switch
     victims = []
     for pod in (pod for pod in gang.members if pod.live and pod.node):
-        if isinstance(verdict := judge_stop(pod, switch, priority, eligibility, [Reason.RAY_HEAD]), Refusal):
+        if isinstance(
+            verdict := judge_stop(pod, Suspension(switch.ref), priority, eligibility, [Reason.RAY_HEAD]),
+            Refusal,
+        ):
             return verdict.about(f"pod {pod.key}")
         victims.append(verdict)
     return refuse_over_budget(victims) or victims
@@ -68,3 +72,17 @@ def refuse_over_budget(victims: Sequence[Candidate]) -> Refusal | None:
         if count > limit.evictions:
             return Refusal(Reason.BUDGET_EXHAUSTED, f"{limit.name}: {count} pods are more than may stop")
     return None
+
+
+JOB_CHANGED = Refusal(Reason.NOT_NEEDED, "its job has changed since the plan was made")
+
+
+def as_planned(
+    members: Sequence[Candidate] | Refusal, disruption: Disruption, pods: Sequence[Pod]
+) -> Verdicts:
+    """A gang is stopped only if that would still stop just these pods, through the same object."""
+    if isinstance(members, Refusal):
+        return {pods[0].uid: members}
+    if {(each.pod.uid, each.disruption) for each in members} != {(pod.uid, disruption) for pod in pods}:
+        return {pods[0].uid: JOB_CHANGED}
+    return {each.pod.uid: each for each in members}

@@ -1,24 +1,28 @@
-"""Which elastic workers may be given up for a gang, from whose queue first, and the search among them."""
+"""Has a job give up elastic workers: which it may, and from whose queue first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from heapq import nlargest
 
 import planner
 from defrag import keys
-from defrag.disruption.eligibility import Candidate, Eligibility
-from defrag.disruption.methods.framework import judge_stop
+from defrag.disruption.candidate import Candidate, Verdicts
+from defrag.disruption.effects import Amend, Dismiss, Evict
+from defrag.disruption.eligibility import Eligibility
+from defrag.disruption.kinds import Shrink
+from defrag.disruption.methods import shrink_marks
+from defrag.disruption.methods.framework import JOB_CHANGED, judge_stop
 from defrag.kube.pods import Pod
-from defrag.planning.problem import Question, Result
+from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.state.context import Context
+from defrag.state.cluster_state import ClusterState
 from defrag.state.demand import Demand
 from defrag.workloads.elastic import Workers
 from defrag.workloads.kueue.elastic import is_elastic
+from defrag.workloads.registry import find_workers
 from defrag.workloads.shares import Share, Shares
 from defrag.workloads.switches import workload_of
-from planner.deadline import Deadline
 
 
 class ShrinkCandidates:
@@ -30,47 +34,17 @@ class ShrinkCandidates:
         self.refusals: dict[str, Refusal] = {}
         self._demand, self._eligibility, self._gone = demand, eligibility, gone
         self._takes_along: dict[str, frozenset[str]] = {}
-        self._overuse: dict[str, float] = {}
+        self.overuse: dict[str, float] = {}
         self._caps: list[planner.Cap] = []
         self.most_freed = 0
         """No shrink frees more of the gang's devices."""
-        groups = eligibility.context.elastic
-        if groups and not (demand.gang.moves_only or _is_spare(demand, eligibility.context)):
+        groups = eligibility.context.state.elastic
+        if groups and not (demand.gang.moves_only or _is_spare(demand, eligibility.context.state)):
             self._gather([each for each in groups if each.owner.uid not in demand.gang.ids])
 
     def slack(self, least_overuse: float = float("-inf")) -> planner.Slack:
-        along = {pod: each for pod, each in self._takes_along.items() if self._overuse[pod] >= least_overuse}
+        along = {pod: each for pod, each in self._takes_along.items() if self.overuse[pod] >= least_overuse}
         return planner.Slack(along, self._caps)
-
-    def search(self, question: Question, deadline: Deadline) -> Result:
-        """In the queue that is furthest above its share, then in that and the next, and so on."""
-        tiers = sorted(set(self._overuse.values()), reverse=True)
-        movable = {victim.pod.key: victim for victim in question.victims}
-        workers = {
-            pod: replace(
-                _also_limited(movable.get(pod), each), cost=each.cost + tiers.index(self._overuse[pod])
-            )
-            for pod, each in self.victims.items()
-        }
-        homeless = {each.terms.replacement.uid: () for pod, each in workers.items() if pod not in movable}
-        question = replace(question, victims=list((movable | workers).values()), only_on=homeless)
-        for tier in tiers:
-            result = self._search(question, self.slack(tier), deadline)
-            if result.plan.verdict is not planner.Verdict.IMPOSSIBLE:
-                break
-        return result
-
-    def _search(self, question: Question, slack: planner.Slack, deadline: Deadline) -> Result:
-        found = planner.ShrinkingPlan(planner.Plan(planner.Verdict.UNDECIDED))
-
-        def solve(problem: planner.Problem, seconds: float) -> planner.Plan:
-            nonlocal found
-            found = planner.shrink(problem, slack, seconds)
-            return found.plan
-
-        result = question.solve(deadline.seconds_left, solve)
-        dismissed = tuple(self.victims[pod] for pod in sorted(found.given_up))
-        return replace(result, dismissed=dismissed, proven=found.proven)
 
     def _gather(self, groups: Sequence[Workers]) -> None:
         demand, context = self._demand, self._eligibility.context
@@ -78,7 +52,7 @@ class ShrinkCandidates:
         ours = shares.of(demand.pods[0], demand.gang.ids)
         lenders, owners = defaultdict[Share, list[Pod]](list), defaultdict[str, list[Workers]](list)
         for workers in groups:
-            gang = context.gang_of.get(workers.pods[0].uid)
+            gang = context.state.gang_of.get(workers.pods[0].uid)
             theirs = shares.of(workers.pods[0], gang.ids if gang else ())
             refusal = self._refuse_group(workers)
             if ours and ours.excess + demand.gpus > 0 and not (theirs and theirs.queue == ours.queue):
@@ -106,7 +80,7 @@ class ShrinkCandidates:
             return workers.refusal
         if min(workers.spare, workers.spare if workers.shared_spare is None else workers.shared_spare) < 1:
             return Refusal(Reason.AT_MINIMUM, f"{owner.ref} is at its minimum, or is changing size")
-        gang = context.gang_of.get(workers.pods[0].uid)
+        gang = context.state.gang_of.get(workers.pods[0].uid)
         if gang and workload_of(gang, context.snapshot) and not is_elastic(owner):
             return Refusal(Reason.QUEUE_PLACED, f"Kueue would stop all of {owner.ref} if it changed size")
         return gang.hold if gang else None
@@ -119,13 +93,15 @@ class ShrinkCandidates:
             if isinstance(verdict := verdicts[pod.key], Refusal):
                 self.refusals[pod.key] = verdict
             elif along and not any(isinstance(verdicts[each], Refusal) for each in along):
-                self.victims[pod.key] = replace(verdict, workers=workers)
-                self._takes_along[pod.key], self._overuse[pod.key] = along, overuse
+                self.victims[pod.key] = verdict
+                self._takes_along[pod.key], self.overuse[pod.key] = along, overuse
 
     def _verdict(self, pod: Pod, workers: Workers) -> Candidate | Refusal:
         if self._eligibility.context.snapshot.nearest(pod, keys.ELASTIC) != "true":
             return Refusal(Reason.NOT_OPTED_IN, f"it is not marked {keys.ELASTIC}=true")
-        verdict = judge_stop(pod, workers.owner, self._demand.priority, self._eligibility)
+        verdict = judge_stop(
+            pod, Shrink(workers.owner.ref, workers.name), self._demand.priority, self._eligibility
+        )
         if isinstance(verdict, Refusal) or workers.order is None:
             return verdict
         # Such a job does without a worker that moves only while it has one to spare.
@@ -139,14 +115,27 @@ class ShrinkCandidates:
         self._caps.append(planner.Cap({pod.key: weigh(pod) for pod in pods}, max(most - spent, 0)))
 
 
-def _is_spare(demand: Demand, context: Context) -> bool:
+def _is_spare(demand: Demand, state: ClusterState) -> bool:
     """One working job's spare workers are no better than another's."""
-    works = demand.alone or any(map(context.gpus, demand.running))
-    return works and all(pod.uid in context.spare_workers for pod in demand.pods)
+    works = demand.alone or any(map(state.gpus, demand.running))
+    return works and all(pod.uid in state.spare_workers for pod in demand.pods)
 
 
-def _also_limited(moving: Candidate | None, stopping: Candidate) -> Candidate:
-    """A worker that is given up never comes back to its disruption budget."""
-    if moving is None:
-        return stopping
-    return replace(moving, terms=replace(moving.terms, limits=(*moving.terms.limits, *stopping.terms.limits)))
+def validate(pods: Sequence[Pod], demand: Demand, eligibility: Eligibility) -> Verdicts:
+    candidates = ShrinkCandidates(demand, eligibility)
+    if candidates.slack().allows(frozenset(pod.key for pod in pods)):
+        return {pod.uid: candidates.victims[pod.key] for pod in pods}
+    pod = next((pod for pod in pods if pod.key in candidates.refusals), pods[0])
+    return {pod.uid: candidates.refusals.get(pod.key, JOB_CHANGED)}
+
+
+def start(disruption: Shrink, pods: Sequence[Pod], plan: str, snapshot: Snapshot) -> Iterator[Evict]:
+    for workers in find_workers(snapshot):
+        if (workers.owner.uid, workers.name) == (disruption.through.uid, disruption.group):
+            yield Dismiss(pods[0], change=Amend(workers.owner, shrink_marks.shrink(workers, pods, plan)))
+
+
+def has_started(disruption: Shrink, plan: str, snapshot: Snapshot) -> bool:
+    job = snapshot.find(disruption.through)
+    mark = shrink_marks.marks_of(job).get(disruption.group) if job else None
+    return mark is not None and mark.plan == plan

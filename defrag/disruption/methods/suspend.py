@@ -1,19 +1,25 @@
-"""Breaks a deadlock of half-started gangs, by suspending the least deserving."""
+"""Suspends a gang through its job or Workload, to break a deadlock or as the first half of a restart.
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from itertools import chain
+The write that suspends an object also labels it with the plan, so that none can be forgotten.
+"""
 
-import planner
-from defrag.disruption.eligibility import Candidate, Eligibility
-from defrag.disruption.methods.framework import judge_suspension, refuse_over_budget
-from defrag.planning import diagnosis
-from defrag.planning.problem import Question, Result
-from defrag.reasons import Refusal
+from collections.abc import Collection, Iterator, Sequence
+
+from defrag import keys
+from defrag.disruption.candidate import Candidate, Verdicts
+from defrag.disruption.effects import Amend, Dismiss, Evict
+from defrag.disruption.eligibility import Eligibility
+from defrag.disruption.kinds import Suspension
+from defrag.disruption.methods.framework import as_planned, judge_suspension
+from defrag.kube.objects import Ref, Resource
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.reasons import Reason, Refusal
 from defrag.state.context import Context
+from defrag.state.deadlock import refuse_deadlocked
 from defrag.state.demand import Demand
 from defrag.workloads.adapter import Gang
-from planner.deadline import Deadline
+from defrag.workloads.switches import SWITCHES
 
 
 class SuspensionCandidates:
@@ -23,12 +29,10 @@ class SuspensionCandidates:
         self.gangs: list[list[Candidate]] = []
         """Least deserving first."""
         self.refusals: dict[str, Refusal] = {}
-        self.exhausted = True
-        """False if a search had to leave out some combination of them."""
         context, device = eligibility.context, demand.device
-        if not (context.settings.break_deadlocks and diagnosis.refuse_deadlocked(demand, context)):
+        if not (context.settings.break_deadlocks and refuse_deadlocked(demand, context)):
             return
-        stalled = filter(context.is_stalled, context.gangs)
+        stalled = filter(context.state.is_stalled, context.state.gangs)
         merit = {gang: _merit(gang, device, context) for gang in stalled if _holds(gang, device)}
         for gang in sorted(merit, key=merit.__getitem__):
             if merit[gang] >= _merit(demand.gang, device, context):
@@ -37,30 +41,6 @@ class SuspensionCandidates:
                 self.refusals[str(gang.ref)] = verdict
             elif not any(pod.uid in gone for pod in gang.members):
                 self.gangs.append(verdict)
-
-    def search(self, question: Question, deadline: Deadline) -> Result | None:
-        """As few from the bottom as will do, less those that turn out not to be needed."""
-        kept: list[list[Candidate]] = []
-        for candidate in (gang for gang in self.gangs if _may_stop(gang, question)):
-            if not _may_stop([*chain(*kept), *candidate], question):
-                self.exhausted = False
-                continue
-            kept = [*kept, candidate]
-            if best := self._without(kept, question, deadline):
-                for spared in reversed(kept[:-1]):
-                    fewer = [gang for gang in kept if gang is not spared]
-                    if result := self._without(fewer, question, deadline):
-                        kept, best = fewer, result
-                return best
-        return None
-
-    def _without(
-        self, gangs: Sequence[Sequence[Candidate]], question: Question, deadline: Deadline
-    ) -> Result | None:
-        dismissed = tuple(chain(*gangs))
-        result = question.without(dismissed).solve(deadline.seconds_left)
-        self.exhausted &= result.plan.verdict is not planner.Verdict.UNDECIDED
-        return replace(result, dismissed=dismissed, proven=False) if result.placements else None
 
 
 def _holds(gang: Gang, device: str) -> bool:
@@ -75,8 +55,40 @@ def _merit(gang: Gang, device: str, context: Context) -> tuple[bool, int, float,
     could_run = sum(sorted(pod.requests.get(device, 0) for pod in live)[: gang.size]) <= total
     job = context.snapshot.find(gang.ref)
     born = job.created if job else min(pod.created for pod in live)
-    return could_run, context.priority(gang, live), -born.timestamp(), -gang.still_needed, gang.key
+    return could_run, context.state.priority(gang, live), -born.timestamp(), -gang.still_needed, gang.key
 
 
-def _may_stop(victims: Sequence[Candidate], question: Question) -> bool:
-    return question.affords(victims) and not refuse_over_budget(victims)
+def validate(
+    disruption: Suspension, pods: Sequence[Pod], demand: Demand, eligibility: Eligibility
+) -> Verdicts:
+    candidates, gang = (
+        SuspensionCandidates(demand, eligibility),
+        eligibility.context.state.gang_of.get(pods[0].uid),
+    )
+    members = next((each for each in candidates.gangs if any(one.pod is pods[0] for one in each)), None)
+    refusal = candidates.refusals.get(str(gang.ref)) if gang else None
+    return as_planned(
+        members or refusal or Refusal(Reason.NOT_NEEDED, "the deadlock is over"), disruption, pods
+    )
+
+
+def start(through: Ref, pods: Sequence[Pod], plan: str, snapshot: Snapshot) -> Iterator[Evict]:
+    if target := snapshot.find(through):
+        yield Dismiss(pods[0], change=_switch(target, plan))
+
+
+def has_started(through: Ref, plan: str, snapshot: Snapshot) -> bool:
+    return (target := snapshot.find(through)) is not None and suspended_by(target) == plan
+
+
+def suspended_by(target: Resource) -> str | None:
+    return target.metadata.labels.get(keys.SUSPENDED_BY)
+
+
+def undo(target: Resource) -> Amend:
+    return _switch(target, None)
+
+
+def _switch(target: Resource, plan: str | None) -> Amend:
+    metadata = {"resourceVersion": target.metadata.resource_version, "labels": {keys.SUSPENDED_BY: plan}}
+    return Amend(target, {"metadata": metadata} | SWITCHES[type(target)].patch(suspend=plan is not None))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from defrag.disruption.kinds import Eviction
 from defrag.planning.problem import Move, Question
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.fit import Fit
@@ -13,7 +14,7 @@ from defrag.scheduling.occupancy import Occupancy
 def run_wave(moves: Sequence[Move], occupancy: Occupancy, fit: Fit) -> Refusal | None:
     """Changes `occupancy`. The pods that a framework stops are gone before any of the others arrives."""
     for move in moves:
-        if move.victim.through:
+        if not isinstance(move.victim.disruption, Eviction):
             occupancy.remove(move.victim.pod)
     for move in (move for move in moves if move.destination):
         victim, new = move.victim, move.victim.replacement
@@ -24,7 +25,7 @@ def run_wave(moves: Sequence[Move], occupancy: Occupancy, fit: Fit) -> Refusal |
         if refusal := fit.refusal(new, move.destination, occupancy):
             return refusal.about(f"{victim.pod.key} on {move.destination}")
         occupancy.add(new, move.destination)
-        if not victim.through:
+        if isinstance(victim.disruption, Eviction):
             occupancy.add(victim.pod, victim.pod.node)
     for move in moves:
         occupancy.remove(move.victim.pod)

@@ -1,0 +1,50 @@
+"""Searches for the fewest elastic workers to give up."""
+
+from dataclasses import replace
+
+import planner
+from defrag.disruption.candidate import Candidate
+from defrag.disruption.methods.shrink import ShrinkCandidates
+from defrag.planning.problem import Question, Result
+from planner.deadline import Deadline
+
+
+def search_shrinks(candidates: ShrinkCandidates, question: Question, deadline: Deadline) -> Result:
+    """In the queue that is furthest above its share, then in that and the next, and so on."""
+    tiers = sorted(set(candidates.overuse.values()), reverse=True)
+    movable = {victim.pod.key: victim for victim in question.victims}
+    workers = {
+        pod: replace(
+            _also_limited(movable.get(pod), each), cost=each.cost + tiers.index(candidates.overuse[pod])
+        )
+        for pod, each in candidates.victims.items()
+    }
+    homeless = {each.terms.replacement.uid: () for pod, each in workers.items() if pod not in movable}
+    question = replace(question, victims=list((movable | workers).values()), only_on=homeless)
+    for tier in tiers:
+        result = _search(candidates, question, candidates.slack(tier), deadline)
+        if result.plan.verdict is not planner.Verdict.IMPOSSIBLE:
+            break
+    return result
+
+
+def _search(
+    candidates: ShrinkCandidates, question: Question, slack: planner.Slack, deadline: Deadline
+) -> Result:
+    found = planner.ShrinkingPlan(planner.Plan(planner.Verdict.UNDECIDED))
+
+    def solve(problem: planner.Problem, seconds: float) -> planner.Plan:
+        nonlocal found
+        found = planner.shrink(problem, slack, seconds)
+        return found.plan
+
+    result = question.solve(deadline.seconds_left, solve)
+    dismissed = tuple(candidates.victims[pod] for pod in sorted(found.given_up))
+    return replace(result, dismissed=dismissed, proven=found.proven)
+
+
+def _also_limited(moving: Candidate | None, stopping: Candidate) -> Candidate:
+    """A worker that is given up never comes back to its disruption budget."""
+    if moving is None:
+        return stopping
+    return replace(moving, terms=replace(moving.terms, limits=(*moving.terms.limits, *stopping.terms.limits)))

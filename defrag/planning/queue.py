@@ -1,0 +1,79 @@
+"""Says why making room for a waiting gang would not start it, or is not called for yet."""
+
+from defrag.disruption import scope
+from defrag.disruption.quotas import refuse_over_quota
+from defrag.kube.pods import Pod
+from defrag.planning import scale_ups
+from defrag.reasons import Reason, Refusal
+from defrag.settings import Settings, spoken
+from defrag.state.context import Context
+from defrag.state.demand import Demand, Headroom
+from defrag.workloads.adapter import MAX_GANG, is_winding_down
+from defrag.workloads.batch import INDEX
+from defrag.workloads.registry import KINDS
+
+_FRAMEWORKS = [kind for kind in KINDS if kind.KIND.optional]
+
+
+def refuse_brief(demand: Demand, context: Context) -> Refusal | None:
+    waited, patience = context.snapshot.now - demand.since, context.settings.min_pending
+    if patience and waited < patience:
+        return Refusal(Reason.PENDING_BRIEFLY, f"it has waited {spoken(waited)} of {spoken(patience)}")
+    return None
+
+
+def refuse_held(demand: Demand, context: Context) -> Refusal | None:
+    """Why making room would not start it, or is not needed."""
+    if isinstance(demand, Headroom):
+        return scale_ups.refuse_growing_headroom(context)
+    return _refuse_unready(demand, context) or scale_ups.refuse_growing(
+        demand.key, demand.gang, demand.pods, context
+    )
+
+
+def _refuse_unready(demand: Demand, context: Context) -> Refusal | None:
+    if refusal := scope.refuse_member(demand.pods[0], context):
+        return refusal
+    if demand.gang.size > MAX_GANG:
+        return Refusal(Reason.BAD_GANG, f"it has more than the limit of {MAX_GANG:,} pods")
+    if demand.gang.hold:
+        return demand.gang.hold
+    if demand.missing:
+        size = demand.gang.size
+        return Refusal(Reason.MISSING_MEMBERS, f"only {size - demand.missing} of its {size} pods exist")
+    for pod in demand.pods:
+        if refusal := _refuse_pod(pod, context):
+            return refusal.about(f"pod {pod.key}")
+    existing = {pod.name for pod in demand.gang.members}
+    # A Reservation, which has no namespace, makes no pod for a quota to refuse.
+    not_created = [pod for pod in demand.pods if pod.name not in existing and demand.gang.ref.namespace]
+    if refusal := refuse_over_quota(context.snapshot, not_created):
+        return refusal
+    if not demand.has_scheduler:
+        name = demand.pods[0].spec.scheduler_name
+        return Refusal(Reason.NO_SCHEDULER, f"scheduler {name} has not looked at it; is it running?")
+    return None
+
+
+def _refuse_pod(pod: Pod, context: Context) -> Refusal | None:
+    if gates := pod.spec.scheduling_gates:
+        return Refusal(Reason.GATED, f"scheduling gate {gates[0].name} holds it")
+    if node := pod.status.nominated_node_name:
+        return Refusal(Reason.PREEMPTING, f"the scheduler is making room for it on {node}")
+    owner, ref = context.snapshot.owner(pod), pod.controller
+    if (
+        ref
+        and not owner
+        and (INDEX in pod.metadata.annotations or any(ref.is_a(k.KIND) for k in _FRAMEWORKS))
+    ):
+        return Refusal(Reason.OWNER_ABSENT, f"{ref} is absent, so the size of its gang is unknown")
+    if owner and is_winding_down(owner, context.snapshot):
+        return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is winding down, and no longer wants it")
+    return context.fit.refuse_unmodelled(pod)
+
+
+def most_evictions(demand: Demand, settings: Settings) -> tuple[int, str]:
+    """Returns the cap on one plan for it, and the name of the setting that decides."""
+    if isinstance(demand, Headroom) and settings.headroom_evictions <= settings.max_evictions:
+        return settings.headroom_evictions, "headroom-evictions"
+    return settings.max_evictions, "max-evictions"

@@ -1,0 +1,167 @@
+"""Derives the facts of a snapshot, each at most once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from defrag import keys
+from defrag.kube.objects import LONG_AGO
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.scheduling import volumes
+from defrag.scheduling.fit import Fit
+from defrag.scheduling.occupancy import Occupancy
+from defrag.state.seats import SeatedOccupancy, seated
+from defrag.workloads import kueue
+from defrag.workloads.adapter import Gang
+from defrag.workloads.autoscaling import PodEvent
+from defrag.workloads.elastic import Workers
+from defrag.workloads.registry import find_gangs, find_workers
+
+_STUCK_AFTER = timedelta(minutes=5)
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterState:
+    """Nothing in it depends on a plan or a policy, so all that work on one snapshot share it."""
+
+    snapshot: Snapshot
+    is_gpu: Callable[[str], bool]
+
+    @cached_property
+    def actual(self) -> Occupancy:
+        """The room that queues and Reservations have promised counts as taken."""
+        seats = [promise for gang in self.gangs for promise in gang.promises if promise.owner]
+        occupancy = SeatedOccupancy(self.snapshot, seats) if seats else Occupancy(self.snapshot)
+        for gang in self.gangs:
+            keep_promises(gang, occupancy)
+        return occupancy
+
+    @cached_property
+    def fit(self) -> Fit:
+        return Fit(self.actual)
+
+    @cached_property
+    def settled(self) -> Occupancy:
+        """What plans start from: nobody is evicted for room that is about to come free."""
+        later = self.actual.copy()
+        for pod in self.leaving:
+            later.remove(pod)
+        return later
+
+    @cached_property
+    def leaving(self) -> Sequence[Pod]:
+        """The terminating pods, bar those that are stuck on a dead node or a finalizer."""
+        # By the cluster's own activity too, so that the pods in a file do not get stuck as the file ages.
+        now = min(self.snapshot.now, max((pod.created for pod in self.snapshot.all(Pod)), default=LONG_AGO))
+        return [
+            pod
+            for pod in self.actual.pods()
+            if (due := pod.metadata.deletion_timestamp) and now - due < _STUCK_AFTER
+        ]
+
+    @cached_property
+    def stuck(self) -> Sequence[Pod]:
+        return [pod for pod in self.settled.pods() if pod.deleting]
+
+    @cached_property
+    def gangs(self) -> Sequence[Gang]:
+        return seated(list(find_gangs(self.snapshot)), self.snapshot)
+
+    @cached_property
+    def gang_of(self) -> Mapping[str, Gang]:
+        """By pod UID."""
+        return {pod.uid: gang for gang in self.gangs for pod in gang.members}
+
+    @cached_property
+    def watched_nodes(self) -> Sequence[tuple[str, str]]:
+        """Kueue would evict each of these Workloads, given by node and UID, if the node were tainted."""
+        return list(kueue.watched_nodes(self.snapshot))
+
+    @cached_property
+    def pod_events(self) -> Mapping[str, Sequence[PodEvent]]:
+        """By pod UID."""
+        events = defaultdict(list)
+        for event in self.snapshot.all(PodEvent):
+            events[event.involved_object.uid].append(event)
+        return dict(events)
+
+    @cached_property
+    def _workers(self) -> Sequence[Workers]:
+        return list(find_workers(self.snapshot))
+
+    @cached_property
+    def elastic(self) -> Sequence[Workers]:
+        """The groups of workers of which some are marked to be given up."""
+        nearest = self.snapshot.nearest
+        groups = self._workers
+        return [each for each in groups if any(nearest(pod, keys.ELASTIC) == "true" for pod in each.pods)]
+
+    @cached_property
+    def spare_workers(self) -> Collection[str]:
+        """The UIDs of the pending pods that their jobs can work without, marked or not."""
+        groups = (each for each in self._workers if each.has_minimum)
+        return {pod.uid for each in groups for pod in each.pods if pod.pending}
+
+    def is_stalled(self, gang: Gang) -> bool:
+        """It has too few pods on nodes to do any work."""
+        if gang.size <= 1 or gang.still_needed <= 0:
+            return False
+        return sum(pod.uid in self.spare_workers for pod in gang.members) < gang.still_needed
+
+    @cached_property
+    def restartable(self) -> Sequence[Gang]:
+        """The gangs that are marked to be moved whole. `allow` on a pod does not hide the mark on its job."""
+
+        def is_marked(gang: Gang) -> bool:
+            marks = {self.snapshot.nearest(pod, keys.MOVE) for pod in gang.members if pod.live}
+            if "allow" in marks and (job := self.snapshot.find(gang.ref)):
+                marks = marks - {"allow"} | {job.metadata.annotations.get(keys.MOVE)}
+            return marks == {"restart"}
+
+        return [gang for gang in self.gangs if is_marked(gang)]
+
+    @cached_property
+    def shares_limited_volumes(self) -> bool:
+        limited = {each for node in self.actual.nodes for each in volumes.attach_limits(self.snapshot, node)}
+        pods = (
+            (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.not_created))
+            if limited
+            else ()
+        )
+        used = (
+            each
+            for pod in pods
+            if not pod.finished
+            for each in volumes.attachments(self.snapshot, pod).items()
+        )
+        return any(users > 1 for (_, limit), users in Counter(used).items() if limit in limited)
+
+    def priority(self, gang: Gang, pods: Sequence[Pod]) -> int:
+        return min(map(self.snapshot.priority, pods)) if gang.priority is None else gang.priority
+
+    def device(self, *pods: Pod) -> str | None:
+        """The first GPU resource that any of the pods asks for."""
+        return next((r for pod in pods for r in pod.requests if r in self._gpu_resources), None)
+
+    def gpus(self, pod: Pod) -> int:
+        return sum(amount for resource, amount in pod.requests.items() if resource in self._gpu_resources)
+
+    @cached_property
+    def _gpu_resources(self) -> Collection[str]:
+        pods = (*self.snapshot.all(Pod), *(pod for gang in self.gangs for pod in gang.not_created))
+        return {r for r in {r for pod in pods for r in pod.requests} if self.is_gpu(r)}
+
+
+def keep_promises(gang: Gang, occupancy: Occupancy) -> None:
+    """A promise of a whole rack is put on the node that it fills best."""
+    for promise in gang.promises:
+        # Devices, whose names have a vendor's prefix, matter most.
+        needs = sorted(promise.pod.requests.items(), key=lambda need: "/" not in need[0])
+        left = {
+            node: [occupancy.free(node, name) - amount for name, amount in needs] for node in promise.nodes
+        }
+        if left:
+            occupancy.add(promise.pod, min((min(room) < 0, room, node) for node, room in left.items())[2])
