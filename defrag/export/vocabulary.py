@@ -107,7 +107,7 @@ _KEYS = {
     *(TASK_GROUPS, GANG_GROUPS, GANG_TOPOLOGY, HOSTNAME, keys.TAINT),
 }
 
-NAMESPACES = (keys.NAMESPACE, "kai-resource-reservation")
+NAMESPACES = (keys.NAMESPACE, "kube-system", "kai-resource-reservation")
 SCHEDULERS = (
     *("default-scheduler", "volcano", "yunikorn"),
     *("kai-scheduler", "koord-scheduler", "scheduler-plugins-scheduler"),

@@ -7,6 +7,7 @@ from defrag.cluster.files import read_files
 from defrag.export.anonymize import anonymize
 from defrag.export.fidelity import differences
 from defrag.export.listing import as_json, as_yaml
+from defrag.export.vocabulary import NAMESPACES
 from defrag.migration.history import brakes
 from defrag.migration.record import KINDS, MigrationPlan
 from defrag.policy.decide import decide
@@ -58,4 +59,4 @@ def check_export(snapshot, folder):
     values = set(re.findall(r'"([^"]*)"(?!:)', json.dumps(json.loads("".join(as_json(renamed))))))
     objects = [each for kind in snapshot.objects for each in snapshot.all(kind)]
     names = {name for each in objects for name in (each.name, each.namespace, each.uid)}
-    assert names & values <= {"", "head", "worker", "launcher", "defrag-system", "kai-resource-reservation"}
+    assert names & values <= {"", "head", "worker", "launcher", *NAMESPACES}
