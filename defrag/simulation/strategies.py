@@ -12,7 +12,6 @@ from defrag.simulation.objects import job_name
 from defrag.simulation.rival import by_priority
 from defrag.state.context import Context
 from defrag.state.demand import Demand, find_demands
-from planner.replay import replay
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def priority_order(context: Context) -> Migration | None:
         problem = _problem(context, eligibility, demand)
         plan = by_priority(problem)
         if plan.moves and (left is None or len(plan.moves) <= left):
-            replay(problem, plan)
+            planner.check_plan(problem, plan)
             return Migration(job_name(demand.pods[0]), tuple(p.node for p in plan.placements), plan.moves)
     return None
 

@@ -21,7 +21,7 @@ SPARSE = {"n1": [1], "n2": [1, 1], "n3": [1, 1, 1], "n4": [1, 1]}
 
 
 def decided(seen):
-    return decide_headroom(seen, {each.waiting.key: each for each in decide(seen, find_demands(seen.state))})
+    return decide_headroom(seen, {each.demand.key: each for each in decide(seen, find_demands(seen.state))})
 
 
 def headroom(items, wanted, **flags):

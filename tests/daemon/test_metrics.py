@@ -122,7 +122,7 @@ def test_evictions_count_under_the_outcome_of_their_plan(reason, outcome):
 
 
 def after_a_cycle(*migrations):
-    monitor, decisions = Monitor(lambda: True), {each.waiting.key: each for each in DECISIONS}
+    monitor, decisions = Monitor(lambda: True), {each.demand.key: each for each in DECISIONS}
     monitor.report(Cycle(None, Settings(), decisions=decisions, migrations=list(migrations)))
     return monitor
 
@@ -146,7 +146,7 @@ def test_every_metric_is_well_formed_and_documented():
     gauges = [*slot_gauges([kueue.node("n1")]), *Reservations().gauges(SEEN.snapshot)]
     gauges += PodIndex(None, Settings()).collect()
     text = (
-        generate_latest(SimpleNamespace(collect=lambda: gauges)) + after_a_cycle().answer("/metrics")[2]
+        generate_latest(SimpleNamespace(collect=lambda: gauges)) + after_a_cycle().solve("/metrics")[2]
     ).decode()
 
     promtool("check", "metrics", stdin=text)

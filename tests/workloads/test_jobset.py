@@ -85,7 +85,7 @@ def test_a_suspended_jobset_is_left_to_its_queue():
     roles = replicated_job("first", 8), replicated_job("then", 8, pods=2)
     items = [jobset(*roles, startupPolicy=IN_ORDER, suspend=True)]
 
-    [gang] = context(items).gangs
+    [gang] = context(items).state.gangs
     assert (gang.size, gang.hold, plan_all(items)) == (3, None, [])
 
 

@@ -46,7 +46,7 @@ def test_a_suspended_job_is_held_while_it_has_pods_and_left_to_its_queue_after()
 
     assert codes(plan([node, job, *pods])) == ["NotReplaced"]
     assert plan_all([node, job]) == []
-    [gang] = context([node, job]).gangs
+    [gang] = context([node, job]).state.gangs
     assert (gang.hold, gang.not_created, gang.ids) == (None, (), {job["metadata"]["uid"]})
 
 

@@ -77,8 +77,8 @@ def test_spare_workers_do_not_stand_in_for_an_absent_master():
 def test_a_group_merges_with_its_owner_unless_the_owner_has_others():
     owner = objects.job("train", 8, 2, indexed=True)
     first, second = (group(name, 2, "Pending", owner) for name in ("first", "second"))
-    assert len(offline.context([owner, first]).gangs) == 1
-    assert len(offline.context([owner, first, second]).gangs) == 3
+    assert len(offline.context([owner, first]).state.gangs) == 1
+    assert len(offline.context([owner, first, second]).state.gangs) == 3
 
 
 def replicas(phase, *homes):
