@@ -9,8 +9,7 @@ from functools import partial
 from benchmarks import rivals
 from benchmarks.instances import Case
 from defrag.simulation.rival import by_priority
-from planner import InvalidPlan, Plan, Problem, Verdict, solve
-from planner.replay import replay
+from planner import InvalidPlan, Plan, Problem, Verdict, check_plan, solve
 
 OURS, PLAIN = "planner", "plain CP-SAT"
 
@@ -60,7 +59,7 @@ def judge(problem: Problem, plan: Plan, seconds: float) -> Answer:
     if plan.verdict not in (Verdict.PLANNED, Verdict.FITS):
         return Answer(plan.verdict, None, plan.lower_bound, seconds)
     try:
-        replay(problem, plan)
+        check_plan(problem, plan)
     except InvalidPlan:
         return Answer("invalid", None, plan.lower_bound, seconds)
     return Answer(plan.verdict, len(plan.moves), plan.lower_bound, seconds)

@@ -1,5 +1,6 @@
-"""Finds the fewest evictions that make room for a gang. Pure: a `Problem` in, a `Plan` out."""
+"""The planner finds the fewest evictions that make room for a gang. It is a pure function of a `Problem`."""
 
+from planner.check import InvalidPlan, check_plan
 from planner.problem import (
     Apart,
     Limit,
@@ -19,7 +20,6 @@ from planner.problem import (
     Vector,
     Verdict,
 )
-from planner.replay import InvalidPlan
 from planner.search import solve
 from planner.shrinking import Cap, ShrinkingPlan, Slack, shrink
 
@@ -45,6 +45,7 @@ __all__ = [
     "Together",
     "Vector",
     "Verdict",
+    "check_plan",
     "shrink",
     "solve",
 ]

@@ -1,10 +1,10 @@
-"""The wall-clock limit of one search."""
+"""A deadline limits one search by the wall clock."""
 
 from time import monotonic
 
 
 class OutOfTime(Exception):
-    """Unwinds the search, which answers with what it had found and proven until then."""
+    """This unwinds the search, which answers with what it had found and proven until then."""
 
 
 class Deadline:

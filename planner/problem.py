@@ -1,4 +1,4 @@
-"""What the planner is asked, and what it answers.
+"""These types are the planner's input and output, and define which plans are valid.
 
 A plan moves pods in waves and then places the gang. The moves of one wave may happen in any order, so each
 must be allowed whatever the others have done so far. Any plan therefore stays valid with one move a wave.
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 Vector = tuple[int, ...]
-"""One amount for each resource. The first resource is the gang's device: packing is judged by it."""
+"""A vector has one amount for each resource. The first is the gang's device, by which packing is judged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,17 +22,17 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """A running count of certain pods in each topology domain."""
+    """A tally counts certain pods in each topology domain as the plan proceeds."""
 
     domain_of: Mapping[str, str]
-    """By node. A pod on any other node is not counted."""
+    """This maps a node to its domain. A pod on any other node is not counted."""
     fixed: Mapping[str, int] = field(default_factory=dict)
-    """By domain: the counted pods that are not in `Problem.pods`."""
+    """This maps a domain to the number of its counted pods that are not in `Problem.pods`."""
 
 
 @dataclass(frozen=True)
 class Apart:
-    """No other counted pod is in the domain. A node without a domain passes.
+    """The rule holds if no other counted pod is in the domain. A node without a domain passes.
 
     A moving pod is held against those there when its wave starts, bar itself, and the wave's other arrivals.
     A gang pod is held against the final state, the rest of the gang included.
@@ -43,7 +43,7 @@ class Apart:
 
 @dataclass(frozen=True)
 class Near:
-    """A counted pod is in the domain. A node without a domain fails.
+    """The rule holds if a counted pod is in the domain. A node without a domain fails.
 
     For a moving pod, that one is there when the wave starts and does not leave in it. For a gang pod, it is
     there after the last wave; the rest of the gang does not count (see `Together`).
@@ -54,11 +54,12 @@ class Near:
 
 @dataclass(frozen=True)
 class Spread:
-    """The domain's count, with this pod, is at most `max_skew` above the lowest. No domain fails.
+    """The rule holds if the domain's count, with this pod, is at most `max_skew` above the lowest.
 
-    The pod itself counts only if its shape is counted in the tally. The lowest is over the values of
-    `domain_of`. For a moving pod, its domain counts all the wave's arrivals and only its own departure, while
-    the lowest counts all departures and no arrival. For a gang pod, both are taken from the final state.
+    A node without a domain fails. The pod itself counts only if its shape is counted in the tally. The lowest
+    is over the values of `domain_of`. For a moving pod, its domain counts all the wave's arrivals and only
+    its own departure, while the lowest counts all departures and no arrival. For a gang pod, both are taken
+    from the final state.
     """
 
     tally: Tally
@@ -71,7 +72,7 @@ Rule = Apart | Near | Spread
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """What a pod needs from its node. Equal sets of `nodes` should be one object, which compares faster."""
+    """A shape is what a pod needs from its node. Equal sets of `nodes` should be one object, for speed."""
 
     requests: Vector
     nodes: frozenset[str]
@@ -90,7 +91,7 @@ class Limit:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A pod that may be evicted. Those that may not are only missing from `Node.free`."""
+    """The planner may evict this pod. Any other pod shows only as room missing from `Node.free`."""
 
     name: str
     node: str
@@ -99,14 +100,14 @@ class Pod:
     counted_in: frozenset[Tally] = frozenset()
     limits: tuple[Limit, ...] = ()
     harm: tuple[int, ...] = ()
-    """Summed over the victims and compared in order, to choose between plans of equal size. Not negative."""
+    """Harm decides between plans of one size: the victims' sums are compared in order. It is not negative."""
     loss: int = 0
-    """The work that its eviction destroys, in the unit of `Problem.max_loss`. Not negative."""
+    """Evicting the pod destroys this much work, in the unit of `Problem.max_loss`. It is not negative."""
 
 
 @dataclass(frozen=True)
 class Role:
-    """The gang's pods of one shape."""
+    """A role is all of the gang's pods that have one shape."""
 
     name: str
     count: int
@@ -136,7 +137,7 @@ class Verdict(StrEnum):
     PLANNED = "planned"
     FITS = "fits"
     IMPOSSIBLE = "impossible"
-    """Proven: no plan within `max_evictions` and `max_loss` exists."""
+    """It is proven that no plan within `max_evictions` and `max_loss` exists."""
     UNDECIDED = "undecided"
 
 
@@ -152,7 +153,7 @@ class Move:
 
 @dataclass(frozen=True)
 class Placement:
-    """The node for one pod of a role."""
+    """One pod of the role goes to this node, after the last wave."""
 
     role: str
     node: str
@@ -164,7 +165,7 @@ class Plan:
     moves: tuple[Move, ...] = ()
     placements: tuple[Placement, ...] = ()
     lower_bound: int = 0
-    """Proven: no plan has fewer evictions."""
+    """It is proven that no plan has fewer evictions than this."""
 
     @property
     def optimal(self) -> bool:

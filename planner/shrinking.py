@@ -1,7 +1,7 @@
-"""Plans in which some pods are given up: they stop, and need no new home.
+"""A shrinking plan gives some pods up: they stop, and need no destination.
 
-To `solve`, giving a pod up is a move to an extra node that has room for everything. Each cap on such pods is
-one more resource, of which only that node is short.
+To `solve`, giving a pod up is a move to a sink, an extra node that has room for everything. Each cap on such
+pods is one more resource, of which only the sink is short.
 """
 
 from bisect import bisect_left
@@ -13,7 +13,7 @@ from planner.deadline import Deadline
 from planner.problem import Apart, Node, Plan, Pod, Problem, Shape, Verdict
 from planner.search import solve
 
-_NOWHERE = ""
+_SINK = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +26,10 @@ class Cap:
 
 @dataclass(frozen=True)
 class Slack:
-    """What may be given up."""
+    """The slack says which pods may be given up, and how many."""
 
     takes_along: Mapping[str, frozenset[str]]
-    """By each pod that may be: all that must be given up for it to be, itself included."""
+    """Each pod that may be given up maps to all that must go with it, itself included."""
     caps: Sequence[Cap] = ()
 
     def allows(self, pods: frozenset[str]) -> bool:
@@ -44,11 +44,11 @@ class ShrinkingPlan:
     plan: Plan
     given_up: frozenset[str] = frozenset()
     proven: bool = False
-    """No plan gives up fewer pods, or as many with fewer moves. Without a plan: none exists."""
+    """If true, no plan gives up fewer pods, or as many with fewer moves. Without a plan, none exists."""
 
 
 def shrink(problem: Problem, slack: Slack, time_limit_seconds: float = 10.0) -> ShrinkingPlan:
-    """The fewest pods given up, then the fewest moves. `max_evictions` caps the two together.
+    """The plan gives up the fewest pods, then makes the fewest moves. `max_evictions` caps the two together.
 
     A pod that is given up counts against its `Limit`s and `max_loss`, as one that moves does.
     """
@@ -68,7 +68,7 @@ class _Search:
     deadline: Deadline
     proven: bool = True
     binding: list[Cap] = field(default_factory=list)
-    """The caps that some answer has broken. The others cost the solver nothing."""
+    """Some solution has broken each of these caps. The others cost the solver nothing."""
     relaxed: dict[tuple[int, frozenset[str], frozenset[str]], ShrinkingPlan | None] = field(
         default_factory=dict
     )
@@ -110,7 +110,7 @@ class _Search:
         return min(filter(None, (best, other)), key=_size, default=None)
 
     def _relax(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
-        """Ignores what each pod takes along."""
+        """The relaxation ignores what each pod takes along."""
         if (key := (most, forced, optional)) not in self.relaxed:
             self.relaxed[key] = self._solve(*key)
         return self.relaxed[key]
@@ -125,19 +125,19 @@ class _Search:
             if not self.deadline.seconds_left:
                 self.proven = False
                 break
-            plan = solve(_with_exit(self.problem, forced, optional, caps), self.deadline.seconds_left / 2)
+            plan = solve(_with_sink(self.problem, forced, optional, caps), self.deadline.seconds_left / 2)
             self.proven &= plan.optimal or plan.verdict is Verdict.IMPOSSIBLE
             if not plan.placements:
                 break
-            given_up = forced.union(move.pod for move in plan.moves if move.destination == _NOWHERE)
+            given_up = forced.union(move.pod for move in plan.moves if move.destination == _SINK)
             if not (broken := [cap for cap in self.slack.caps if _weight(cap, given_up) > cap.most]):
-                return ShrinkingPlan(_without_exits(plan), given_up)
+                return ShrinkingPlan(_without_sink(plan), given_up)
             self.binding += broken
         return None
 
 
 def _least_by_count(problem: Problem, optional: frozenset[str]) -> int:
-    """So many of the largest must go for enough devices to be free. More than there are, if never."""
+    """This many of the largest pods must go to free enough devices. If all are too few, it is one more."""
     short = sum(role.count * role.shape.requests[0] for role in problem.roles)
     short -= sum(max(node.free[0], 0) for node in problem.nodes)
     # A move frees devices too, if its replacement is smaller.
@@ -147,7 +147,7 @@ def _least_by_count(problem: Problem, optional: frozenset[str]) -> int:
 
 
 def _needs_a_domain(pod: Pod) -> bool:
-    """Its rules would refuse the extra node, so it is only ever given up, and not moved."""
+    """Such a pod's rules would refuse the sink, so it is only ever given up, and not moved."""
     return not all(isinstance(rule, Apart) for rule in pod.replacement.rules)
 
 
@@ -156,7 +156,7 @@ def _weight(cap: Cap, pods: frozenset[str]) -> int:
 
 
 def _spare_loss(problem: Problem, gone: frozenset[str]) -> int | None:
-    """What is left of the allowance once these pods are given up."""
+    """This much of `max_loss` is left once these pods are given up."""
     if problem.max_loss is None:
         return None
     return problem.max_loss - sum(pod.loss for pod in problem.pods if pod.name in gone)
@@ -166,13 +166,13 @@ def _size(found: ShrinkingPlan) -> int:
     return len(found.given_up) + len(found.plan.moves)
 
 
-def _with_exit(
+def _with_sink(
     problem: Problem, gone: frozenset[str], optional: frozenset[str], caps: Sequence[Cap]
 ) -> Problem:
     none, plenty = (0,) * len(caps), tuple(sum(cap.weights.values()) for cap in caps)
     free = {node.name: node.free for node in problem.nodes}
     room = (0,) * len(problem.nodes[0].free)
-    reach: dict[frozenset[str], frozenset[str]] = {}
+    with_sink: dict[frozenset[str], frozenset[str]] = {}
     pods = []
     for pod in problem.pods:
         shape = pod.replacement
@@ -180,21 +180,21 @@ def _with_exit(
             free[pod.node] = _sum(free[pod.node], pod.holds)
         elif pod.name in optional:
             room = _sum(room, shape.requests)
-            if shape.nodes not in reach:
-                reach[shape.nodes] = shape.nodes | {_NOWHERE}
+            if shape.nodes not in with_sink:
+                with_sink[shape.nodes] = shape.nodes | {_SINK}
             weights = tuple(cap.weights.get(pod.name, 0) for cap in caps)
-            leaving = Shape(shape.requests, frozenset({_NOWHERE}))
+            leaving = Shape(shape.requests, frozenset({_SINK}))
             pods.append(
                 _widened(
                     pod,
-                    leaving if _needs_a_domain(pod) else replace(shape, nodes=reach[shape.nodes]),
+                    leaving if _needs_a_domain(pod) else replace(shape, nodes=with_sink[shape.nodes]),
                     weights,
                 )
             )
         else:
             pods.append(_widened(pod, shape, none))
     nodes = [Node(name, (*vector, *plenty)) for name, vector in free.items()]
-    nodes.append(Node(_NOWHERE, (*room, *(cap.most for cap in caps))))
+    nodes.append(Node(_SINK, (*room, *(cap.most for cap in caps))))
     roles = [replace(r, shape=replace(r.shape, requests=(*r.shape.requests, *none))) for r in problem.roles]
     max_evictions, max_loss = problem.max_evictions - len(gone), _spare_loss(problem, gone)
     return Problem(tuple(nodes), tuple(pods), tuple(roles), problem.together, max_evictions, max_loss)
@@ -210,7 +210,7 @@ def _sum(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(a + b for a, b in zip(first, second, strict=True))
 
 
-def _without_exits(plan: Plan) -> Plan:
-    moves = [move for move in plan.moves if move.destination != _NOWHERE]
+def _without_sink(plan: Plan) -> Plan:
+    moves = [move for move in plan.moves if move.destination != _SINK]
     number = {wave: new for new, wave in enumerate(sorted({move.wave for move in moves}), 1)}
     return Plan(Verdict.PLANNED, tuple(replace(m, wave=number[m.wave]) for m in moves), plan.placements)

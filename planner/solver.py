@@ -1,4 +1,4 @@
-"""Integer programs with exact integer rows, solved by HiGHS through PuLP.
+"""This module solves integer programs with exact integer rows, by HiGHS through PuLP.
 
 HiGHS works in floats, to a tolerance, and cannot tell 10**12 bytes from one more. So it never sees a large
 coefficient. Such a row is first rounded so that it admits every true solution, which keeps bounds valid. If
@@ -18,18 +18,18 @@ import highspy
 import numpy as np
 import pulp
 
-from planner.cluster import Floats, Ints
 from planner.deadline import Deadline, OutOfTime
+from planner.indexed import Floats, Ints
 
 Terms = list[tuple[int, int]]
-"""Pairs of a variable and its coefficient."""
+"""A term pairs a variable with its coefficient."""
 Row = tuple[Terms, int]
 """The terms sum to at most the number."""
 
 BASE = 2**12
-"""The largest coefficient that HiGHS sees in a row. Times its tolerance of 1e-6, it stays far below one."""
+"""HiGHS sees no larger coefficient in a row. Times its tolerance of 1e-6, this stays far below one."""
 GRACE_SECONDS = 0.15
-"""How long after its own time limit we wait for HiGHS to hand over its best solution."""
+"""HiGHS gets this long after its own time limit to hand over its best solution."""
 
 
 class SolverError(RuntimeError):
@@ -37,7 +37,7 @@ class SolverError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SolverResult:
     values: Sequence[int] | None
     bound: float
     """No solution has a lower objective. Infinite when there is none."""
@@ -66,8 +66,8 @@ class Program:
 
     def at_most_if(self, triggers: Sequence[int], terms: Terms, limit: int) -> None:
         """The row has to hold only when one of the triggers is above zero."""
-        terms, silent = _merge(terms), set(triggers)
-        excess = self.highest([(x, a) for x, a in terms if x not in silent]) - limit
+        terms, excluded = _merge(terms), set(triggers)
+        excess = self.highest([(x, a) for x, a in terms if x not in excluded]) - limit
         if excess <= 0:
             self.at_most(terms, limit)
         elif len(triggers) == 1 and self.upper[triggers[0]] == 1:
@@ -78,18 +78,18 @@ class Program:
                 self.at_most([(x, 1), (switch, -self.upper[x])], 0)
             self.at_most([*terms, (switch, excess)], limit + excess)
 
-    def minimise(self, objective: Terms, deadline: Deadline, max_nodes: float = math.inf) -> Outcome:
+    def minimise(self, objective: Terms, deadline: Deadline, max_nodes: float = math.inf) -> SolverResult:
         """`max_nodes` limits the branch-and-bound tree: unlike time, it stops each run at the same place."""
         if any(sum(a * self.upper[x] for x, a in terms if a < 0) > limit for terms, limit in self._rows):
-            return Outcome(None, math.inf)
+            return SolverResult(None, math.inf)
         while True:
             deadline.check()
-            outcome = _run_until(deadline, self.upper, list(map(_round, self._rows)), objective, max_nodes)
-            if (values := outcome.values) is None:
-                return outcome
+            result = _run_until(deadline, self.upper, list(map(_round, self._rows)), objective, max_nodes)
+            if (values := result.values) is None:
+                return result
             broken = [i for i, (terms, limit) in enumerate(self._rows) if value(terms, values) > limit]
             if not broken:
-                return outcome
+                return result
             for i in broken:
                 if _scale(self._rows[i]) == 1:
                     raise SolverError("HiGHS returned values that break a row")
@@ -100,7 +100,7 @@ class Program:
         return sum(a * self.upper[x] for x, a in terms if a > 0)
 
     def _by_digits(self, row: Row) -> Iterator[Row]:
-        """Rows with small coefficients and the same solutions, as in long addition."""
+        """The new rows have small coefficients and the same solutions, as in long addition."""
         terms, limit = row
         while _scale((terms, limit)) > 1:
             digits = [(x, a % BASE) for x, a in terms]
@@ -111,7 +111,7 @@ class Program:
 
 
 class LinearProgram:
-    """Grows by rows and columns and resumes from its last basis, which PuLP cannot do.
+    """The program grows by rows and columns and resumes from its last basis, which PuLP cannot do.
 
     Every column is in one of the first rows, which are hard, and has a coefficient in each soft row.
     """
@@ -140,7 +140,7 @@ class LinearProgram:
         self._highs.addCols(count, costs, *bounds, entries.size, starts, rows.ravel(), entries.ravel())
 
     def solve(self, deadline: Deadline) -> tuple[Floats, Floats]:
-        """The amount of each column, and the price of each row, which is never negative."""
+        """The result is the amount of each column, and the dual of each row, which is never negative."""
         self._highs.setOptionValue("time_limit", self._highs.getRunTime() + deadline.seconds_left)
         self._highs.run()
         deadline.check()
@@ -171,7 +171,7 @@ def _round(row: Row) -> Row:
 
 def _run_until(
     deadline: Deadline, upper: Sequence[int], rows: list[Row], objective: Terms, max_nodes: float
-) -> Outcome:
+) -> SolverResult:
     # HiGHS can overrun its time limit by seconds, so it gets a thread that we can stop waiting for.
     pool = ThreadPoolExecutor(1, thread_name_prefix="highs")
     try:
@@ -185,7 +185,7 @@ def _run_until(
 
 def _run(
     deadline: Deadline, upper: Sequence[int], rows: list[Row], objective: Terms, max_nodes: float
-) -> Outcome:
+) -> SolverResult:
     problem = pulp.LpProblem("plan", pulp.LpMinimize)
     # PuLP 3 orders the columns by name and PuLP 4 by creation; padded names make that the same.
     variables = [problem.add_variable(f"x{x:09}", 0, most, pulp.LpInteger) for x, most in enumerate(upper)]
@@ -214,9 +214,9 @@ def _run(
     highs, statuses = problem.solverModel, highspy.HighsModelStatus
     status, info = highs.getModelStatus(), highs.getInfo()
     if status in (statuses.kInfeasible, statuses.kUnboundedOrInfeasible):
-        return Outcome(None, math.inf)
+        return SolverResult(None, math.inf)
     if status not in (statuses.kOptimal, statuses.kTimeLimit, statuses.kInterrupt):
         raise SolverError(f"HiGHS stopped with: {highs.modelStatusToString(status)}")
     found = info.primal_solution_status == highspy.kSolutionStatusFeasible
     values = [round(x) for x in highs.getSolution().col_value] if found else None
-    return Outcome(values, info.mip_dual_bound if math.isfinite(info.mip_dual_bound) else -math.inf)
+    return SolverResult(values, info.mip_dual_bound if math.isfinite(info.mip_dual_bound) else -math.inf)

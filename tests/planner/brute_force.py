@@ -37,9 +37,9 @@ def _solutions(problem):
     for evictions in range(min(problem.max_evictions, len(problem.pods)) + 1):
         if evictions:
             level = {moved | {move} for moved in level for move in _moves(problem, moved, previous_twin)}
-        seated = (moved for moved in level if _gang_fits(problem, moved))
-        if (first := next(seated, None)) is not None:
-            yield evictions, chain([first], seated)
+        fitting = (moved for moved in level if _gang_fits(problem, moved))
+        if (first := next(fitting, None)) is not None:
+            yield evictions, chain([first], fitting)
 
 
 def _world(problem, moved):
@@ -112,7 +112,7 @@ def _gang_fits(problem, moved):
         for role in problem.roles
     ]
     return any(
-        _seats_hold(
+        _placements_hold(
             problem,
             free,
             located,
@@ -122,16 +122,16 @@ def _gang_fits(problem, moved):
     )
 
 
-def _seats_hold(problem, free, located, seats):
-    for node in {node for _, node in seats}:
-        if not _has_room(free, node, [role.shape for role, place in seats if place == node]):
+def _placements_hold(problem, free, located, placements):
+    for node in {node for _, node in placements}:
+        if not _has_room(free, node, [role.shape for role, place in placements if place == node]):
             return False
     for group in problem.together:
-        domains = {group.domain_of.get(node) for role, node in seats if role.name in group.roles}
+        domains = {group.domain_of.get(node) for role, node in placements if role.name in group.roles}
         if len(domains) > 1 or None in domains:
             return False
-    gang = [(node, role.shape.counted_in) for role, node in seats]
-    for i, (role, node) in enumerate(seats):
+    gang = [(node, role.shape.counted_in) for role, node in placements]
+    for i, (role, node) in enumerate(placements):
         for rule in role.shape.rules:
             others = located if isinstance(rule, Near) else located + gang[:i] + gang[i + 1 :]
             if not _obeys(rule, node, role.shape, others, lowest_with_pod=True):

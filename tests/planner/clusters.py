@@ -10,21 +10,21 @@ TERABYTE = 10**12
 
 
 def small(rng, features):
-    """Three in four have a loss allowance."""
+    """Three in four have a `max_loss`."""
     problem = _needing_moves(rng, features)
-    return with_allowance(rng, problem, fewest_evictions) if rng.random() < 0.75 else problem
+    return with_max_loss(rng, problem, fewest_evictions) if rng.random() < 0.75 else problem
 
 
-def with_allowance(rng, problem, answer):
-    """Few allowances change the answer and still leave a plan, so few of the others are kept."""
+def with_max_loss(rng, problem, answer):
+    """Few maxima change the answer and still leave a plan, so few of the others are kept."""
     unlimited = answer(problem)
     while True:
         # One unit in ten billion may decide, and the order of losses is not that of harm.
         unit = rng.choice([1, 2 * 10**9])
         losses = [rng.choice([0, rng.randint(1, 5) * unit + rng.randint(0, 1)]) for _ in problem.pods]
         pods = tuple(replace(pod, loss=loss) for pod, loss in zip(problem.pods, losses, strict=True))
-        allowance = max(sum(rng.sample(losses, rng.randint(1, 3))) - rng.randint(0, 1), 0)
-        limited = replace(problem, pods=pods, max_loss=allowance)
+        max_loss = max(sum(rng.sample(losses, rng.randint(1, 3))) - rng.randint(0, 1), 0)
+        limited = replace(problem, pods=pods, max_loss=max_loss)
         if unlimited is None or rng.random() < {None: 0.03, unlimited: 0.1}.get(answer(limited), 1):
             return limited
 

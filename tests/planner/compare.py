@@ -6,11 +6,11 @@ from dataclasses import replace
 from random import Random
 
 from planner import Verdict, solve
-from planner.bound import lower_bound
-from planner.cluster import Cluster
+from planner.bounds import lower_bound
+from planner.colgen.master import Master
 from planner.deadline import Deadline
-from planner.master import Master
-from planner.relief import NEVER, Relief, movable
+from planner.freeable import INFEASIBLE, FreeableCapacity, movable
+from planner.indexed import IndexedProblem
 from tests.planner import clusters
 from tests.planner.brute_force import fewest_evictions
 
@@ -19,14 +19,14 @@ MIXES = [(), ("memory",), ("limits",), ("racks", "mixed"), ("rules",), ("rules",
 
 def bounds(problem):
     """The counting bound, and the master's with both kinds of cut. `solve` skips the master when small."""
-    cluster, deadline = Cluster(problem), Deadline(math.inf)
-    relief = Relief(cluster, movable(cluster, deadline)[1], deadline)
-    counting = lower_bound(cluster, relief, deadline)
-    if counting == NEVER or not len(relief.pods):
+    indexed, deadline = IndexedProblem(problem), Deadline(math.inf)
+    freeable = FreeableCapacity(indexed, movable(indexed, deadline)[1], deadline)
+    counting = lower_bound(indexed, freeable, deadline)
+    if counting == INFEASIBLE or not len(freeable.pods):
         return counting, counting
-    master = Master(cluster, relief, problem.max_evictions, deadline)
+    master = Master(indexed, freeable, problem.max_evictions, deadline)
     for _ in range(4):  # From the coarsest prices to the finest.
-        master.avoid([])
+        master.note_failure([])
         for domain in range(len(master.bounds)):
             master.choose(domain, len(problem.pods))
     return counting, master.bounds.min()
@@ -48,7 +48,7 @@ if __name__ == "__main__":
     answers = [(fewest_evictions(p), fewest_evictions(replace(p, max_loss=None))) for p in limited]
     changed = [within for within, unlimited in answers if within != unlimited]
     print(
-        f"{len(limited)} have an allowance. It changes the answer in {len(changed)}, "
+        f"{len(limited)} have a max_loss. It changes the answer in {len(changed)}, "
         f"and leaves no plan in {changed.count(None)} of those"
     )
     sys.exit(f"wrong seeds: {wrong}" if wrong else 0)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from planner import InvalidPlan, Verdict, patterns, search, solve
-from planner.replay import replay
+from planner import InvalidPlan, Verdict, check_plan, search, solve
+from planner.colgen import patterns
 from tests.planner import clusters
 from tests.planner.brute_force import fewest_evictions, least_harm, total_harm
 from tests.planner.compare import MIXES, bounds
@@ -31,7 +31,7 @@ def is_valid(problem, plan, moves, waves):
     number = {wave: n for n, wave in enumerate(sorted(set(waves)), 1)}
     moves = tuple(replace(move, wave=number[wave]) for move, wave in zip(moves, waves, strict=True))
     try:
-        replay(problem, replace(plan, moves=moves, lower_bound=0))
+        check_plan(problem, replace(plan, moves=moves, lower_bound=0))
     except InvalidPlan:
         return False
     return True
@@ -81,9 +81,9 @@ def test_without_the_exact_model_claims_stay_true_and_no_move_is_needless(monkey
     check()
 
 
-@pytest.mark.parametrize("patterns_a_node", [2048, 4], ids=["every-subset", "blurred"])
-def test_the_master_never_bounds_above_the_optimum(monkeypatch, patterns_a_node):
-    monkeypatch.setattr(patterns, "MAX_PATTERNS_A_NODE", patterns_a_node)
+@pytest.mark.parametrize("patterns_per_node", [2048, 4], ids=["every-subset", "aggregated"])
+def test_the_master_never_bounds_above_the_optimum(monkeypatch, patterns_per_node):
+    monkeypatch.setattr(patterns, "MAX_PATTERNS_PER_NODE", patterns_per_node)
     gains = []
 
     @examples(50)

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from planner.bundles import Bundles
+from planner.colgen.bundles import Bundles
 from planner.deadline import Deadline
 
 

@@ -1,4 +1,4 @@
-"""Clusters beyond brute force. `solve` replays every plan, so one that is returned is valid."""
+"""Clusters beyond brute force. `solve` checks every plan, so one that is returned is valid."""
 
 import os
 import subprocess

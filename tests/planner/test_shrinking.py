@@ -6,8 +6,7 @@ from random import Random
 
 import pytest
 
-from planner import Cap, Slack, Verdict, shrink
-from planner.replay import replay
+from planner import Cap, Slack, Verdict, check_plan, shrink
 from tests.planner import clusters
 from tests.planner.brute_force import fewest_evictions
 
@@ -44,7 +43,7 @@ def least(problem, slack):
 
 
 def draw(rng, features):
-    """Moves cannot help it. One group shrinks from its end, and one has a choice. Most have an allowance."""
+    """Moves cannot help it. One group shrinks from its end, and one has a choice. Most have a `max_loss`."""
     while fewest_evictions(problem := clusters._draw(rng, features)) is not None:
         pass
     names, cut = rng.sample([pod.name for pod in problem.pods], 4), rng.randint(0, 4)
@@ -53,7 +52,7 @@ def draw(rng, features):
     caps = [Cap({name: rng.randint(1, 2) for name in names}, rng.randint(2, 8))]
     slack = Slack(ordered | free, caps)
     if rng.random() < 0.75:
-        problem = clusters.with_allowance(rng, problem, lambda limited: least(limited, slack))
+        problem = clusters.with_max_loss(rng, problem, lambda limited: least(limited, slack))
     return problem, slack
 
 
@@ -69,7 +68,7 @@ def test_the_fewest_pods_are_given_up_and_then_the_fewest_moved(seed):
     else:
         assert (len(found.given_up), len(found.plan.moves)) == expected
         assert slack.allows(found.given_up)
-        replay(without(problem, found.given_up), found.plan)
+        check_plan(without(problem, found.given_up), found.plan)
 
 
 def test_a_search_without_time_proves_nothing():

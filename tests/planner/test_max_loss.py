@@ -1,4 +1,4 @@
-"""The answer is the fewest evictions among the plans that keep within the loss allowance."""
+"""The answer is the fewest evictions among the plans that keep within `max_loss`."""
 
 from dataclasses import replace
 from random import Random
@@ -74,7 +74,7 @@ def test_a_pod_that_is_taken_along_counts_its_loss(max_loss, expected):
     assert (found.given_up, found.proven) == (expected, True)
 
 
-def test_an_allowance_that_covers_every_pod_changes_nothing():
+def test_a_max_loss_that_covers_every_pod_changes_nothing():
     unlimited = clusters.large(Random(1), 96, gang=3, in_one_rack=True)
     pods = tuple(replace(each, loss=p % 5) for p, each in enumerate(unlimited.pods))
 
@@ -88,7 +88,7 @@ def test_an_allowance_that_covers_every_pod_changes_nothing():
         ("gpuspec33-1213-85%-gang32-rack-60min", Verdict.IMPOSSIBLE),
     ],
 )
-def test_a_binding_allowance_is_proven_on_a_fleet(name, verdict):
+def test_a_binding_max_loss_is_proven_on_a_fleet(name, verdict):
     limited = next(case for case in cases(None, 1, allowances=[60]) if case.name == name).problem
 
     plan, unlimited = solve(limited, 120), solve(replace(limited, max_loss=None), 120)

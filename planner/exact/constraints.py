@@ -1,12 +1,12 @@
-"""The departures and arrivals of an integer program, and the rows that make each arrival legal."""
+"""This module holds the model's departures and arrivals, and writes the rows that make each arrival legal."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from planner.cluster import NO_DOMAIN, Cluster
 from planner.deadline import Deadline
+from planner.indexed import NO_DOMAIN, IndexedProblem
 from planner.problem import Apart, Near, Rule, Shape, Spread, Tally
 from planner.solver import Program, Terms
 
@@ -26,22 +26,22 @@ class Arrival:
     node: int
     wave: int
     mover: int | None
-    """One of the pods that may arrive here, standing for all. None for the gang."""
+    """This pod stands for all that may arrive here. It is None for the gang."""
     after_evictions: int
     """At least so many pods have to leave the node first."""
 
 
-class Ledger:
+class Constraints:
     """Waves count from zero here, and the gang arrives in wave `waves`."""
 
-    def __init__(self, cluster: Cluster, program: Program, waves: int, ordered: bool) -> None:
-        self._cluster, self._program, self._waves, self._ordered = cluster, program, waves, ordered
+    def __init__(self, indexed: IndexedProblem, program: Program, waves: int, ordered: bool) -> None:
+        self._indexed, self._program, self._waves, self._ordered = indexed, program, waves, ordered
         self.departures: list[Departure] = []
         self.arrivals: list[Arrival] = []
         self._lowest: dict[tuple[Tally, int], int] = {}
 
     def depart(self, pods: Sequence[int], wave: int, upper: int) -> Departure:
-        node = int(self._cluster.source[pods[0]])
+        node = int(self._indexed.source[pods[0]])
         self.departures.append(Departure(self._program.variable(upper), pods, node, wave))
         return self.departures[-1]
 
@@ -52,10 +52,10 @@ class Ledger:
         return self.arrivals[-1]
 
     def gone_by(self, wave: int) -> int:
-        """How many waves of departures an arrival in this wave can count on."""
+        """An arrival in this wave can count on the returned number of waves of departures."""
         return wave if self._ordered else self._waves
 
-    def constrain(self, deadline: Deadline) -> None:
+    def add_rows(self, deadline: Deadline) -> None:
         leaving, coming = defaultdict(list), defaultdict(list)
         ruled: defaultdict[tuple[Rule, int, Hashable], list[Arrival]] = defaultdict(list)
         for departure in self.departures:
@@ -69,29 +69,31 @@ class Ledger:
             for wave in range(self._waves + 1) if self._ordered else [self._waves]:
                 deadline.check()
                 gone = [departure for departure in leaving[node] if departure.wave < wave]
-                self._need_room(node, wave, [a for a in arrivals if a.wave <= wave], gone)
+                self._add_capacity_rows(node, wave, [a for a in arrivals if a.wave <= wave], gone)
         for (rule, domain, _), arrivals in ruled.items():
             deadline.check()
-            self._obey(rule, domain, arrivals)
+            self._add_rule_rows(rule, domain, arrivals)
 
-    def _need_room(self, node: int, wave: int, arrivals: list[Arrival], gone: list[Departure]) -> None:
-        pods = self._cluster.pods
-        for i, free in enumerate(self._cluster.free[:, node].tolist()):
+    def _add_capacity_rows(
+        self, node: int, wave: int, arrivals: list[Arrival], gone: list[Departure]
+    ) -> None:
+        pods = self._indexed.pods
+        for i, free in enumerate(self._indexed.free[:, node].tolist()):
             taken = [(a.variable, a.shape.requests[i]) for a in arrivals if a.shape.requests[i]]
             freed = [(d.variable, -pods[d.pods[0]].holds[i]) for d in gone]
             # A node may stay overdrawn in a resource that no arrival asks for.
             self._program.at_most_if([x for x, _ in taken], taken + freed, free)
-        # Implied by the rows above, but not in fractions: this stops pods being smeared over small gaps.
+        # Implied by the rows above, but not in fractions: this stops pods being split across small gaps.
         for arrival in arrivals:
             if arrival.after_evictions and (arrival.wave == wave or not self._ordered):
                 enough = [(departure.variable, -1) for departure in gone]
                 self._program.at_most_if([arrival.variable], enough, -arrival.after_evictions)
 
-    def _obey(self, rule: Rule, domain: int, arrivals: list[Arrival]) -> None:
+    def _add_rule_rows(self, rule: Rule, domain: int, arrivals: list[Arrival]) -> None:
         """`arrivals` differ only in their node."""
         tally, wave, mover = rule.tally, arrivals[0].wave, arrivals[0].mover
         triggers = [arrival.variable for arrival in arrivals]
-        start = int(self._cluster.census(tally).counts[domain])
+        start = int(self._indexed.domain_counts(tally).counts[domain])
         itself = int(tally in arrivals[0].shape.counted_in)
         if mover is not None:
             if not self._ordered:
@@ -100,8 +102,8 @@ class Ledger:
                     terms = self._change(tally, domain, 0, self._waves) + [(x, itself) for x in triggers]
                     self._program.at_most_if(triggers, terms, itself - start)
                 return
-            if tally in self._cluster.pods[mover].counted_in and not isinstance(rule, Near):
-                start -= self._domain(tally, self._cluster.source[mover]) == domain
+            if tally in self._indexed.pods[mover].counted_in and not isinstance(rule, Near):
+                start -= self._domain(tally, self._indexed.source[mover]) == domain
         match rule:
             case Apart():
                 self._program.at_most_if(
@@ -117,12 +119,12 @@ class Ledger:
                 self._program.at_most_if(triggers, terms, rule.max_skew - start)
 
     def _lowest_count(self, tally: Tally, wave: int) -> int:
-        """A variable that is at most the count of every domain, as an arrival in this wave sees them."""
+        """The variable is at most the count of every domain, as an arrival in this wave sees them."""
         if (tally, wave) not in self._lowest:
             program, arrived = self._program, wave + (wave == self._waves)
             counts = [
                 (start, self._change(tally, domain, arrived, wave + 1))
-                for domain, start in enumerate(self._cluster.census(tally).counts[:NO_DOMAIN].tolist())
+                for domain, start in enumerate(self._indexed.domain_counts(tally).counts[:NO_DOMAIN].tolist())
             ]
             lowest = program.variable(min(start + program.highest(change) for start, change in counts))
             for start, change in counts:
@@ -131,7 +133,7 @@ class Ledger:
         return self._lowest[tally, wave]
 
     def _change(self, tally: Tally, domain: int, arrived: int, departed: int) -> Terms:
-        """What so many waves of arrivals and of departures add to the domain's count."""
+        """The terms are what this many waves of arrivals and of departures add to the domain's count."""
         return [
             (x, sign)
             for x, sign, wave in self._entries.get((tally, domain), ())
@@ -145,9 +147,9 @@ class Ledger:
             for tally in a.shape.counted_in:
                 entries[tally, self._domain(tally, a.node)].append((a.variable, 1, a.wave))
         for d in self.departures:
-            for tally in self._cluster.pods[d.pods[0]].counted_in:
+            for tally in self._indexed.pods[d.pods[0]].counted_in:
                 entries[tally, self._domain(tally, d.node)].append((d.variable, -1, d.wave))
         return entries
 
     def _domain(self, tally: Tally, node: int) -> int:
-        return int(self._cluster.census(tally).domain[node])
+        return int(self._indexed.domain_counts(tally).domain[node])

@@ -1,6 +1,7 @@
-"""A problem as arrays. Nodes, pods, roles and domains are numbered in input order, so names decide nothing.
+"""The search works on the problem as arrays.
 
-Whatever needs a pass over the pods is built on first use: a gang that fits never pays for it.
+Nodes, pods, roles and domains are numbered in input order, so names decide nothing. Whatever needs a pass
+over the pods is built on first use: a gang that fits never pays for it.
 """
 
 from collections import defaultdict
@@ -22,15 +23,15 @@ NO_DOMAIN = -1
 
 
 @dataclass(frozen=True)
-class Census:
-    """A tally before any move. `counts` ends in a spare entry, so that `NO_DOMAIN` can index it."""
+class DomainCounts:
+    """These arrays describe a tally before any move. The counts end in a spare entry for `NO_DOMAIN`."""
 
     domain: Ints
     fixed: Ints
     counts: Ints
 
 
-class Cluster:
+class IndexedProblem:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.pods = problem.pods
@@ -44,12 +45,12 @@ class Cluster:
             for group in problem.together
             if (members := [r for r, role in enumerate(self.roles) if role.name in group.roles])
         ]
-        """For each `Together`: its roles, and each node's domain."""
+        """Each `Together` becomes the indices of its roles, and each node's domain."""
         self._allowed: dict[tuple[int, tuple[Rule, ...]], Mask] = {}
-        self._censuses: dict[Tally, Census] = {}
+        self._domain_counts: dict[Tally, DomainCounts] = {}
 
     def table(self, vectors: Iterable[Vector]) -> Ints:
-        """One row for each resource and one column for each vector."""
+        """The result has one row for each resource and one column for each vector."""
         return np.fromiter(chain.from_iterable(vectors), np.int64).reshape(-1, self.resources).T.copy()
 
     @cached_property
@@ -65,12 +66,12 @@ class Cluster:
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        """The distinct replacements."""
-        return [self.pods[p].replacement for p in np.unique(self.kind, return_index=True)[1].tolist()]
+        """Each distinct replacement appears once, in order of first use."""
+        return [self.pods[p].replacement for p in np.unique(self.shape_id, return_index=True)[1].tolist()]
 
     @cached_property
-    def kind(self) -> Ints:
-        """Each pod's replacement, as an index into `shapes`."""
+    def shape_id(self) -> Ints:
+        """A pod's entry is the index of its replacement in `shapes`."""
         numbers: dict[Shape, int] = {}
         return np.fromiter((numbers.setdefault(pod.replacement, len(numbers)) for pod in self.pods), np.int64)
 
@@ -80,7 +81,7 @@ class Cluster:
 
     @cached_property
     def harm(self) -> Floats:
-        """One row for each kind of harm. Only for ranking candidates, since floats round."""
+        """Each level of harm has a row. Floats round, so the table only ranks candidates."""
         harms = [pod.harm for pod in self.pods]
         lengths = np.fromiter(map(len, harms), np.int64)
         table = np.zeros((len(harms), lengths.max(initial=0)))
@@ -89,15 +90,15 @@ class Cluster:
 
     @cached_property
     def loss(self) -> Ints:
-        """Each pod's loss. All are zero if no choice of victims could exceed the allowance."""
-        allowance = self.problem.max_loss
-        if allowance is None or sum(pod.loss for pod in self.pods) <= allowance:
+        """All losses are zero if no choice of victims could exceed `Problem.max_loss`."""
+        max_loss = self.problem.max_loss
+        if max_loss is None or sum(pod.loss for pod in self.pods) <= max_loss:
             return np.zeros(len(self.pods), np.int64)
         return np.fromiter((pod.loss for pod in self.pods), np.int64)
 
     @cached_property
     def max_loss(self) -> int:
-        """The victims' `loss` adds up to this at most, which always holds when there is no allowance."""
+        """The victims' `loss` adds up to this at most. Where the problem sets no maximum, both are zero."""
         return min(self.problem.max_loss or 0, int(self.loss.sum()))
 
     @cached_property
@@ -109,36 +110,36 @@ class Cluster:
         return counted
 
     def harm_of(self, pod: int) -> tuple[int, ...]:
-        """Padded with zeros to one length for all pods."""
+        """The result is padded with zeros to one length for all pods."""
         harm = self.pods[pod].harm
         return harm + (0,) * (len(self.harm) - len(harm))
 
-    def census(self, tally: Tally) -> Census:
-        if tally not in self._censuses:
+    def domain_counts(self, tally: Tally) -> DomainCounts:
+        if tally not in self._domain_counts:
             domain, names = self._number_domains(tally.domain_of)
             fixed = np.array([*(tally.fixed.get(name, 0) for name in names), 0])
             counts = fixed.copy()
             np.add.at(counts, domain[self.source[self.counted[tally]]], 1)
-            self._censuses[tally] = Census(domain, fixed, counts)
-        return self._censuses[tally]
+            self._domain_counts[tally] = DomainCounts(domain, fixed, counts)
+        return self._domain_counts[tally]
 
     def allowed(self, shape: Shape) -> Mask:
-        """The nodes left once those are struck out where no move could satisfy the shape's rules."""
+        """The mask holds the shape's nodes, less those where no move could satisfy its rules."""
         key = id(shape.nodes), shape.rules  # Comparing two equal sets takes longer than all the rest.
         if key not in self._allowed:
             mask = np.zeros(self.size, bool)
             mask[[self.index[name] for name in shape.nodes if name in self.index]] = True
             for rule in shape.rules:
-                census = self.census(rule.tally)
+                domain_counts = self.domain_counts(rule.tally)
                 if isinstance(rule, Apart):
-                    mask &= census.fixed[census.domain] == 0
+                    mask &= domain_counts.fixed[domain_counts.domain] == 0
                 else:
-                    mask &= census.domain != NO_DOMAIN
+                    mask &= domain_counts.domain != NO_DOMAIN
             self._allowed[key] = mask
         return self._allowed[key]
 
     def hosts(self, role: int) -> Mask:
-        """The allowed nodes that have a domain in each of the role's groups."""
+        """A host is an allowed node that has a domain in each of the role's groups."""
         mask = self.allowed(self.roles[role].shape)
         for members, domain in self.groups:
             if role in members:
@@ -156,7 +157,7 @@ class Cluster:
 
 
 def covers(free: Ints, requests: Vector) -> Mask:
-    """Which columns of `free` have room for the requests."""
+    """The mask is true for the columns of `free` that have room for the requests."""
     mask = np.ones(free.shape[1], bool)
     for row, amount in zip(free, requests, strict=True):
         if amount:
@@ -165,7 +166,7 @@ def covers(free: Ints, requests: Vector) -> Mask:
 
 
 def capacity(free: Ints, requests: Vector, at_most: int) -> Ints:
-    """How many pods with these requests each column of `free` has room for."""
+    """Each column of `free` has room for the returned number of pods with these requests."""
     count = np.full(free.shape[1], at_most)
     for row, amount in zip(free, requests, strict=True):
         if amount:

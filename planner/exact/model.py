@@ -1,4 +1,4 @@
-"""The integer program of a plan within some nodes.
+"""The model is the integer program of a plan within a subproblem.
 
 Equal pods on a node share a variable for their departures, and pods that need the same of their next node
 share variables for their arrivals. The gang arrives in a stage of its own, after the last wave.
@@ -12,36 +12,44 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from planner.cluster import Ints, Mask, capacity
 from planner.deadline import Deadline
-from planner.ledger import Arrival, Departure, Ledger
+from planner.exact.constraints import Arrival, Constraints, Departure
+from planner.exact.subproblem import Commodity, Subproblem
+from planner.indexed import Ints, Mask, capacity
+from planner.partial import IndexedPlacement, Step
 from planner.problem import Limit, Shape
-from planner.scope import Scope, Stream
 from planner.solver import Program, Terms
-from planner.state import Seat, Step
 
 
 class Model:
     def __init__(
-        self, scope: Scope, max_evictions: int, waves: int | None, deadline: Deadline, *, ties: bool = False
+        self,
+        subproblem: Subproblem,
+        max_evictions: int,
+        waves: int | None,
+        deadline: Deadline,
+        *,
+        ties: bool = False,
     ) -> None:
         """`ties` adds what only matters between plans of one size: each pod's harm, and per-wave limits."""
         self.program = Program()
-        self._scope, self._cluster, self._max_evictions = scope, scope.cluster, max_evictions
+        self._subproblem, self._indexed, self._max_evictions = subproblem, subproblem.indexed, max_evictions
         self._waves = waves or 1
-        self._ledger = Ledger(scope.cluster, self.program, self._waves, ordered=waves is not None)
+        self._constraints = Constraints(
+            subproblem.indexed, self.program, self._waves, ordered=waves is not None
+        )
         self._flows: list[tuple[list[Departure], list[Arrival]]] = []
-        for stream in scope.streams(by_harm=ties):
+        for commodity in subproblem.commodities(by_harm=ties):
             deadline.check()
             for wave in range(self._waves):
-                self._add_flow(stream, wave)
+                self._add_flow(commodity, wave)
         self._departures = [departure for departures, _ in self._flows for departure in departures]
-        self._seats = [
-            self._add_role(r, hosts) for r, hosts in enumerate(scope.hosts(max_evictions, deadline))
+        self._placements = [
+            self._add_role(r, hosts) for r, hosts in enumerate(subproblem.hosts(max_evictions, deadline))
         ]
         self._add_groups()
         self._add_limits(per_wave=ties and waves is not None)
-        self._ledger.constrain(deadline)
+        self._constraints.add_rows(deadline)
 
     @property
     def evictions(self) -> Terms:
@@ -51,17 +59,17 @@ class Model:
     def harms(self) -> list[Terms]:
         harms: defaultdict[int, Terms] = defaultdict(list)
         for departure in self._departures:
-            for kind, amount in enumerate(self._cluster.harm_of(departure.pods[0])):
-                harms[kind].append((departure.variable, amount))
+            for level, amount in enumerate(self._indexed.harm_of(departure.pods[0])):
+                harms[level].append((departure.variable, amount))
         return list(harms.values())
 
     @property
-    def looseness(self) -> Terms:
+    def packing_cost(self) -> Terms:
         """Each device that arrives costs more, the more devices its node had free."""
-        emptiness = np.unique(self._cluster.free[0], return_inverse=True)[1].tolist()
-        return [(a.variable, a.shape.requests[0] * emptiness[a.node]) for a in self._ledger.arrivals]
+        emptiness = np.unique(self._indexed.free[0], return_inverse=True)[1].tolist()
+        return [(a.variable, a.shape.requests[0] * emptiness[a.node]) for a in self._constraints.arrivals]
 
-    def read(self, values: Sequence[int]) -> tuple[list[list[Step]], list[Seat]]:
+    def read(self, values: Sequence[int]) -> tuple[list[list[Step]], list[IndexedPlacement]]:
         waves: list[list[Step]] = [[] for _ in range(self._waves)]
         taken: set[int] = set()
         for departures, arrivals in self._flows:
@@ -71,21 +79,21 @@ class Model:
             taken.update(pods)
             if pods:
                 nodes = [arrival.node for arrival in arrivals for _ in range(values[arrival.variable])]
-                waves[departures[0].wave] += _pair(pods, nodes, self._cluster.source)
-        seats = [
-            Seat(r, arrival.node)
-            for r, arrivals in enumerate(self._seats)
+                waves[departures[0].wave] += _pair(pods, nodes, self._indexed.source)
+        placements = [
+            IndexedPlacement(r, arrival.node)
+            for r, arrivals in enumerate(self._placements)
             for arrival in arrivals
             for _ in range(values[arrival.variable])
         ]
-        return [wave for wave in waves if wave], seats
+        return [wave for wave in waves if wave], placements
 
-    def _add_flow(self, stream: Stream, wave: int) -> None:
-        program, classes = self.program, list(stream.classes.values())
+    def _add_flow(self, commodity: Commodity, wave: int) -> None:
+        program, classes = self.program, list(commodity.classes.values())
         most = min(sum(map(len, classes)), self._max_evictions)
-        departures = [self._ledger.depart(pods, wave, min(len(pods), most)) for pods in classes]
-        allowed = self._cluster.allowed(stream.shape)
-        arrivals = self._add_arrivals(stream.shape, allowed, wave, most, mover=classes[0][0])
+        departures = [self._constraints.depart(pods, wave, min(len(pods), most)) for pods in classes]
+        allowed = self._indexed.allowed(commodity.shape)
+        arrivals = self._add_arrivals(commodity.shape, allowed, wave, most, mover=classes[0][0])
         total = program.variable(most)
         program.exactly([*((d.variable, 1) for d in departures), (total, -1)], 0)
         program.exactly([*((a.variable, 1) for a in arrivals), (total, -1)], 0)
@@ -99,7 +107,7 @@ class Model:
         self._flows.append((departures, arrivals))
 
     def _add_role(self, r: int, hosts: Mask) -> list[Arrival]:
-        role = self._cluster.roles[r]
+        role = self._indexed.roles[r]
         arrivals = self._add_arrivals(role.shape, hosts, self._waves, role.count, mover=None)
         self.program.exactly([(arrival.variable, 1) for arrival in arrivals], role.count)
         return arrivals
@@ -107,27 +115,27 @@ class Model:
     def _add_arrivals(
         self, shape: Shape, allowed: Mask, wave: int, most: int, mover: int | None
     ) -> list[Arrival]:
-        free, relief = self._cluster.free, self._scope.relief
-        nodes = np.flatnonzero(allowed & self._scope.nodes)
-        at_best = free + relief.total if self._ledger.gone_by(wave) else free
+        free, freeable = self._indexed.free, self._subproblem.freeable
+        nodes = np.flatnonzero(allowed & self._subproblem.nodes)
+        at_best = free + freeable.total if self._constraints.gone_by(wave) else free
         room = capacity(at_best[:, nodes], shape.requests, most).tolist()
-        evictions = relief.evictions(free, nodes, shape.requests).tolist()
+        evictions = freeable.evictions(free, nodes, shape.requests).tolist()
         return [
-            self._ledger.arrive(shape, node, wave, upper, mover, after)
+            self._constraints.arrive(shape, node, wave, upper, mover, after)
             for node, upper, after in zip(nodes.tolist(), room, evictions, strict=True)
             if upper and after + (mover is not None) <= self._max_evictions
         ]
 
     def _add_groups(self) -> None:
-        for members, domain in self._cluster.groups:
-            seats: defaultdict[int, defaultdict[int, Terms]] = defaultdict(lambda: defaultdict(list))
+        for members, domain in self._indexed.groups:
+            placements: defaultdict[int, defaultdict[int, Terms]] = defaultdict(lambda: defaultdict(list))
             for r in members:
-                for arrival in self._seats[r]:
-                    seats[domain[arrival.node]][r].append((arrival.variable, 1))
-            for by_role in seats.values():
+                for arrival in self._placements[r]:
+                    placements[domain[arrival.node]][r].append((arrival.variable, 1))
+            for by_role in placements.values():
                 chosen = self.program.variable(1)
                 for r in members:
-                    self.program.exactly([*by_role[r], (chosen, -self._cluster.roles[r].count)], 0)
+                    self.program.exactly([*by_role[r], (chosen, -self._indexed.roles[r].count)], 0)
 
     def _add_limits(self, per_wave: bool) -> None:
         by_class: defaultdict[tuple[int, int], Terms] = defaultdict(list)
@@ -136,7 +144,7 @@ class Model:
         for departure in self._departures:
             by_class[departure.pods[0], len(departure.pods)].append((departure.variable, 1))
             by_wave[departure.wave].append(departure.variable)
-            for limit in dict.fromkeys(self._cluster.pods[departure.pods[0]].limits):
+            for limit in dict.fromkeys(self._indexed.pods[departure.pods[0]].limits):
                 if per_wave or not limit.per_wave:
                     by_limit[limit, departure.wave if limit.per_wave else None].append(
                         (departure.variable, 1)
@@ -146,15 +154,15 @@ class Model:
         for (limit, _), terms in by_limit.items():
             self.program.at_most(terms, limit.evictions)
         self.program.at_most(self.evictions, self._max_evictions)
-        losses = [(d.variable, int(self._cluster.loss[d.pods[0]])) for d in self._departures]
-        self.program.at_most(losses, self._cluster.max_loss)
+        losses = [(d.variable, int(self._indexed.loss[d.pods[0]])) for d in self._departures]
+        self.program.at_most(losses, self._indexed.max_loss)
         for wave in range(1, self._waves):  # Empty waves come last, which spares the solver equal plans.
             earlier = [(x, -self._max_evictions) for x in by_wave[wave - 1]]
             self.program.at_most([*((x, 1) for x in by_wave[wave]), *earlier], 0)
 
 
 def _pair(pods: list[int], nodes: list[int], source: Ints) -> Iterator[Step]:
-    """Give each pod one of the nodes, never its own. Serving the busiest node first cannot get stuck."""
+    """Each pod gets one of the nodes, never its own. Serving the busiest node first cannot get stuck."""
     while pods:
         busiest = Counter([*source[pods].tolist(), *nodes]).most_common(1)[0][0]
         pod = next((p for p in pods if source[p] == busiest), pods[0])

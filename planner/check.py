@@ -1,4 +1,4 @@
-"""Checks a plan against the contract in `problem.py`, in plain integers and with no code from the search."""
+"""The checker holds a plan to the contract in `problem.py`, in plain integers and with no search code."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,25 +6,25 @@ from collections.abc import Iterable, Sequence
 from planner.problem import Apart, Near, Plan, Pod, Problem, Rule, Shape, Spread, Tally
 
 Located = tuple[str, frozenset[Tally]]
-"""A pod's node, and the tallies that count the pod."""
+"""A pod is located by its node and the tallies that count it."""
 
 
 class InvalidPlan(Exception):
     """The plan breaks the contract. From `solve`, this is a bug in the planner."""
 
 
-def replay(problem: Problem, plan: Plan) -> None:
-    """Carry the plan out on paper, and raise `InvalidPlan` at the first thing that is not allowed."""
+def check_plan(problem: Problem, plan: Plan) -> None:
+    """The plan is replayed wave by wave, and the first thing that is not allowed raises `InvalidPlan`."""
     victims = _victims(problem, plan)
-    world = _World(problem)
+    replay = _Replay(problem)
     for number in sorted({move.wave for move in plan.moves}):
-        world.run_wave([(victims[move.pod], move.destination) for move in plan.moves if move.wave == number])
-    world.admit(_gang(problem, plan))
+        replay.run_wave([(victims[move.pod], move.destination) for move in plan.moves if move.wave == number])
+    replay.admit(_gang(problem, plan))
 
 
-def _require(condition: bool, complaint: str) -> None:
+def _require(condition: bool, message: str) -> None:
     if not condition:
-        raise InvalidPlan(complaint)
+        raise InvalidPlan(message)
 
 
 def _victims(problem: Problem, plan: Plan) -> dict[str, Pod]:
@@ -41,7 +41,7 @@ def _victims(problem: Problem, plan: Plan) -> dict[str, Pod]:
         _require(move.source == victims[move.pod].node, f"{move.pod} is not on {move.source}")
         _require(move.destination != move.source, f"{move.pod} returns to its own node")
     lost = sum(pod.loss for pod in victims.values())
-    _require(problem.max_loss is None or lost <= problem.max_loss, "the loss allowance is exceeded")
+    _require(problem.max_loss is None or lost <= problem.max_loss, "max_loss is exceeded")
     spent = Counter(
         (limit, move.wave if limit.per_wave else None)
         for move in moves
@@ -63,7 +63,7 @@ def _gang(problem: Problem, plan: Plan) -> list[tuple[str, Shape, str]]:
     return [(p.role, shapes[p.role], p.node) for p in plan.placements]
 
 
-class _World:
+class _Replay:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._free = {node.name: node.free for node in problem.nodes}
@@ -77,10 +77,10 @@ class _World:
         for pod, node in moves:
             self._take_room(pod.name, pod.replacement, node)
             for rule in pod.replacement.rules:
-                crowded = self._count(rule.tally, arrivals, [(pod.node, pod.counted_in)])
-                deserted = self._count(rule.tally, [], departures)
-                here = deserted if isinstance(rule, Near) else crowded
-                _check_rule(pod.name, pod.replacement, rule, node, here, deserted)
+                highest = self._count(rule.tally, arrivals, [(pod.node, pod.counted_in)])
+                lowest = self._count(rule.tally, [], departures)
+                here = lowest if isinstance(rule, Near) else highest
+                _check_rule(pod.name, pod.replacement, rule, node, here, lowest)
         for pod, _ in moves:
             self._free[pod.node] = tuple(map(sum, zip(self._free[pod.node], pod.holds, strict=True)))
         self._arrived += arrivals

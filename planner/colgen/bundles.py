@@ -1,4 +1,4 @@
-"""Given a price for each shape, the most valuable set of pods that fits in a room.
+"""This module finds the most valuable set of pods that fits in a room, given a price for each shape.
 
 A room is a column of amounts: the resources, which add up over a bundle, then any flags, which do not.
 """
@@ -6,8 +6,8 @@ A room is a column of amounts: the resources, which add up over a bundle, then a
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.cluster import Ints, Mask
 from planner.deadline import Deadline
+from planner.indexed import Ints, Mask
 
 MAX_BUNDLES = 3000
 MAX_DOUBLINGS = 9
@@ -18,12 +18,12 @@ class TooManyBundles(Exception):
 
 
 class Bundles:
-    """Every bundle within `largest` that no other beats in both value and needs, most valuable first."""
+    """The bundles are those within `largest` that no other dominates in value and needs, best first."""
 
     def __init__(self, shapes: Ints, prices: Ints, resources: int, largest: Ints, deadline: Deadline) -> None:
         self._needs = np.zeros((len(shapes), 1), np.int64)
         self.contents = np.zeros((len(prices), 1), np.int64)
-        """How many of each shape, in a column for each bundle."""
+        """A bundle's column counts its pods of each shape."""
         self.values = np.zeros(1, np.int64)
         # The best value for its size first, since a shape is needless if a bundle of earlier ones beats it.
         size = (shapes / largest[:, None].clip(min=1)).sum(axis=0)
@@ -34,7 +34,7 @@ class Bundles:
                 self._add(shapes[:, [k]], k, prices[k], resources, largest)
 
     def best(self, rooms: Ints) -> Ints:
-        """The bundle for each room. Rooms are not negative, so the empty bundle always fits."""
+        """Each room gets the index of a bundle. Rooms are not negative, so the empty bundle always fits."""
         fitting = _fitting(self._needs, rooms)
         word = (fitting != 0).argmax(axis=1)
         bits = fitting[np.arange(len(word)), word]
@@ -43,7 +43,7 @@ class Bundles:
         return first
 
     def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
-        """Offers every bundle one more of the shape, then two, four and so on, which makes every number."""
+        """Every bundle is extended by 1, 2, 4, ... pods of the shape, which makes every number."""
         for copies in 2 ** np.arange(MAX_DOUBLINGS):
             more = self._needs + copies * shape
             more[resources:] = more[resources:] > 0
@@ -71,7 +71,7 @@ class Bundles:
 
 
 def _fitting(needs: Ints, rooms: Ints) -> NDArray[np.uint64]:
-    """For each room, a bit for each column of `needs` that it covers."""
+    """Each room gets a bit for each column of `needs` that it covers."""
     position = np.arange(needs.shape[1])
     word, bit = position // 64, np.uint64(1) << (position % 64).astype(np.uint64)
     fitting = np.full((rooms.shape[1], word[-1] + 1), ~np.uint64(0))

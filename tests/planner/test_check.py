@@ -16,10 +16,10 @@ from planner import (
     Tally,
     Together,
     Verdict,
+    check_plan,
     search,
     solve,
 )
-from planner.replay import replay
 from tests.planner.builders import by_host, pod, problem, role
 
 WEB = by_host()
@@ -49,7 +49,7 @@ BAD = {
     "missing wave": (two(), plan("a1 b 2"), "without gaps"),
     "false bound": (two(), replace(plan("a1 b 1"), lower_bound=2), "lower bound"),
     "over the cap": (replace(two(), max_evictions=1), plan("a1 b 1", "a2 b 1"), "too many"),
-    "over the allowance": (replace(two(loss=3), max_loss=5), plan("a1 b 1", "a2 b 2"), "allowance"),
+    "over max_loss": (replace(two(loss=3), max_loss=5), plan("a1 b 1", "a2 b 2"), "max_loss"),
     "forbidden node": (two(on="c"), plan("a1 b 1"), "not allowed on b"),
     "unknown node": (two(), plan("a1 d 1"), "not allowed on d"),
     "overfull": (two(asks=2), plan("a1 b 1", "a2 b 2"), "b has no room"),
@@ -91,7 +91,7 @@ BAD = {
 @pytest.mark.parametrize(("asked", "answer", "complaint"), BAD.values(), ids=BAD)
 def test_a_bad_plan_is_rejected(asked, answer, complaint):
     with pytest.raises(InvalidPlan, match=complaint):
-        replay(asked, answer)
+        check_plan(asked, answer)
 
 
 def test_a_bad_plan_never_leaves_the_package(monkeypatch):

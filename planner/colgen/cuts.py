@@ -1,0 +1,258 @@
+"""Cuts are rows that say the victims need destinations, without saying where.
+
+Take any vector as a unit, and count how many times it fits into each request and into each node's room. Pods
+that share a node never count for more than its room does. So the pods that are confined to some area cannot
+count for more than the room in that area. With a unit of four GPUs, gaps of three are worth nothing.
+
+Those *fit cuts* let two shapes each count on the same room. A *packing cut* does not, but is slower to find:
+it prices the shapes, and a room counts for the most valuable bundle of them that it holds.
+"""
+
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.colgen.bundles import Bundles, TooManyBundles
+from planner.colgen.patterns import Patterns
+from planner.deadline import Deadline
+from planner.indexed import Floats, IndexedProblem, Ints, Mask, capacity
+from planner.solver import LinearProgram
+
+MAX_FITS = 1000
+"""A unit that fits into one node or pod more often is too fine to be of use."""
+SHAPES_TRIED = 96
+AREAS_TRIED = 24
+CUTS_PER_ROUND = 4
+PACKING_ROUNDS = 40
+FIRST_ROOMS = 16
+ROOMS_PER_BATCH = 50_000
+MAX_NODE_CLASSES = 32
+SURPLUS_FACTOR = 4
+"""A shape that fits this many times for each unassigned pod is not worth a price."""
+TOP_PRICE, FINE_PRICE = 12, 96
+"""Prices are whole numbers, so that the cut is exact. A device's is at most the first of these to start with.
+Finer prices, up to the second, find more cuts but make more bundles."""
+PRICED_DEVICES = 8
+"""A pod with more has no higher a price, which keeps a cut within 32 bits."""
+UNSET = 2**62
+"""A shape counts for this until some class of nodes is found to take it."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The `usage` of the chosen patterns sums to at most `supply`."""
+
+    usage: NDArray[np.int32] | Ints
+    supply: int
+    demand: Ints = field(default_factory=lambda: np.arange(0))
+    """A pod counts for its shape's entry."""
+    unit: float = 1
+    """The linear program sees the row divided by this, which keeps its numbers moderate."""
+
+
+class _Rooms(NamedTuple):
+    """A fractional choice of patterns leaves the victims `amounts` of rooms of these sizes on these nodes."""
+
+    sizes: Ints
+    nodes: Ints
+    amounts: Floats
+
+
+class Separator:
+    def __init__(self, indexed: IndexedProblem, patterns: Patterns, master_role: int) -> None:
+        """The gang's other roles need destinations just as victims do."""
+        self._indexed, self._patterns = indexed, patterns
+        others = [role for r, role in enumerate(indexed.roles) if r != master_role]
+        shapes = [*indexed.shapes, *(role.shape for role in others)]
+        self._requests = indexed.table(shape.requests for shape in shapes)
+        self._gang_demand = np.array([0] * len(indexed.shapes) + [role.count for role in others])
+        node_sets = {(shape.nodes, shape.rules): shape for shape in shapes}
+        numbers = {key: number for number, key in enumerate(node_sets)}
+        self._node_set_id = np.array([numbers[shape.nodes, shape.rules] for shape in shapes])
+        self._node_sets = np.array([indexed.allowed(shape) for shape in node_sets.values()])
+        self._shape_id = indexed.shape_id[patterns.pods]
+        self._top_price, self._finest = TOP_PRICE, FINE_PRICE
+        self._largest = np.maximum(patterns.room.max(axis=1), self._requests.max(axis=1))[:, None]
+
+    def refine(self) -> None:
+        """The resolution of the prices in packing cuts doubles, up to a limit."""
+        self._top_price = min(2 * self._top_price, self._finest)
+
+    def violated(self, chosen: Ints, amounts: Floats, packing: bool, deadline: Deadline) -> list[Cut]:
+        """The result is a few of the cuts that these amounts of these patterns break."""
+        patterns, size = self._patterns, self._indexed.size
+        unassigned = self._gang_demand.astype(float)
+        for at, victims in patterns.victims(chosen):
+            np.add.at(unassigned, self._shape_id[victims], amounts[at] * ~patterns.aggregated[victims])
+        if not unassigned.any():
+            return []
+        rooms = _Rooms(
+            np.hstack((self._indexed.free, patterns.room[:, chosen])).clip(min=0),
+            np.append(np.arange(size), patterns.node[chosen]),
+            np.append(1 - np.bincount(patterns.node[chosen], amounts, size), amounts).clip(min=0),
+        )
+        cuts = self._fit_cuts(unassigned, rooms, deadline)
+        if cuts or not packing:
+            return cuts
+        cut = self._find_packing_cut(unassigned, rooms, deadline)
+        return [cut] if cut and cut.usage[chosen] @ amounts > cut.supply + 0.01 * self._top_price else []
+
+    def _fit_cuts(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> list[Cut]:
+        shape_ids = np.flatnonzero(unassigned)
+        commonest = shape_ids[np.argsort(-unassigned[shape_ids], kind="stable")]
+        units, areas = self._units(commonest), self._areas(commonest)
+        confined = self._node_sets[self._node_set_id[shape_ids]].astype(np.float32) @ ~areas.T == 0
+        demand = (_fits(self._requests[:, shape_ids], units) * unassigned[shape_ids]) @ confined
+        deadline.check()
+        supply = (_fits(rooms.sizes, units) * rooms.amounts) @ areas.T[rooms.nodes]
+        excess = np.where(demand > supply + 1e-3, (demand - supply) / np.sqrt(demand + 1), 0).round(6)
+        # Cuts that are broken by the same amount mostly say the same.
+        worst = np.unique(-excess, return_index=True)[1][:CUTS_PER_ROUND]
+        return [
+            self._fit_cut(units[:, [u]], areas[a], deadline)
+            for u, a in zip(*np.unravel_index(worst, excess.shape), strict=True)
+            if excess[u, a]
+        ]
+
+    def _units(self, shape_ids: Ints) -> Ints:
+        """A unit is a whole request, one of its resources alone, or its device with one other resource."""
+        requests = self._requests[:, shape_ids[:SHAPES_TRIED]]
+        alone = np.eye(len(requests), dtype=np.int64)
+        views = [*alone, *(alone[1:] + alone[0]), alone.sum(axis=0)]
+        units = np.concatenate([alone[:, :1], *(requests * view[:, None] for view in views)], axis=1)
+        units = np.unique(units, axis=1)
+        coarse: Ints = units[:, (units > self._largest // MAX_FITS).any(axis=0)]
+        return coarse
+
+    def _areas(self, shape_ids: Ints) -> Mask:
+        """An area is the nodes where one shape may go, or a union of such sets."""
+        node_sets = self._node_sets[list(dict.fromkeys(self._node_set_id[shape_ids].tolist()))]
+        areas = [
+            *node_sets[:AREAS_TRIED],
+            *(a | b for a, b in combinations(node_sets[: AREAS_TRIED // 2], 2)),
+        ]
+        return np.array(list({area.tobytes(): area for area in (*areas, node_sets.any(axis=0))}.values()))
+
+    def _fit_cut(self, unit: Ints, area: Mask, deadline: Deadline) -> Cut:
+        deadline.check()
+        patterns, requests = self._patterns, tuple(unit[:, 0].tolist())
+        confined = ((self._node_sets & ~area).sum(axis=1) == 0)[self._node_set_id]
+        demand = capacity(self._requests, requests, MAX_FITS) * confined
+        return self._cut(demand, capacity(patterns.room, requests, MAX_FITS) * area[patterns.node])
+
+    def _find_packing_cut(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> Cut | None:
+        """With too many bundles, prices get coarser for good. Then pods without devices are left out."""
+        for priced in (unassigned, unassigned * (self._requests[0] > 0)):
+            while True:
+                try:
+                    prices = self._price(priced, rooms, deadline)
+                    return self._packing_cut(prices, deadline) if prices.any() else None
+                except TooManyBundles:
+                    if self._top_price == TOP_PRICE:
+                        break
+                    self._top_price = self._finest = self._top_price // 2
+        return None
+
+    def _price(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
+        """The prices are the duals of fractionally packing the unassigned pods, and all zero if they fit."""
+        shape_ids, prices = np.flatnonzero(unassigned), np.zeros(len(unassigned), np.int64)
+        fits = (
+            _fits(rooms.sizes, self._requests[:, shape_ids])
+            * self._node_sets[self._node_set_id[shape_ids]][:, rooms.nodes]
+        )
+        scarce = fits @ rooms.amounts < SURPLUS_FACTOR * unassigned.sum()
+        shape_ids, fits = shape_ids[scarce], fits[scarce]
+        useful = np.flatnonzero((fits.sum(axis=0) > 0) & (rooms.amounts > 1e-6))
+        if not len(useful):
+            return prices
+        allowed, node_class = self._node_classes(shape_ids)
+        places: Ints = np.vstack((node_class[rooms.nodes], rooms.sizes))[:, useful]
+        places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
+        supply = np.bincount(place.ravel(), rooms.amounts[useful]).astype(float)
+        program = LinearProgram(supply, self._top_price)
+        for shape_id in shape_ids:
+            program.add_soft_row(
+                [], -unassigned[shape_id], self._requests[0, shape_id].clip(1, PRICED_DEVICES)
+            )
+        # To start with, each shape has to itself the rooms that the fewest others could use.
+        fits = fits[:, useful[first]]
+        least_wanted = np.argsort((fits > 0).sum(axis=0), kind="stable")
+        for k, row in enumerate(fits):
+            own = least_wanted[row[least_wanted] > 0][: 2 * int(unassigned[shape_ids[k]]) + FIRST_ROOMS]
+            program.add_columns(np.zeros(len(own)), own, -np.outer(np.arange(len(shape_ids)) == k, row[own]))
+        for _ in range(PACKING_ROUNDS):
+            duals, exact = np.split(program.solve(deadline)[1], [len(first)])
+            prices[shape_ids] = exact.round()
+            contents = np.zeros((len(shape_ids), len(first)), np.int64)
+            for c in np.unique(places[0]):
+                sizes = places[1:, places[0] == c]
+                bundles = self._bundles(
+                    shape_ids, prices[shape_ids] * allowed[c], sizes.max(axis=1), deadline
+                )
+                contents[:, places[0] == c] = bundles.contents[:, bundles.best(sizes)]
+            # Rounding the prices alone can make a bundle look better than its room's dual.
+            noise = contents.sum(axis=0) / 2 + 1e-6
+            fresh = np.flatnonzero(prices[shape_ids] @ contents > duals + noise)
+            if not len(fresh):
+                break
+            program.add_columns(np.zeros(len(fresh)), fresh, -contents[:, fresh])
+        return prices
+
+    def _packing_cut(self, prices: Ints, deadline: Deadline) -> Cut:
+        """Any shape counts for the best bundle that could take its place, on every node that it may use."""
+        patterns, shape_ids = self._patterns, np.flatnonzero(prices)
+        allowed, node_class = self._node_classes(shape_ids)
+        demand, after = np.full(len(prices), UNSET), np.zeros(len(patterns.node), np.int64)
+        for c, eligible in enumerate(allowed):
+            here = np.flatnonzero(node_class[patterns.node] == c)
+            rooms = patterns.room.take(here, axis=1).clip(min=0)
+            largest = rooms.max(axis=1)
+            bundles = self._bundles(shape_ids, prices[shape_ids] * eligible, largest, deadline)
+            after[here] = _best_values(bundles, rooms, deadline)
+            could_come = (self._node_sets @ (node_class == c))[self._node_set_id] & (
+                largest >= self._requests.T
+            ).all(axis=1)
+            np.minimum(demand, _best_values(bundles, self._requests, deadline), out=demand, where=could_come)
+        return self._cut(np.where(demand == UNSET, prices, demand), after)
+
+    def _bundles(self, shape_ids: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> Bundles:
+        return Bundles(self._requests[:, shape_ids], prices, len(largest), largest, deadline)
+
+    def _node_classes(self, shape_ids: Ints) -> tuple[Mask, Ints]:
+        """The result is which of these shapes each class of nodes takes, and each node's class."""
+        node_sets, set_id = np.unique(self._node_set_id[shape_ids], return_inverse=True)
+        node_class = np.zeros(self._indexed.size, np.int64)
+        first = node_class[:1]
+        for nodes in self._node_sets[node_sets]:
+            _, first, node_class = np.unique(2 * node_class + nodes, return_index=True, return_inverse=True)
+        if len(first) > MAX_NODE_CLASSES:
+            raise TooManyBundles
+        return self._node_sets[node_sets][:, first][set_id].T, node_class
+
+    def _cut(self, demand: Ints, after: Ints) -> Cut:
+        """`demand` is what each shape counts for, and `after` what each pattern's room counts for."""
+        patterns = self._patterns
+        before = after[patterns.idle]
+        usage = patterns.total(demand[self._shape_id] * ~patterns.aggregated) + before[patterns.node] - after
+        return Cut(usage.astype(np.int32), int(before.sum() - demand @ self._gang_demand), demand)
+
+
+def _fits(vectors: Ints, units: Ints) -> Ints:
+    """The result counts how often each unit, a row, fits into each vector, a column."""
+    fits = np.full((units.shape[1], vectors.shape[1]), MAX_FITS)
+    for amounts, unit in zip(vectors, units, strict=True):
+        sizes, which = np.unique(unit[unit > 0], return_inverse=True)
+        fits[unit > 0] = np.minimum(fits[unit > 0], (amounts // sizes[:, None])[which])
+    return fits
+
+
+def _best_values(bundles: Bundles, rooms: Ints, deadline: Deadline) -> Ints:
+    values = np.zeros(rooms.shape[1], np.int64)
+    for start in range(0, len(values), ROOMS_PER_BATCH):
+        deadline.check()
+        batch = slice(start, start + ROOMS_PER_BATCH)
+        values[batch] = bundles.values[bundles.best(rooms[:, batch])]
+    return values

@@ -1,0 +1,152 @@
+"""A pattern is what a plan does on one node: it evicts some of the pods, and places some of the gang."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.deadline import Deadline
+from planner.freeable import FreeableCapacity
+from planner.indexed import Floats, IndexedProblem, Ints, Mask, capacity
+
+MAX_PATTERNS = 3_000_000
+MAX_PATTERNS_PER_NODE = 2048
+
+Number = TypeVar("Number", np.int64, np.float64)
+
+
+class TooManyPatterns(Exception):
+    """The patterns would exceed `MAX_PATTERNS` even if every node's pods were aggregated."""
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A level holds the subsets numbered from `start`, each of which is an earlier subset plus one item."""
+
+    start: int
+    parents: Ints
+    items: Ints
+
+
+class Patterns:
+    """Patterns are numbered by node, then by gang pods. Each node's first pattern does nothing.
+
+    Equal pods leave in order of harm, so they count once, except that none waits for one with a greater loss.
+    Where a node still has too many subsets, its small pods are *aggregated*: any k of them free as much as
+    the k largest in each resource, lose as little as the k cheapest, and need no destination. Every real
+    eviction within `max_loss` is thus matched by a pattern that is at least as good.
+    """
+
+    def __init__(
+        self,
+        indexed: IndexedProblem,
+        freeable: FreeableCapacity,
+        role: int,
+        most: Ints,
+        max_evictions: int,
+        deadline: Deadline,
+    ) -> None:
+        """`most` is how many pods of the role each node could take."""
+        self._size = indexed.size
+        budget = min(MAX_PATTERNS_PER_NODE, MAX_PATTERNS // indexed.size)
+        self.pods, follows, self.aggregated = _order_pods(indexed, freeable, budget / np.maximum(most, 1))
+        source, holds = indexed.source[self.pods], indexed.holds[:, self.pods]
+        for row in holds:
+            row[self.aggregated] = row[self.aggregated][
+                np.lexsort((-row[self.aggregated], source[self.aggregated]))
+            ]
+        loss = indexed.loss[self.pods]
+        loss[self.aggregated] = loss[self.aggregated][
+            np.lexsort((loss[self.aggregated], source[self.aggregated]))
+        ]
+        if ((np.bincount(source, minlength=indexed.size) + 1) * most).sum() > MAX_PATTERNS:
+            raise TooManyPatterns
+        node = self._enumerate_subsets(source, follows, max_evictions, deadline)
+        room = np.array([free[node] + self._sum(row) for free, row in zip(indexed.free, holds, strict=True)])
+        requests = indexed.roles[role].shape.requests
+        choices = np.minimum(capacity(room, requests, most.max()), most[node]) + 1
+        if loss.any():
+            choices[self._sum(loss) > indexed.max_loss] = 0
+        subset = np.repeat(np.arange(len(node)), choices)
+        gang_pods = np.arange(len(subset)) - (choices.cumsum() - choices)[subset]
+        deadline.check()
+        order = np.argsort(node[subset] * choices.max() + gang_pods, kind="stable")
+        self._subset = subset[order]
+        self.node: Ints = node[self._subset]
+        self.gang_pods: Ints = gang_pods[order]
+        self.room: Ints = room.take(self._subset, axis=1) - np.outer(requests, self.gang_pods)
+        """Each pattern leaves this much for arriving victims."""
+        self.evictions = self.total(np.ones(len(self.pods), np.int64))
+        self.loss = self.total(loss) if loss.any() else None
+        """This is None if no pattern loses anything."""
+        self.starts = np.flatnonzero(np.diff(self.node, prepend=-1) | np.diff(self.gang_pods, prepend=-1))
+        """Each run of patterns with one node and one number of gang pods begins at one of these indices."""
+        self.idle = np.searchsorted(self.node, np.arange(indexed.size))
+        """A node's entry is the index of its pattern that does nothing."""
+
+    def total(self, weights: NDArray[Number]) -> NDArray[Number]:
+        """A pattern's total is the sum of its victims' weights. `weights` lines up with `pods`."""
+        return self._sum(weights)[self._subset]
+
+    def victims(self, patterns: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Each batch pairs positions in `patterns` with the position in `pods` of one victim of each."""
+        subset = self._subset[patterns]
+        for level in reversed(self._levels):
+            here = np.flatnonzero(subset >= level.start)
+            yield here, level.items[subset[here] - level.start]
+            subset[here] = level.parents[subset[here] - level.start]
+
+    def _enumerate_subsets(self, source: Ints, follows: Mask, max_evictions: int, deadline: Deadline) -> Ints:
+        """Each node's subsets grow by its first item, then its second, and so on. It returns their nodes."""
+        first = np.searchsorted(source, np.arange(self._size + 1))
+        self._levels: list[_Level] = []
+        nodes, count = [np.arange(self._size)], self._size
+        # The subsets that may still grow: number, node, size, and whether they took the last item offered.
+        live = np.array([nodes[0], nodes[0], np.zeros_like(nodes[0]), np.zeros_like(nodes[0])])
+        for turn in range(np.diff(first).max()):
+            deadline.check()
+            live = live.compress((np.diff(first)[live[1]] > turn) & (live[2] < max_evictions), axis=1)
+            grown = live.compress(~follows[first[live[1]] + turn] | (live[3] == 1), axis=1)
+            self._levels.append(_Level(count, grown[0].copy(), first[grown[1]] + turn))
+            nodes.append(grown[1])
+            grown[0] = count + np.arange(grown.shape[1])
+            grown[2] += 1
+            grown[3], live[3] = 1, 0
+            count += grown.shape[1]
+            live = np.concatenate((live, grown), axis=1)
+        self._subsets = count
+        return np.concatenate(nodes)
+
+    def _sum(self, weights: NDArray[Number]) -> NDArray[Number]:
+        sums = np.zeros(self._subsets, weights.dtype)
+        for level in self._levels:
+            sums[level.start : level.start + len(level.items)] = sums[level.parents] + weights[level.items]
+        return sums
+
+
+def _order_pods(
+    indexed: IndexedProblem, freeable: FreeableCapacity, budget: Floats
+) -> tuple[Ints, Mask, Mask]:
+    """The pods come by node, largest first.
+
+    The first mask marks those that leave only after the one before, and the second the aggregated ones.
+    """
+    pods = freeable.pods
+    devices, *others = -indexed.holds[:, pods]
+    # Aggregation hides a loss among pods that have none, so those come later and are aggregated first.
+    keys = np.array([indexed.source[pods], devices, indexed.loss[pods] == 0, *others, indexed.shape_id[pods]])
+    order = np.lexsort((*indexed.harm[::-1, pods], *keys[::-1]))
+    pods, keys = pods[order], keys[:, order]
+    source, position = keys[0], np.arange(len(pods))
+    follows = ~np.diff(keys, prepend=-1).any(axis=0) & (np.diff(indexed.loss[pods], prepend=0) >= 0)
+    first, end = np.searchsorted(source, source), np.searchsorted(source, source, side="right")
+    # The k-th of some equal pods multiplies the subsets by (k + 1) / k, and k aggregated pods by k + 1.
+    growth = np.log1p(1 / (position + 1 - np.maximum.accumulate(np.where(follows, 0, position))))
+    subsets = growth.cumsum() - (growth.cumsum() - growth)[first] + np.log(end - position)
+    too_many = subsets > np.log(budget[source]) + 1e-6
+    before = too_many.cumsum() - too_many
+    after_first = before > before[first]
+    aggregated = too_many | after_first
+    return pods, np.where(aggregated, after_first, follows), aggregated

@@ -1,0 +1,103 @@
+"""An integer program covers a subproblem: the whole cluster, or the part where a better plan is likeliest."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import chain
+
+import numpy as np
+
+from planner.bounds import domain_bounds
+from planner.deadline import Deadline
+from planner.freeable import INFEASIBLE, FreeableCapacity
+from planner.indexed import IndexedProblem, Ints, Mask
+from planner.partial import PartialPlan
+from planner.problem import Shape
+
+
+@dataclass
+class Commodity:
+    """The pods of one commodity can take each other's destinations."""
+
+    shape: Shape
+    classes: dict[Hashable, list[int]] = field(default_factory=dict)
+    """A class is the interchangeable pods on one node, least harm first."""
+
+
+@dataclass(frozen=True)
+class Subproblem:
+    """A plan may touch only `nodes`, and move only the pods of `freeable` that are on them."""
+
+    indexed: IndexedProblem
+    freeable: FreeableCapacity
+    nodes: Mask
+
+    def commodities(self, by_harm: bool = False) -> list[Commodity]:
+        commodities: dict[Hashable, Commodity] = {}
+        loss = self.indexed.loss.tolist()
+        for node in np.flatnonzero(self.nodes).tolist():
+            for p in self.freeable.on(node):
+                pod = self.indexed.pods[p]
+                # A rule does not hold the pod against itself, so it matters where the pod is counted now.
+                own = tuple(
+                    self.indexed.domain_counts(rule.tally).domain[node]
+                    if rule.tally in pod.counted_in
+                    else None
+                    for rule in pod.replacement.rules
+                )
+                commodity = commodities.setdefault((pod.replacement, own), Commodity(pod.replacement))
+                key = node, pod.holds, pod.counted_in, pod.limits, loss[p], pod.harm if by_harm else ()
+                commodity.classes.setdefault(key, []).append(p)
+        return list(commodities.values())
+
+    def hosts(self, max_evictions: int, deadline: Deadline) -> list[Mask]:
+        """Each role keeps its nodes outside the domains that are known to exceed `max_evictions`."""
+        indexed = self.indexed
+        hosts = [indexed.hosts(r) for r in range(len(indexed.roles))]
+        for members, domain in indexed.groups:
+            bounds = domain_bounds(indexed, self.freeable, indexed.free, members, domain, deadline)
+            for r in members:
+                hosts[r] = hosts[r] & np.isin(domain, np.flatnonzero(bounds <= max_evictions))
+        return hosts
+
+    def is_within(self, variables: int) -> bool:
+        """The subproblem is within the limit if one wave takes at most this many variables."""
+        pods = self.nodes[self.indexed.source[self.freeable.pods]].sum()
+        return bool(pods <= variables and pods + len(self.commodities()) * self.nodes.sum() <= variables)
+
+
+def neighbourhood(
+    indexed: IndexedProblem,
+    freeable: FreeableCapacity,
+    best: PartialPlan | None,
+    size: int,
+    deadline: Deadline,
+) -> Subproblem:
+    """A neighbourhood is the best plan's nodes and about `size` more: half cheap to clear, half roomy."""
+    nodes = np.zeros(indexed.size, bool)
+    if best:
+        sources = indexed.source[[step.pod for step in best.steps]]
+        nodes[[*sources, *(node for _, node in chain(best.steps, best.placements))]] = True
+    for r, role in enumerate(indexed.roles):
+        wanted = size // (2 * len(indexed.roles)) + (1 if best else role.count)
+        hosts = _cheapest_hosts(indexed, freeable, r, deadline)
+        nodes[hosts[~nodes[hosts]][:wanted]] = True
+    room = np.maximum(indexed.free, 0)
+    share = (room / (room.max(axis=1, keepdims=True) + 1)).sum(axis=0)
+    roomiest = np.lexsort((-share, -room[0]))
+    nodes[roomiest[~nodes[roomiest]][: size // 2]] = True
+    return Subproblem(indexed, freeable, nodes)
+
+
+def _cheapest_hosts(
+    indexed: IndexedProblem, freeable: FreeableCapacity, role: int, deadline: Deadline
+) -> Ints:
+    """The hosts come domain by domain if the role has to stay in one."""
+    hosts = np.flatnonzero(indexed.hosts(role))
+    evictions = freeable.evictions(indexed.free, hosts, indexed.roles[role].shape.requests)
+    keys = [evictions]
+    for members, domain in sorted(indexed.groups, key=lambda group: len(group[0])):
+        if role in members:
+            bounds = domain_bounds(indexed, freeable, indexed.free, members, domain, deadline)
+            keys += [domain[hosts], bounds[domain[hosts]]]
+    order = np.lexsort(keys)
+    return hosts[order[evictions[order] < INFEASIBLE]]

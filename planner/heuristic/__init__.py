@@ -1,0 +1,1 @@
+"""The heuristics find plans quickly, and prove nothing about them."""
