@@ -6,30 +6,27 @@ import numpy as np
 
 from planner.deadline import Deadline
 from planner.freeable import INFEASIBLE, FreeableCapacity
-from planner.indexed import NO_DOMAIN, Floats, IndexedProblem, Ints, Mask, capacity
+from planner.indexed import NO_DOMAIN, Floats, Ints, Mask, capacity
 from planner.problem import Apart, Shape
 
 
-def lower_bound(indexed: IndexedProblem, freeable: FreeableCapacity, deadline: Deadline) -> int:
+def lower_bound(freeable: FreeableCapacity, deadline: Deadline) -> int:
     """No plan that moves only `freeable.pods` has fewer evictions. With no such plan, it is `INFEASIBLE`."""
-    if _short_overall(indexed, freeable):
+    indexed = freeable.indexed
+    if _short_overall(freeable):
         return INFEASIBLE
     everywhere = list(range(len(indexed.roles))), np.zeros(indexed.size, np.int64)
     return max(
-        int(domain_bounds(indexed, freeable, indexed.free, roles, domain, deadline).min(initial=INFEASIBLE))
+        int(domain_bounds(freeable, indexed.free, roles, domain, deadline).min(initial=INFEASIBLE))
         for roles, domain in (everywhere, *indexed.groups)
     )
 
 
 def domain_bounds(
-    indexed: IndexedProblem,
-    freeable: FreeableCapacity,
-    free: Ints,
-    roles: Sequence[int],
-    domain: Ints,
-    deadline: Deadline,
+    freeable: FreeableCapacity, free: Ints, roles: Sequence[int], domain: Ints, deadline: Deadline
 ) -> Ints:
     """Placing all of `roles` in a domain takes at least that domain's entry in evictions."""
+    indexed = freeable.indexed
     bounds = np.zeros(domain.max(initial=NO_DOMAIN) + 1, np.int64)
     for r in roles:
         shape = indexed.roles[r].shape
@@ -41,28 +38,27 @@ def domain_bounds(
         for members, common in cases:
             count = sum(indexed.roles[o].count for o in members)
             hosts = np.any([indexed.hosts(o) for o in members], axis=0) & (domain != NO_DOMAIN)
-            nodes, gang_pods, costs = _placement_costs(
-                indexed, freeable, free, hosts, common, count, deadline
-            )
+            nodes, gang_pods, costs = _placement_costs(freeable, free, hosts, common, count, deadline)
             missing = count - np.bincount(domain[nodes], gang_pods, len(bounds)).astype(np.int64)
             least = cheapest(costs, domain[nodes], np.maximum(missing, 0), deadline)
             bounds = np.maximum(bounds, least.clip(max=INFEASIBLE).astype(np.int64))
     return bounds
 
 
-def max_gang_pods(
-    indexed: IndexedProblem, freeable: FreeableCapacity, free: Ints, shape: Shape, count: int
-) -> Ints:
+def max_gang_pods(freeable: FreeableCapacity, free: Ints, shape: Shape, count: int) -> Ints:
     """A node could take this many of `count` pods if all of its movable pods were gone."""
     most = capacity(free + freeable.total, shape.requests, count)
     for rule in shape.rules:
         if isinstance(rule, Apart) and rule.tally in shape.counted_in:
-            np.minimum(most, 1, out=most, where=indexed.domain_counts(rule.tally).domain != NO_DOMAIN)
+            np.minimum(
+                most, 1, out=most, where=freeable.indexed.domain_counts(rule.tally).domain != NO_DOMAIN
+            )
     return most
 
 
-def _short_overall(indexed: IndexedProblem, freeable: FreeableCapacity) -> bool:
+def _short_overall(freeable: FreeableCapacity) -> bool:
     """Moves make no new room, except where a replacement asks for less than its pod holds."""
+    indexed = freeable.indexed
     for resource, free in enumerate(indexed.free):
         supply = sum(free[free > 0].tolist())
         if len(freeable.pods):
@@ -74,24 +70,20 @@ def _short_overall(indexed: IndexedProblem, freeable: FreeableCapacity) -> bool:
 
 
 def _placement_costs(
-    indexed: IndexedProblem,
-    freeable: FreeableCapacity,
-    free: Ints,
-    hosts: Mask,
-    shape: Shape,
-    count: int,
-    deadline: Deadline,
+    freeable: FreeableCapacity, free: Ints, hosts: Mask, shape: Shape, count: int, deadline: Deadline
 ) -> tuple[Ints, Ints, Floats]:
     """The result is the hosts, the pods that fit on each now, and the evictions for 1, 2, ... more."""
+    indexed = freeable.indexed
     nodes = np.flatnonzero(hosts)
-    most = max_gang_pods(indexed, freeable, free, shape, count)[nodes]
+    most = max_gang_pods(freeable, free, shape, count)[nodes]
     in_the_way = np.zeros(len(nodes), np.int64)
     for rule in shape.rules:
         if isinstance(rule, Apart):
             applies = indexed.domain_counts(rule.tally).domain[nodes] != NO_DOMAIN
             counted = np.bincount(indexed.source[indexed.counted[rule.tally]], minlength=indexed.size)
-            in_the_way = np.maximum(in_the_way, counted[nodes] * applies)
-    gang_pods = np.minimum(capacity(free[:, nodes], shape.requests, count), most) * (in_the_way == 0)
+            in_the_way = np.maximum(in_the_way, np.where(applies, counted[nodes], 0))
+    gang_pods = np.minimum(capacity(free[:, nodes], shape.requests, count), most)
+    gang_pods[in_the_way > 0] = 0
     costs = np.empty(((most - gang_pods).max(initial=0), len(nodes)))
     for extra in range(1, len(costs) + 1):
         deadline.check()

@@ -126,7 +126,8 @@ def _check_rule(
     domain = rule.tally.domain_of.get(node)
     match rule:
         case Apart():
-            holds = domain is None or here[domain] == (rule.tally in shape.counted_in)
+            itself = 1 if rule.tally in shape.counted_in else 0
+            holds = domain is None or here[domain] == itself
         case Near():
             holds = domain is not None and here[domain] > 0
         case Spread():

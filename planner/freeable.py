@@ -3,10 +3,9 @@
 from collections import defaultdict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from planner.deadline import Deadline
-from planner.indexed import IndexedProblem, Ints, Mask, covers
+from planner.indexed import Floats, IndexedProblem, Ints, Mask, covers
 from planner.problem import Vector
 
 INFEASIBLE = 2**30
@@ -17,7 +16,7 @@ class FreeableCapacity:
     """This is an upper bound on what evicting k of `pods` frees on a node, taking each resource alone."""
 
     def __init__(self, indexed: IndexedProblem, pods: Ints, deadline: Deadline) -> None:
-        self.pods = pods
+        self.indexed, self.pods = indexed, pods
         if len(pods):
             source, holds, harm = indexed.source[pods], indexed.holds[:, pods], indexed.harm[:, pods]
             loss = indexed.loss[pods]
@@ -50,7 +49,7 @@ class FreeableCapacity:
                 last = np.maximum(last, np.searchsorted(freed, freed[first] + amount * copies - room[nodes]))
         return np.where(last <= end, last - first, INFEASIBLE)
 
-    def harm(self, nodes: Ints, evictions: Ints) -> NDArray[np.float64]:
+    def harm(self, nodes: Ints, evictions: Ints) -> Floats:
         """The estimate assumes that each node's largest holders of devices are evicted."""
         first = self._start[nodes]
         last = np.minimum(first + evictions, self._start[nodes + 1])

@@ -71,6 +71,9 @@ class PartialPlan:
         """The result is indexed by domain, and leaves out the gang."""
         return self.indexed.domain_counts(tally).counts + self.moved.get(tally, 0)
 
+    def nodes_of(self, role: int) -> list[int]:
+        return [node for r, node in self.placements if r == role]
+
     def affords(self, pod: int) -> bool:
         """The pod is affordable if its loss keeps the total within `max_loss`."""
         return self.loss + int(self.indexed.loss[pod]) <= self.indexed.max_loss
@@ -91,7 +94,8 @@ class PartialPlan:
         mask[source] = False
         for rule in shape.rules:
             domain, counts = self.indexed.domain_counts(rule.tally).domain, self.counts(rule.tally)
-            counts[domain[source]] -= rule.tally in pod.counted_in
+            if rule.tally in pod.counted_in:
+                counts[domain[source]] -= 1
             mask &= _passes(rule, counts, rule.tally in shape.counted_in)[domain]
         return mask
 
@@ -110,14 +114,14 @@ class PartialPlan:
         """The gang is held if every placement is valid with no further move."""
         indexed = self.indexed
         for r, role in enumerate(indexed.roles):
-            nodes = [placement.node for placement in self.placements if placement.role == r]
+            nodes = self.nodes_of(r)
             if (self.free[:, nodes][np.flatnonzero(role.shape.requests)] < 0).any():
                 return False
             for rule in role.shape.rules:
                 counts = self._seen_by_gang(rule)
-                if isinstance(rule, Apart):
-                    counts -= rule.tally in role.shape.counted_in
-                if not _passes(rule, counts, 0)[indexed.domain_counts(rule.tally).domain[nodes]].all():
+                if isinstance(rule, Apart) and rule.tally in role.shape.counted_in:
+                    counts -= 1
+                if not _passes(rule, counts, False)[indexed.domain_counts(rule.tally).domain[nodes]].all():
                     return False
         return all(
             len({domain[placement.node] for placement in self.placements if placement.role in members}) == 1
@@ -139,8 +143,8 @@ class PartialPlan:
         return result
 
 
-def _passes(rule: Rule, counts: Ints, added: int) -> Mask:
-    """The mask is true for the domains where the rule holds, once the pod adds `added` to the count."""
+def _passes(rule: Rule, counts: Ints, is_counted: bool) -> Mask:
+    """The mask is true for the domains where the rule holds, with one more pod if it is counted."""
     passes: Mask
     match rule:
         case Apart():
@@ -149,6 +153,6 @@ def _passes(rule: Rule, counts: Ints, added: int) -> Mask:
             passes = counts > 0
         case Spread():
             lowest = 0 if rule.lowest_is_zero or len(counts) == 1 else counts[:NO_DOMAIN].min()
-            passes = counts + added - lowest <= rule.max_skew
+            passes = (counts + 1 if is_counted else counts) - lowest <= rule.max_skew
     passes[NO_DOMAIN] = isinstance(rule, Apart)
     return passes

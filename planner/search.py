@@ -25,7 +25,7 @@ from planner.solver import value
 from planner.waves import Schedule, arrange, schedule
 
 # Effort is limited by size and not by time, so that the answer does not depend on the machine.
-MAX_MASTER_FAILURES = 32
+MAX_FAILURES = 32
 FAILURES_PER_EVICTION = 3
 GREEDY_WIDTH = 32
 QUICK_GREEDY_WIDTH = 8
@@ -72,25 +72,23 @@ class Search:
     def run(self) -> None:
         indexed, deadline = self.indexed, self.deadline
         everywhere = np.ones(indexed.size, bool)
-        self._try_without_evictions(
-            Subproblem(indexed, FreeableCapacity(indexed, np.arange(0), deadline), everywhere)
-        )
+        self._try_without_evictions(Subproblem(FreeableCapacity(indexed, np.arange(0), deadline), everywhere))
         if self._settled:
             return
         direct, eventually = movable(indexed, deadline)
         freeable = FreeableCapacity(indexed, eventually, deadline)
         self._max_evictions = min(self._max_evictions, len(eventually))
-        self.bound = max(self.bound, lower_bound(indexed, freeable, deadline))
-        whole = Subproblem(indexed, freeable, everywhere)
+        self.bound = max(self.bound, lower_bound(freeable, deadline))
+        whole = Subproblem(freeable, everywhere)
         if not self._settled:
-            direct_freeable = (
-                freeable if len(direct) == len(eventually) else FreeableCapacity(indexed, direct, deadline)
+            no_chains = len(direct) == len(eventually)
+            self._search_quickly(
+                whole, freeable if no_chains else FreeableCapacity(indexed, direct, deadline)
             )
-            self._search_quickly(whole, direct_freeable)
         for size in NEIGHBOURHOOD_SIZES:
             if not self._settled and 4 * size <= indexed.size:
                 best = self.best.final if self.best else None
-                self._search_exactly(neighbourhood(indexed, freeable, best, size, deadline))
+                self._search_exactly(neighbourhood(freeable, best, size, deadline))
         if not self._settled:
             self._search_exactly(whole)
         if self.best:
@@ -108,10 +106,8 @@ class Search:
             for number, wave in enumerate(self.best.waves, 1)
             for pod, node in sorted(wave)
         )
-        placements = tuple(
-            Placement(roles[r].name, nodes[n].name) for r, n in sorted(self.best.final.placements)
-        )
-        return Plan(Verdict.PLANNED if moves else Verdict.FITS, moves, placements, self.bound)
+        gang = tuple(Placement(roles[r].name, nodes[n].name) for r, n in sorted(self.best.final.placements))
+        return Plan(Verdict.PLANNED if moves else Verdict.FITS, moves, gang, self.bound)
 
     def _try_without_evictions(self, subproblem: Subproblem) -> None:
         """This is settled first and over every node, so that a gang that fits never causes an eviction."""
@@ -119,13 +115,13 @@ class Search:
         self._offer(greedy.plan(PartialPlan.initial(self.indexed)))
         if self.best:
             return
-        if lower_bound(self.indexed, subproblem.freeable, self.deadline):
+        if lower_bound(subproblem.freeable, self.deadline):
             self.bound = 1
             return
         model = Model(subproblem, 0, None, self.deadline)
         result = model.program.minimise([], self.deadline)
         self._offer(self._arrange(model, result.values))
-        self.bound = int(result.bound == math.inf)
+        self.bound = 1 if result.bound == math.inf else 0
 
     def _search_quickly(self, whole: Subproblem, direct: FreeableCapacity) -> None:
         """A small cluster skips the master, since the exact search of all of it is as quick."""
@@ -141,17 +137,14 @@ class Search:
 
     def _follow_master(self, freeable: FreeableCapacity, greedy: Greedy) -> None:
         """The master's choices are turned into plans, in the domain with the lowest bound first."""
-        master = Master(self.indexed, freeable, self._target, self.deadline)
+        master = Master(freeable, self._target, self.deadline)
         failures = np.zeros(len(master.bounds), np.int64)
         tried: list[Choice] = []
         try:
-            while (
-                failures.sum() < MAX_MASTER_FAILURES and master.bounds.min(initial=INFEASIBLE) <= self._target
-            ):
+            while failures.sum() < MAX_FAILURES and master.bounds.min(initial=INFEASIBLE) <= self._target:
                 # A domain that keeps failing gives way to the next.
-                rank = np.where(
-                    master.bounds <= self._target, master.bounds + failures // FAILURES_PER_EVICTION, np.inf
-                )
+                penalised = master.bounds + failures // FAILURES_PER_EVICTION
+                rank = np.where(master.bounds <= self._target, penalised, np.inf)
                 domain = int(rank.argmin())
                 lead = np.delete(rank, domain).min(initial=np.inf) - rank[domain]
                 at_most = int(min(master.bounds[domain] + lead, self._target))
@@ -176,10 +169,8 @@ class Search:
         unassigned = sorted(set(choice.victims) - set(dict(partial.steps)))
         # The first choice has no packing cuts. The second often does less harm than repairing it would.
         if unassigned and failures > 1:
-            partial = (
-                repair(partial, greedy.freeable, role, choice, self._target, self.deadline, failures)
-                or partial
-            )
+            repaired = repair(partial, greedy.freeable, role, choice, self._target, self.deadline, failures)
+            partial = repaired or partial
         # Chains are slow to look for, and the master's next choices seldom need them.
         with_chains = not self.best and failures > FAILURES_PER_EVICTION
         self._complete(greedy if with_chains else replace(greedy, chain_depth=0), partial)

@@ -14,6 +14,7 @@ from planner.problem import Apart, Node, Plan, Pod, Problem, Shape, Verdict
 from planner.search import solve
 
 _SINK = ""
+_Names = frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ def shrink(problem: Problem, slack: Slack, time_limit_seconds: float = 10.0) -> 
     if best is None:
         verdict = Verdict.IMPOSSIBLE if search.proven else Verdict.UNDECIDED
         return ShrinkingPlan(Plan(verdict), proven=search.proven)
-    bound = len(best.plan.moves) * search.proven
+    bound = len(best.plan.moves) if search.proven else 0
     return ShrinkingPlan(replace(best.plan, lower_bound=bound), best.given_up, search.proven)
 
 
@@ -69,9 +70,7 @@ class _Search:
     proven: bool = True
     binding: list[Cap] = field(default_factory=list)
     """Some solution has broken each of these caps. The others cost the solver nothing."""
-    relaxed: dict[tuple[int, frozenset[str], frozenset[str]], ShrinkingPlan | None] = field(
-        default_factory=dict
-    )
+    relaxed: dict[tuple[int, _Names, _Names], ShrinkingPlan | None] = field(default_factory=dict)
 
     def run(self) -> ShrinkingPlan | None:
         anyone, nobody = frozenset(self.slack.takes_along), frozenset[str]()
@@ -94,7 +93,7 @@ class _Search:
                 return best
         return None
 
-    def _branch(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
+    def _branch(self, most: int, forced: _Names, optional: _Names) -> ShrinkingPlan | None:
         """A pod that was given up without those that it takes along either goes with them, or stays."""
         along = self.slack.takes_along
         if not (found := self._relax(most, forced, optional)):
@@ -109,13 +108,13 @@ class _Search:
         other = self._branch(most, forced, frozenset(each for each in optional if pod not in along[each]))
         return min(filter(None, (best, other)), key=_size, default=None)
 
-    def _relax(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
+    def _relax(self, most: int, forced: _Names, optional: _Names) -> ShrinkingPlan | None:
         """The relaxation ignores what each pod takes along."""
         if (key := (most, forced, optional)) not in self.relaxed:
             self.relaxed[key] = self._solve(*key)
         return self.relaxed[key]
 
-    def _solve(self, most: int, forced: frozenset[str], optional: frozenset[str]) -> ShrinkingPlan | None:
+    def _solve(self, most: int, forced: _Names, optional: _Names) -> ShrinkingPlan | None:
         total = Cap(dict.fromkeys(forced | optional, 1), most)
         spare_loss = _spare_loss(self.problem, forced)
         while len(forced) <= self.problem.max_evictions and (spare_loss is None or spare_loss >= 0):
@@ -166,9 +165,7 @@ def _size(found: ShrinkingPlan) -> int:
     return len(found.given_up) + len(found.plan.moves)
 
 
-def _with_sink(
-    problem: Problem, gone: frozenset[str], optional: frozenset[str], caps: Sequence[Cap]
-) -> Problem:
+def _with_sink(problem: Problem, gone: _Names, optional: _Names, caps: Sequence[Cap]) -> Problem:
     none, plenty = (0,) * len(caps), tuple(sum(cap.weights.values()) for cap in caps)
     free = {node.name: node.free for node in problem.nodes}
     room = (0,) * len(problem.nodes[0].free)
@@ -183,14 +180,10 @@ def _with_sink(
             if shape.nodes not in with_sink:
                 with_sink[shape.nodes] = shape.nodes | {_SINK}
             weights = tuple(cap.weights.get(pod.name, 0) for cap in caps)
-            leaving = Shape(shape.requests, frozenset({_SINK}))
-            pods.append(
-                _widened(
-                    pod,
-                    leaving if _needs_a_domain(pod) else replace(shape, nodes=with_sink[shape.nodes]),
-                    weights,
-                )
-            )
+            if _needs_a_domain(pod):
+                pods.append(_widened(pod, Shape(shape.requests, frozenset({_SINK})), weights))
+            else:
+                pods.append(_widened(pod, replace(shape, nodes=with_sink[shape.nodes]), weights))
         else:
             pods.append(_widened(pod, shape, none))
     nodes = [Node(name, (*vector, *plenty)) for name, vector in free.items()]

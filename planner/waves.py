@@ -43,11 +43,10 @@ def schedule(final: PartialPlan, waves: Sequence[Sequence[Step]] = ()) -> Schedu
         waves = waves or _group(final.indexed, final.steps)
         steps = [step for wave in waves for step in wave]
         for step in reversed(steps):
-            if not _room_is_used(final, step) and (
-                shorter := arrange(
-                    final.indexed, [other for other in steps if other != step], final.placements
-                )
-            ):
+            if _room_is_used(final, step):
+                continue
+            others = [other for other in steps if other != step]
+            if shorter := arrange(final.indexed, others, final.placements):
                 final, waves = shorter, ()
                 break
         else:

@@ -1,6 +1,6 @@
 """This module finds the most valuable set of pods that fits in a room, given a price for each shape.
 
-A room is a column of amounts: the resources, which add up over a bundle, then any flags, which do not.
+A room is a column with an amount of each resource.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ class TooManyBundles(Exception):
 class Bundles:
     """The bundles are those within `largest` that no other dominates in value and needs, best first."""
 
-    def __init__(self, shapes: Ints, prices: Ints, resources: int, largest: Ints, deadline: Deadline) -> None:
+    def __init__(self, shapes: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> None:
         self._needs = np.zeros((len(shapes), 1), np.int64)
         self.contents = np.zeros((len(prices), 1), np.int64)
         """A bundle's column counts its pods of each shape."""
@@ -31,7 +31,7 @@ class Bundles:
         for k in order[((prices > 0) & (shapes <= largest[:, None]).all(axis=0))[order]]:
             if prices[k] > self.values[(self._needs <= shapes[:, [k]]).all(axis=0)].max():
                 deadline.check()
-                self._add(shapes[:, [k]], k, prices[k], resources, largest)
+                self._add(shapes[:, [k]], k, prices[k], largest)
 
     def best(self, rooms: Ints) -> Ints:
         """Each room gets the index of a bundle. Rooms are not negative, so the empty bundle always fits."""
@@ -42,11 +42,10 @@ class Bundles:
         first: Ints = 64 * word + np.frexp(lowest_bit)[1] - 1
         return first
 
-    def _add(self, shape: Ints, k: int, price: int, resources: int, largest: Ints) -> None:
+    def _add(self, shape: Ints, k: int, price: int, largest: Ints) -> None:
         """Every bundle is extended by 1, 2, 4, ... pods of the shape, which makes every number."""
         for copies in 2 ** np.arange(MAX_DOUBLINGS):
             more = self._needs + copies * shape
-            more[resources:] = more[resources:] > 0
             fits = np.flatnonzero((more <= largest[:, None]).all(axis=0))
             if not len(fits):
                 self._prune()

@@ -8,7 +8,7 @@ Those *fit cuts* let two shapes each count on the same room. A *packing cut* doe
 it prices the shapes, and a room counts for the most valuable bundle of them that it holds.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class Cut:
 
     usage: NDArray[np.int32] | Ints
     supply: int
-    demand: Ints = field(default_factory=lambda: np.arange(0))
+    demand: Ints
     """A pod counts for its shape's entry."""
     unit: float = 1
     """The linear program sees the row divided by this, which keeps its numbers moderate."""
@@ -86,7 +86,8 @@ class Separator:
         patterns, size = self._patterns, self._indexed.size
         unassigned = self._gang_demand.astype(float)
         for at, victims in patterns.victims(chosen):
-            np.add.at(unassigned, self._shape_id[victims], amounts[at] * ~patterns.aggregated[victims])
+            demand = np.where(patterns.aggregated[victims], 0, amounts[at])
+            np.add.at(unassigned, self._shape_id[victims], demand)
         if not unassigned.any():
             return []
         rooms = _Rooms(
@@ -130,22 +131,22 @@ class Separator:
     def _areas(self, shape_ids: Ints) -> Mask:
         """An area is the nodes where one shape may go, or a union of such sets."""
         node_sets = self._node_sets[list(dict.fromkeys(self._node_set_id[shape_ids].tolist()))]
-        areas = [
-            *node_sets[:AREAS_TRIED],
-            *(a | b for a, b in combinations(node_sets[: AREAS_TRIED // 2], 2)),
-        ]
-        return np.array(list({area.tobytes(): area for area in (*areas, node_sets.any(axis=0))}.values()))
+        unions = [a | b for a, b in combinations(node_sets[: AREAS_TRIED // 2], 2)]
+        areas = [*node_sets[:AREAS_TRIED], *unions, node_sets.any(axis=0)]
+        return np.array(list({area.tobytes(): area for area in areas}.values()))
 
     def _fit_cut(self, unit: Ints, area: Mask, deadline: Deadline) -> Cut:
         deadline.check()
         patterns, requests = self._patterns, tuple(unit[:, 0].tolist())
         confined = ((self._node_sets & ~area).sum(axis=1) == 0)[self._node_set_id]
-        demand = capacity(self._requests, requests, MAX_FITS) * confined
-        return self._cut(demand, capacity(patterns.room, requests, MAX_FITS) * area[patterns.node])
+        demand = np.where(confined, capacity(self._requests, requests, MAX_FITS), 0)
+        return self._cut(
+            demand, np.where(area[patterns.node], capacity(patterns.room, requests, MAX_FITS), 0)
+        )
 
     def _find_packing_cut(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> Cut | None:
         """With too many bundles, prices get coarser for good. Then pods without devices are left out."""
-        for priced in (unassigned, unassigned * (self._requests[0] > 0)):
+        for priced in (unassigned, np.where(self._requests[0] > 0, unassigned, 0)):
             while True:
                 try:
                     prices = self._price(priced, rooms, deadline)
@@ -159,10 +160,8 @@ class Separator:
     def _price(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
         """The prices are the duals of fractionally packing the unassigned pods, and all zero if they fit."""
         shape_ids, prices = np.flatnonzero(unassigned), np.zeros(len(unassigned), np.int64)
-        fits = (
-            _fits(rooms.sizes, self._requests[:, shape_ids])
-            * self._node_sets[self._node_set_id[shape_ids]][:, rooms.nodes]
-        )
+        eligible = self._node_sets[self._node_set_id[shape_ids]][:, rooms.nodes]
+        fits = np.where(eligible, _fits(rooms.sizes, self._requests[:, shape_ids]), 0)
         scarce = fits @ rooms.amounts < SURPLUS_FACTOR * unassigned.sum()
         shape_ids, fits = shape_ids[scarce], fits[scarce]
         useful = np.flatnonzero((fits.sum(axis=0) > 0) & (rooms.amounts > 1e-6))
@@ -173,10 +172,9 @@ class Separator:
         places, first, place = np.unique(places, axis=1, return_index=True, return_inverse=True)
         supply = np.bincount(place.ravel(), rooms.amounts[useful]).astype(float)
         program = LinearProgram(supply, self._top_price)
-        for shape_id in shape_ids:
-            program.add_soft_row(
-                [], -unassigned[shape_id], self._requests[0, shape_id].clip(1, PRICED_DEVICES)
-            )
+        requests = self._requests[:, shape_ids]
+        for count, devices in zip(unassigned[shape_ids], requests[0], strict=True):
+            program.add_soft_row([], -count, devices.clip(1, PRICED_DEVICES))
         # To start with, each shape has to itself the rooms that the fewest others could use.
         fits = fits[:, useful[first]]
         least_wanted = np.argsort((fits > 0).sum(axis=0), kind="stable")
@@ -189,9 +187,8 @@ class Separator:
             contents = np.zeros((len(shape_ids), len(first)), np.int64)
             for c in np.unique(places[0]):
                 sizes = places[1:, places[0] == c]
-                bundles = self._bundles(
-                    shape_ids, prices[shape_ids] * allowed[c], sizes.max(axis=1), deadline
-                )
+                offered = np.where(allowed[c], prices[shape_ids], 0)
+                bundles = Bundles(requests, offered, sizes.max(axis=1), deadline)
                 contents[:, places[0] == c] = bundles.contents[:, bundles.best(sizes)]
             # Rounding the prices alone can make a bundle look better than its room's dual.
             noise = contents.sum(axis=0) / 2 + 1e-6
@@ -210,16 +207,13 @@ class Separator:
             here = np.flatnonzero(node_class[patterns.node] == c)
             rooms = patterns.room.take(here, axis=1).clip(min=0)
             largest = rooms.max(axis=1)
-            bundles = self._bundles(shape_ids, prices[shape_ids] * eligible, largest, deadline)
+            offered = np.where(eligible, prices[shape_ids], 0)
+            bundles = Bundles(self._requests[:, shape_ids], offered, largest, deadline)
             after[here] = _best_values(bundles, rooms, deadline)
-            could_come = (self._node_sets @ (node_class == c))[self._node_set_id] & (
-                largest >= self._requests.T
-            ).all(axis=1)
+            could_come = (self._node_sets @ (node_class == c))[self._node_set_id]
+            could_come &= (largest >= self._requests.T).all(axis=1)
             np.minimum(demand, _best_values(bundles, self._requests, deadline), out=demand, where=could_come)
         return self._cut(np.where(demand == UNSET, prices, demand), after)
-
-    def _bundles(self, shape_ids: Ints, prices: Ints, largest: Ints, deadline: Deadline) -> Bundles:
-        return Bundles(self._requests[:, shape_ids], prices, len(largest), largest, deadline)
 
     def _node_classes(self, shape_ids: Ints) -> tuple[Mask, Ints]:
         """The result is which of these shapes each class of nodes takes, and each node's class."""
@@ -236,7 +230,8 @@ class Separator:
         """`demand` is what each shape counts for, and `after` what each pattern's room counts for."""
         patterns = self._patterns
         before = after[patterns.idle]
-        usage = patterns.total(demand[self._shape_id] * ~patterns.aggregated) + before[patterns.node] - after
+        victims = patterns.total(np.where(patterns.aggregated, 0, demand[self._shape_id]))
+        usage = victims + before[patterns.node] - after
         return Cut(usage.astype(np.int32), int(before.sum() - demand @ self._gang_demand), demand)
 
 

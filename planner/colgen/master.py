@@ -15,7 +15,7 @@ from planner.colgen.cuts import Cut, Separator
 from planner.colgen.patterns import Patterns
 from planner.deadline import Deadline
 from planner.freeable import INFEASIBLE, FreeableCapacity
-from planner.indexed import NO_DOMAIN, Floats, IndexedProblem, Ints
+from planner.indexed import NO_DOMAIN, Floats, Ints
 from planner.partial import Choice
 from planner.solver import LinearProgram, Program
 
@@ -38,17 +38,16 @@ TOLERANCE = 1e-6
 class Master:
     """The master places the gang's largest role, in one domain at a time."""
 
-    def __init__(
-        self, indexed: IndexedProblem, freeable: FreeableCapacity, max_evictions: int, deadline: Deadline
-    ) -> None:
+    def __init__(self, freeable: FreeableCapacity, max_evictions: int, deadline: Deadline) -> None:
+        indexed = freeable.indexed
         roles = indexed.roles
         self.role = max(range(len(roles)), key=lambda r: (roles[r].shape.requests, roles[r].count))
         self._count, self._deadline = roles[self.role].count, deadline
         domains = [domain for members, domain in indexed.groups if self.role in members]
         self._domain = max(domains, key=np.max, default=np.zeros(indexed.size, np.int64))
-        most = max_gang_pods(indexed, freeable, indexed.free, roles[self.role].shape, self._count)
-        most *= indexed.hosts(self.role)
-        self._patterns = patterns = Patterns(indexed, freeable, self.role, most, max_evictions, deadline)
+        most = max_gang_pods(freeable, indexed.free, roles[self.role].shape, self._count)
+        most[~indexed.hosts(self.role)] = 0
+        self._patterns = patterns = Patterns(freeable, self.role, most, max_evictions, deadline)
         self._indexed, self._shape_id = indexed, indexed.shape_id[patterns.pods]
         self._separator = Separator(indexed, patterns, self.role)
         harm = np.lexsort((patterns.pods, *indexed.harm[::-1, patterns.pods])).argsort() / len(patterns.pods)
@@ -85,7 +84,7 @@ class Master:
         """A failure strengthens the cuts. From the second on, it also penalises these victims' shapes."""
         if self._packing:
             self._separator.refine()
-            failed = np.isin(self._shape_id, self._indexed.shape_id[unassigned]).astype(np.int64)
+            failed = np.where(np.isin(self._shape_id, self._indexed.shape_id[unassigned]), 1, 0)
             self._tie_break += FAILURE_COST * self._patterns.total(failed)
         self._packing = True
 
@@ -122,24 +121,17 @@ class Master:
                     break
             for cut in self._cuts[cuts:]:
                 program.add_soft_row((cut.usage[columns] / cut.unit).tolist(), cut.supply / cut.unit)
-            rows = np.array(
-                [-patterns.gang_pods[fresh], *(cut.usage[fresh] / cut.unit for cut in self._cuts)]
-            )
-            program.add_columns(
-                patterns.evictions[fresh] + self._tie_break[fresh], patterns.node[fresh], rows
-            )
+            rows = [-patterns.gang_pods[fresh], *(cut.usage[fresh] / cut.unit for cut in self._cuts)]
+            objective = patterns.evictions[fresh] + self._tie_break[fresh]
+            program.add_columns(objective, patterns.node[fresh], np.array(rows))
             columns, cuts, solved = np.concatenate((columns, fresh)), len(self._cuts), True
             amounts, prices = program.solve(self._deadline)
             node_prices, gang_price = prices[:nodes], prices[nodes]
             self._prices = prices[nodes + 1 :] / [cut.unit for cut in self._cuts]
         costs += barred - gang_price * patterns.gang_pods
         least = np.minimum.reduceat(costs, patterns.idle)
-        return (
-            columns,
-            amounts,
-            costs - least[patterns.node],
-            least.sum() + gang_price * self._count - supply_value,
-        )
+        floor = least.sum() + gang_price * self._count - supply_value
+        return columns, amounts, costs - least[patterns.node], floor
 
     def _lagrangian_costs(self) -> tuple[Floats, float]:
         """A pattern costs its evictions plus the price of what it uses. The float prices the whole supply."""
@@ -154,14 +146,12 @@ class Master:
         patterns, starts = self._patterns, self._patterns.starts
         costs[known] = np.inf
         gang_pods, ends = patterns.gang_pods[starts], np.append(starts[1:], len(costs))
-        gain = (
-            gang_price * gang_pods - node_prices[patterns.node[starts]] - np.minimum.reduceat(costs, starts)
-        )
+        least = np.minimum.reduceat(costs, starts)
+        gain = gang_price * gang_pods - node_prices[patterns.node[starts]] - least
         runs = np.flatnonzero(gain > TOLERANCE)
         runs = runs[np.argsort(-gain[runs], kind="stable")]
-        runs = np.concatenate(
-            [runs[(gang_pods[runs] > 0) == placed][:COLUMNS_PER_ROUND] for placed in (0, 1)]
-        )
+        has_gang = gang_pods[runs] > 0
+        runs = np.append(runs[~has_gang][:COLUMNS_PER_ROUND], runs[has_gang][:COLUMNS_PER_ROUND])
         return np.array([starts[r] + costs[starts[r] : ends[r]].argmin() for r in runs], np.int64)
 
     def _raise_bounds(self, costs: Floats, supply_value: float) -> None:
@@ -213,12 +203,8 @@ class Master:
                 (reduced_costs <= goal - floor + 1e-4) & (patterns.evictions + patterns.gang_pods > 0)
             )
             needed = needed[np.argsort(reduced_costs[needed] + self._tie_break[needed], kind="stable")]
-            table: list[NDArray[np.integer]] = [
-                patterns.node,
-                patterns.gang_pods,
-                patterns.evictions,
-                *(cut.usage for cut in self._cuts),
-            ]
+            table: list[NDArray[np.integer]] = [patterns.node, patterns.gang_pods, patterns.evictions]
+            table += [cut.usage for cut in self._cuts]
             rows = np.array([row[needed[: 25 * MAX_INTEGER_COLUMNS]] for row in table]).T.copy()
             distinct = np.sort(np.unique(rows.view(f"V{rows.itemsize * len(table)}"), return_index=True)[1])
             found, bound = self._solve_integer(needed[distinct[:MAX_INTEGER_COLUMNS]], goal)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from planner.deadline import Deadline
 from planner.freeable import FreeableCapacity
-from planner.indexed import Floats, IndexedProblem, Ints, Mask, capacity
+from planner.indexed import Floats, Ints, Mask, capacity
 
 MAX_PATTERNS = 3_000_000
 MAX_PATTERNS_PER_NODE = 2048
@@ -40,27 +40,19 @@ class Patterns:
     """
 
     def __init__(
-        self,
-        indexed: IndexedProblem,
-        freeable: FreeableCapacity,
-        role: int,
-        most: Ints,
-        max_evictions: int,
-        deadline: Deadline,
+        self, freeable: FreeableCapacity, role: int, most: Ints, max_evictions: int, deadline: Deadline
     ) -> None:
         """`most` is how many pods of the role each node could take."""
+        indexed = freeable.indexed
         self._size = indexed.size
         budget = min(MAX_PATTERNS_PER_NODE, MAX_PATTERNS // indexed.size)
-        self.pods, follows, self.aggregated = _order_pods(indexed, freeable, budget / np.maximum(most, 1))
+        self.pods, follows, small = _order_pods(freeable, budget / np.maximum(most, 1))
+        self.aggregated = small
         source, holds = indexed.source[self.pods], indexed.holds[:, self.pods]
         for row in holds:
-            row[self.aggregated] = row[self.aggregated][
-                np.lexsort((-row[self.aggregated], source[self.aggregated]))
-            ]
+            row[small] = row[small][np.lexsort((-row[small], source[small]))]
         loss = indexed.loss[self.pods]
-        loss[self.aggregated] = loss[self.aggregated][
-            np.lexsort((loss[self.aggregated], source[self.aggregated]))
-        ]
+        loss[small] = loss[small][np.lexsort((loss[small], source[small]))]
         if ((np.bincount(source, minlength=indexed.size) + 1) * most).sum() > MAX_PATTERNS:
             raise TooManyPatterns
         node = self._enumerate_subsets(source, follows, max_evictions, deadline)
@@ -103,7 +95,7 @@ class Patterns:
         first = np.searchsorted(source, np.arange(self._size + 1))
         self._levels: list[_Level] = []
         nodes, count = [np.arange(self._size)], self._size
-        # The subsets that may still grow: number, node, size, and whether they took the last item offered.
+        # A subset that may still grow is a column: number, node, size, and 1 if it took the last item.
         live = np.array([nodes[0], nodes[0], np.zeros_like(nodes[0]), np.zeros_like(nodes[0])])
         for turn in range(np.diff(first).max()):
             deadline.check()
@@ -126,13 +118,12 @@ class Patterns:
         return sums
 
 
-def _order_pods(
-    indexed: IndexedProblem, freeable: FreeableCapacity, budget: Floats
-) -> tuple[Ints, Mask, Mask]:
+def _order_pods(freeable: FreeableCapacity, budget: Floats) -> tuple[Ints, Mask, Mask]:
     """The pods come by node, largest first.
 
     The first mask marks those that leave only after the one before, and the second the aggregated ones.
     """
+    indexed = freeable.indexed
     pods = freeable.pods
     devices, *others = -indexed.holds[:, pods]
     # Aggregation hides a loss among pods that have none, so those come later and are aggregated first.

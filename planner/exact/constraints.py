@@ -69,14 +69,12 @@ class Constraints:
             for wave in range(self._waves + 1) if self._ordered else [self._waves]:
                 deadline.check()
                 gone = [departure for departure in leaving[node] if departure.wave < wave]
-                self._add_capacity_rows(node, wave, [a for a in arrivals if a.wave <= wave], gone)
+                self._add_room_rows(node, wave, [a for a in arrivals if a.wave <= wave], gone)
         for (rule, domain, _), arrivals in ruled.items():
             deadline.check()
             self._add_rule_rows(rule, domain, arrivals)
 
-    def _add_capacity_rows(
-        self, node: int, wave: int, arrivals: list[Arrival], gone: list[Departure]
-    ) -> None:
+    def _add_room_rows(self, node: int, wave: int, arrivals: list[Arrival], gone: list[Departure]) -> None:
         pods = self._indexed.pods
         for i, free in enumerate(self._indexed.free[:, node].tolist()):
             taken = [(a.variable, a.shape.requests[i]) for a in arrivals if a.shape.requests[i]]
@@ -94,7 +92,7 @@ class Constraints:
         tally, wave, mover = rule.tally, arrivals[0].wave, arrivals[0].mover
         triggers = [arrival.variable for arrival in arrivals]
         start = int(self._indexed.domain_counts(tally).counts[domain])
-        itself = int(tally in arrivals[0].shape.counted_in)
+        itself = 1 if tally in arrivals[0].shape.counted_in else 0
         if mover is not None:
             if not self._ordered:
                 # Without an order, all that is certain is that the pods there now must leave.
@@ -102,13 +100,13 @@ class Constraints:
                     terms = self._change(tally, domain, 0, self._waves) + [(x, itself) for x in triggers]
                     self._program.at_most_if(triggers, terms, itself - start)
                 return
-            if tally in self._indexed.pods[mover].counted_in and not isinstance(rule, Near):
-                start -= self._domain(tally, self._indexed.source[mover]) == domain
+            is_local = self._domain(tally, self._indexed.source[mover]) == domain
+            if is_local and tally in self._indexed.pods[mover].counted_in and not isinstance(rule, Near):
+                start -= 1
         match rule:
             case Apart():
-                self._program.at_most_if(
-                    triggers, self._change(tally, domain, wave + 1, wave), itself - start
-                )
+                terms = self._change(tally, domain, wave + 1, wave)
+                self._program.at_most_if(triggers, terms, itself - start)
             case Near():
                 terms = [(x, -a) for x, a in self._change(tally, domain, wave, wave + 1)]
                 self._program.at_most_if(triggers, terms, start - 1)
@@ -121,7 +119,7 @@ class Constraints:
     def _lowest_count(self, tally: Tally, wave: int) -> int:
         """The variable is at most the count of every domain, as an arrival in this wave sees them."""
         if (tally, wave) not in self._lowest:
-            program, arrived = self._program, wave + (wave == self._waves)
+            program, arrived = self._program, wave + 1 if wave == self._waves else wave
             counts = [
                 (start, self._change(tally, domain, arrived, wave + 1))
                 for domain, start in enumerate(self._indexed.domain_counts(tally).counts[:NO_DOMAIN].tolist())

@@ -35,15 +35,13 @@ class Model:
         self.program = Program()
         self._subproblem, self._indexed, self._max_evictions = subproblem, subproblem.indexed, max_evictions
         self._waves = waves or 1
-        self._constraints = Constraints(
-            subproblem.indexed, self.program, self._waves, ordered=waves is not None
-        )
+        self._constraints = Constraints(self._indexed, self.program, self._waves, ordered=waves is not None)
         self._flows: list[tuple[list[Departure], list[Arrival]]] = []
         for commodity in subproblem.commodities(by_harm=ties):
             deadline.check()
             for wave in range(self._waves):
                 self._add_flow(commodity, wave)
-        self._departures = [departure for departures, _ in self._flows for departure in departures]
+        self._departures = self._constraints.departures
         self._placements = [
             self._add_role(r, hosts) for r, hosts in enumerate(subproblem.hosts(max_evictions, deadline))
         ]
@@ -120,10 +118,12 @@ class Model:
         at_best = free + freeable.total if self._constraints.gone_by(wave) else free
         room = capacity(at_best[:, nodes], shape.requests, most).tolist()
         evictions = freeable.evictions(free, nodes, shape.requests).tolist()
+        # A victim that arrives is one eviction more.
+        spare = self._max_evictions if mover is None else self._max_evictions - 1
         return [
             self._constraints.arrive(shape, node, wave, upper, mover, after)
             for node, upper, after in zip(nodes.tolist(), room, evictions, strict=True)
-            if upper and after + (mover is not None) <= self._max_evictions
+            if upper and after <= spare
         ]
 
     def _add_groups(self) -> None:
@@ -146,9 +146,8 @@ class Model:
             by_wave[departure.wave].append(departure.variable)
             for limit in dict.fromkeys(self._indexed.pods[departure.pods[0]].limits):
                 if per_wave or not limit.per_wave:
-                    by_limit[limit, departure.wave if limit.per_wave else None].append(
-                        (departure.variable, 1)
-                    )
+                    window = departure.wave if limit.per_wave else None
+                    by_limit[limit, window].append((departure.variable, 1))
         for (_, size), terms in by_class.items():
             self.program.at_most(terms, size)
         for (limit, _), terms in by_limit.items():

@@ -27,9 +27,12 @@ class Commodity:
 class Subproblem:
     """A plan may touch only `nodes`, and move only the pods of `freeable` that are on them."""
 
-    indexed: IndexedProblem
     freeable: FreeableCapacity
     nodes: Mask
+
+    @property
+    def indexed(self) -> IndexedProblem:
+        return self.freeable.indexed
 
     def commodities(self, by_harm: bool = False) -> list[Commodity]:
         commodities: dict[Hashable, Commodity] = {}
@@ -54,7 +57,7 @@ class Subproblem:
         indexed = self.indexed
         hosts = [indexed.hosts(r) for r in range(len(indexed.roles))]
         for members, domain in indexed.groups:
-            bounds = domain_bounds(indexed, self.freeable, indexed.free, members, domain, deadline)
+            bounds = domain_bounds(self.freeable, indexed.free, members, domain, deadline)
             for r in members:
                 hosts[r] = hosts[r] & np.isin(domain, np.flatnonzero(bounds <= max_evictions))
         return hosts
@@ -66,38 +69,34 @@ class Subproblem:
 
 
 def neighbourhood(
-    indexed: IndexedProblem,
-    freeable: FreeableCapacity,
-    best: PartialPlan | None,
-    size: int,
-    deadline: Deadline,
+    freeable: FreeableCapacity, best: PartialPlan | None, size: int, deadline: Deadline
 ) -> Subproblem:
     """A neighbourhood is the best plan's nodes and about `size` more: half cheap to clear, half roomy."""
+    indexed = freeable.indexed
     nodes = np.zeros(indexed.size, bool)
     if best:
         sources = indexed.source[[step.pod for step in best.steps]]
         nodes[[*sources, *(node for _, node in chain(best.steps, best.placements))]] = True
     for r, role in enumerate(indexed.roles):
         wanted = size // (2 * len(indexed.roles)) + (1 if best else role.count)
-        hosts = _cheapest_hosts(indexed, freeable, r, deadline)
+        hosts = _cheapest_hosts(freeable, r, deadline)
         nodes[hosts[~nodes[hosts]][:wanted]] = True
     room = np.maximum(indexed.free, 0)
     share = (room / (room.max(axis=1, keepdims=True) + 1)).sum(axis=0)
     roomiest = np.lexsort((-share, -room[0]))
     nodes[roomiest[~nodes[roomiest]][: size // 2]] = True
-    return Subproblem(indexed, freeable, nodes)
+    return Subproblem(freeable, nodes)
 
 
-def _cheapest_hosts(
-    indexed: IndexedProblem, freeable: FreeableCapacity, role: int, deadline: Deadline
-) -> Ints:
+def _cheapest_hosts(freeable: FreeableCapacity, role: int, deadline: Deadline) -> Ints:
     """The hosts come domain by domain if the role has to stay in one."""
+    indexed = freeable.indexed
     hosts = np.flatnonzero(indexed.hosts(role))
     evictions = freeable.evictions(indexed.free, hosts, indexed.roles[role].shape.requests)
     keys = [evictions]
     for members, domain in sorted(indexed.groups, key=lambda group: len(group[0])):
         if role in members:
-            bounds = domain_bounds(indexed, freeable, indexed.free, members, domain, deadline)
+            bounds = domain_bounds(freeable, indexed.free, members, domain, deadline)
             keys += [domain[hosts], bounds[domain[hosts]]]
     order = np.lexsort(keys)
     return hosts[order[evictions[order] < INFEASIBLE]]

@@ -13,7 +13,7 @@ from planner.indexed import NO_DOMAIN, IndexedProblem, Ints, Mask, capacity, cov
 from planner.partial import IndexedPlacement, PartialPlan, Step
 from planner.problem import Apart, Shape, Vector
 
-# How far the greedy looks. The exact search takes over where it gives up.
+# These limit how far the greedy looks. The exact search takes over where it gives up.
 NODES_TRIED_FOR_EACH_COMPARED = 8
 DOMAINS_COMPARED = 8
 DOMAINS_TRIED = 64
@@ -64,7 +64,7 @@ class Greedy:
     def _place_in_one_domain(
         self, partial: PartialPlan, roles: list[int], groups: list[Group], domain: Ints
     ) -> PartialPlan | None:
-        bounds = domain_bounds(self.indexed, self.freeable, partial.free, roles, domain, self.deadline)
+        bounds = domain_bounds(self.freeable, partial.free, roles, domain, self.deadline)
         inside = domain != NO_DOMAIN
         devices = np.bincount(domain[inside], partial.free[0, inside], len(bounds))
         best = None
@@ -105,13 +105,12 @@ class Greedy:
         least = known[nodes]
         for rule in apart:
             domain = self.indexed.domain_counts(rule.tally).domain[nodes]
-            least = np.maximum(least, partial.counts(rule.tally)[domain] * (domain != NO_DOMAIN))
+            least = np.maximum(least, np.where(domain == NO_DOMAIN, 0, partial.counts(rule.tally)[domain]))
             if rule.tally in partial.placed:
                 least[(partial.placed[rule.tally][domain] > 0) & (domain != NO_DOMAIN)] = INFEASIBLE
         best = None
-        for tried, (node, estimate) in enumerate(
-            self._rank(partial, nodes, shape.requests, least, remaining)
-        ):
+        ranked = self._rank(partial, nodes, shape.requests, least, remaining)
+        for tried, (node, estimate) in enumerate(ranked):
             if best and (len(best.steps) - len(partial.steps) <= estimate or tried >= self.width):
                 break
             trial = self._clear_for_gang(partial, node, shape, depth=0)
@@ -142,8 +141,7 @@ class Greedy:
             # The first pods must not use up `max_loss`, so a node that takes more than its share waits.
             share = (self.indexed.max_loss - partial.loss) // wanted
             keys.append(np.maximum(self.freeable.loss(nodes, estimate), share))
-        order = np.lexsort(keys)
-        order = order[: NODES_TRIED_FOR_EACH_COMPARED * self.width]
+        order = np.lexsort(keys)[: NODES_TRIED_FOR_EACH_COMPARED * self.width]
         return list(zip(nodes[order].tolist(), estimate[order].tolist(), strict=True))
 
     def _clear_for_gang(
@@ -220,9 +218,7 @@ class Greedy:
             for rule in role.shape.rules:
                 if isinstance(rule, Apart) and rule.tally in shape.counted_in:
                     domain = self.indexed.domain_counts(rule.tally).domain
-                    taken = domain[
-                        [placement.node for placement in partial.placements if placement.role == r]
-                    ]
+                    taken = domain[partial.nodes_of(r)]
                     mask &= ~np.isin(domain, taken) | (domain == NO_DOMAIN)
         return mask
 

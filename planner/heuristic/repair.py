@@ -37,7 +37,7 @@ def repair(
     """Repair goes on from `pack` until all victims are assigned, exchanging or adding some if need be."""
     indexed, evictions = start.indexed, len(choice.victims)
     room = _room(indexed, role, choice)
-    search = TabuSearch(indexed, freeable, room, choice.victims, start.steps, choice.prices, seed)
+    search = TabuSearch(freeable, room, choice.victims, start.steps, choice.prices, seed)
     checks = 0
     for iteration in range(1, min(ITERATIONS_PER_VICTIM * len(choice.victims), MAX_ITERATIONS)):
         deadline.check()
@@ -93,7 +93,7 @@ def _assign(indexed: IndexedProblem, victims: list[int], room: Ints, deadline: D
         row[indexed.source[pods]] = False
 
     def fits(room: Ints, nodes: Ints) -> Ints:
-        counts = allowed[:, nodes] * len(victims)
+        counts = np.where(allowed[:, nodes], len(victims), 0)
         for asked, free in zip(requests, room, strict=True):
             counts[asked > 0] = np.minimum(counts[asked > 0], free // asked[asked > 0, None])
         return counts
@@ -102,7 +102,7 @@ def _assign(indexed: IndexedProblem, victims: list[int], room: Ints, deadline: D
     supply = capacities.sum(axis=1)
     left, steps = np.array([len(pods) for pods in queues]), []
     free = indexed.free.copy()
-    while (pressure := left / np.maximum(supply, 1) * (supply > 0)).any():
+    while (pressure := np.where(supply > 0, left / np.maximum(supply, 1), 0)).any():
         deadline.check()
         k = int(np.where(pressure > 0, supply, np.inf).argmin())
         nodes = np.flatnonzero(capacities[k])

@@ -59,11 +59,11 @@ class _Tables:
 
     def __init__(self, nodes: int, requests: Ints, harm: Mapping[int, float], loss: Ints) -> None:
         self._requests, self._harm, self._loss = requests, harm, loss
-        # By node and place.
+        # These are indexed by node and place.
         self.shape_id = np.zeros((nodes, PODS_PER_NODE), np.int64)
         self.tabu_until = np.zeros_like(self.shape_id)
         self.harm = np.zeros(self.shape_id.shape)
-        # By node and set: what displacing it leaves of each resource, and the evictions and loss it adds.
+        # These are indexed by node and set: the room that displacing it leaves, and what it adds.
         self.room = np.zeros((len(requests), nodes, len(_SETS)), np.int64)
         self.evictions = np.zeros((nodes, len(_SETS)), np.float32)
         self.loss = np.zeros(self.evictions.shape, np.int64)
@@ -75,20 +75,16 @@ class _Tables:
         # An empty place is tabu for ever, which bars the sets that have it.
         self.tabu_until[i] = np.iinfo(np.int64).max
         self.tabu_until[i, :taken] = [each.tabu_until for each in occupants]
-        self.harm[i, :taken] = [
-            0 if each.resident is None else self._harm[each.resident] for each in occupants
-        ]
+        residents = [each.resident for each in occupants]
+        self.harm[i, :taken] = [0 if p is None else self._harm[p] for p in residents]
         self.room[:, i] = room[:, None] + self._requests[:, shape_ids] @ members
-        self.evictions[i] = [each.resident is not None for each in occupants] @ members
-        self.loss[i] = [
-            0 if each.resident is None else self._loss[each.resident] for each in occupants
-        ] @ members
+        self.evictions[i] = [0 if p is None else 1 for p in residents] @ members
+        self.loss[i] = [0 if p is None else self._loss[p] for p in residents] @ members
 
 
 class TabuSearch:
     def __init__(
         self,
-        indexed: IndexedProblem,
         freeable: FreeableCapacity,
         room: Ints,
         victims: Sequence[int],
@@ -97,6 +93,7 @@ class TabuSearch:
         seed: int,
     ) -> None:
         """`room` is what the nodes have once the victims have left. `steps` give some destinations."""
+        indexed = freeable.indexed
         self._indexed, self._random = indexed, np.random.default_rng(seed)
         self._nodes = nodes = _nodes_to_search(room, [*indexed.source[victims], *dict(steps).values()])
         self._index = {node: i for i, node in enumerate(nodes.tolist())}
@@ -169,9 +166,8 @@ class TabuSearch:
         pod, node = min(stuck, key=lambda step: self._prices[self._indexed.shape_id[step.pod]])
         shape_id, i = self._indexed.shape_id[pod], self._index[node]
         self._forbidden[shape_id].append(i)
-        self._displace(
-            i, [(each.shape_id, each.resident) for each in self._occupants[i]].index((shape_id, None))
-        )
+        places = [(each.shape_id, each.resident) for each in self._occupants[i]]
+        self._displace(i, places.index((shape_id, None)))
         self._tabulate(i)
 
     def _could_return(self, shape_id: int) -> dict[int, int]:
@@ -200,7 +196,7 @@ class TabuSearch:
         barred[self._forbidden[shape_id]] = True
         start = self._random.integers(costs.size)
         costs += self._noise[start : start + costs.size].reshape(costs.shape)
-        costs += barred * np.float32(BIG_M)
+        np.add(costs, np.float32(BIG_M), out=costs, where=barred)
         return costs
 
     def _insert(self, i: int, occupant: _Occupant) -> None:

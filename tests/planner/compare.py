@@ -21,10 +21,10 @@ def bounds(problem):
     """The counting bound, and the master's with both kinds of cut. `solve` skips the master when small."""
     indexed, deadline = IndexedProblem(problem), Deadline(math.inf)
     freeable = FreeableCapacity(indexed, movable(indexed, deadline)[1], deadline)
-    counting = lower_bound(indexed, freeable, deadline)
+    counting = lower_bound(freeable, deadline)
     if counting == INFEASIBLE or not len(freeable.pods):
         return counting, counting
-    master = Master(indexed, freeable, problem.max_evictions, deadline)
+    master = Master(freeable, problem.max_evictions, deadline)
     for _ in range(4):  # From the coarsest prices to the finest.
         master.note_failure([])
         for domain in range(len(master.bounds)):

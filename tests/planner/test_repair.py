@@ -91,7 +91,7 @@ def test_pods_that_could_only_swap_get_no_destinations():
 @pytest.mark.parametrize(("max_evictions", "steps"), [(1, []), (2, [Step(0, 1), Step(1, 2)])])
 def test_a_chain_is_made_only_if_another_eviction_is_allowed(max_evictions, steps):
     indexed = IndexedProblem(problem({"a": 0, "b": 1, "c": 1}, [pod("a0", 2), pod("b0", 1)], role(2)))
-    search = TabuSearch(indexed, everything(indexed), indexed.free.copy(), [0], [], np.zeros(2), seed=0)
+    search = TabuSearch(everything(indexed), indexed.free.copy(), [0], [], np.zeros(2), seed=0)
 
     for _ in range(10):
         if search.unassigned:
