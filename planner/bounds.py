@@ -50,9 +50,7 @@ def max_gang_pods(freeable: FreeableCapacity, free: Ints, shape: Shape, count: i
     most = capacity(free + freeable.total, shape.requests, count)
     for rule in shape.rules:
         if isinstance(rule, Apart) and rule.tally in shape.counted_in:
-            np.minimum(
-                most, 1, out=most, where=freeable.indexed.domain_counts(rule.tally).domain != NO_DOMAIN
-            )
+            np.minimum(most, 1, out=most, where=freeable.indexed.domains(rule.tally) != NO_DOMAIN)
     return most
 
 
@@ -79,7 +77,7 @@ def _placement_costs(
     in_the_way = np.zeros(len(nodes), np.int64)
     for rule in shape.rules:
         if isinstance(rule, Apart):
-            applies = indexed.domain_counts(rule.tally).domain[nodes] != NO_DOMAIN
+            applies = indexed.domains(rule.tally)[nodes] != NO_DOMAIN
             counted = np.bincount(indexed.source[indexed.counted[rule.tally]], minlength=indexed.size)
             in_the_way = np.maximum(in_the_way, np.where(applies, counted[nodes], 0))
     gang_pods = np.minimum(capacity(free[:, nodes], shape.requests, count), most)

@@ -6,7 +6,6 @@ over the pods is built on first use: a gang that fits never pays for it.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -20,15 +19,6 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 NO_DOMAIN = -1
-
-
-@dataclass(frozen=True)
-class DomainCounts:
-    """These arrays describe a tally before any move. The counts end in a spare entry for `NO_DOMAIN`."""
-
-    domain: Ints
-    fixed: Ints
-    counts: Ints
 
 
 class IndexedProblem:
@@ -47,7 +37,7 @@ class IndexedProblem:
         ]
         """Each `Together` becomes the indices of its roles, and each node's domain."""
         self._allowed: dict[tuple[int, tuple[Rule, ...]], Mask] = {}
-        self._domain_counts: dict[Tally, DomainCounts] = {}
+        self._tallies: dict[Tally, tuple[Ints, Ints, Ints]] = {}
 
     def table(self, vectors: Iterable[Vector]) -> Ints:
         """The result has one row for each resource and one column for each vector."""
@@ -114,14 +104,22 @@ class IndexedProblem:
         harm = self.pods[pod].harm
         return harm + (0,) * (len(self.harm) - len(harm))
 
-    def domain_counts(self, tally: Tally) -> DomainCounts:
-        if tally not in self._domain_counts:
+    def domains(self, tally: Tally) -> Ints:
+        """Each node has the number of its domain, or `NO_DOMAIN`."""
+        return self._index_tally(tally)[0]
+
+    def counts(self, tally: Tally) -> Ints:
+        """Each domain has its count before any move. A spare entry at the end stands for `NO_DOMAIN`."""
+        return self._index_tally(tally)[2]
+
+    def _index_tally(self, tally: Tally) -> tuple[Ints, Ints, Ints]:
+        if tally not in self._tallies:
             domain, names = self._number_domains(tally.domain_of)
             fixed = np.array([*(tally.fixed.get(name, 0) for name in names), 0])
             counts = fixed.copy()
             np.add.at(counts, domain[self.source[self.counted[tally]]], 1)
-            self._domain_counts[tally] = DomainCounts(domain, fixed, counts)
-        return self._domain_counts[tally]
+            self._tallies[tally] = domain, fixed, counts
+        return self._tallies[tally]
 
     def allowed(self, shape: Shape) -> Mask:
         """The mask holds the shape's nodes, less those where no move could satisfy its rules."""
@@ -130,11 +128,8 @@ class IndexedProblem:
             mask = np.zeros(self.size, bool)
             mask[[self.index[name] for name in shape.nodes if name in self.index]] = True
             for rule in shape.rules:
-                domain_counts = self.domain_counts(rule.tally)
-                if isinstance(rule, Apart):
-                    mask &= domain_counts.fixed[domain_counts.domain] == 0
-                else:
-                    mask &= domain_counts.domain != NO_DOMAIN
+                domain, fixed, _ = self._index_tally(rule.tally)
+                mask &= fixed[domain] == 0 if isinstance(rule, Apart) else domain != NO_DOMAIN
             self._allowed[key] = mask
         return self._allowed[key]
 

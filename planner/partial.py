@@ -69,7 +69,7 @@ class PartialPlan:
 
     def counts(self, tally: Tally) -> Ints:
         """The result is indexed by domain, and leaves out the gang."""
-        return self.indexed.domain_counts(tally).counts + self.moved.get(tally, 0)
+        return self.indexed.counts(tally) + self.moved.get(tally, 0)
 
     def nodes_of(self, role: int) -> list[int]:
         return [node for r, node in self.placements if r == role]
@@ -93,7 +93,7 @@ class PartialPlan:
         mask = self.indexed.allowed(shape).copy()
         mask[source] = False
         for rule in shape.rules:
-            domain, counts = self.indexed.domain_counts(rule.tally).domain, self.counts(rule.tally)
+            domain, counts = self.indexed.domains(rule.tally), self.counts(rule.tally)
             if rule.tally in pod.counted_in:
                 counts[domain[source]] -= 1
             mask &= _passes(rule, counts, rule.tally in shape.counted_in)[domain]
@@ -107,7 +107,7 @@ class PartialPlan:
         mask = np.ones(self.indexed.size, bool)
         for rule in rules:
             passes = _passes(rule, self._seen_by_gang(rule), rule.tally in shape.counted_in)
-            mask &= passes[self.indexed.domain_counts(rule.tally).domain]
+            mask &= passes[self.indexed.domains(rule.tally)]
         return mask
 
     def holds_gang(self) -> bool:
@@ -121,7 +121,7 @@ class PartialPlan:
                 counts = self._seen_by_gang(rule)
                 if isinstance(rule, Apart) and rule.tally in role.shape.counted_in:
                     counts -= 1
-                if not _passes(rule, counts, False)[indexed.domain_counts(rule.tally).domain[nodes]].all():
+                if not _passes(rule, counts, False)[indexed.domains(rule.tally)[nodes]].all():
                     return False
         return all(
             len({domain[placement.node] for placement in self.placements if placement.role in members}) == 1
@@ -137,9 +137,8 @@ class PartialPlan:
     ) -> Mapping[Tally, Ints]:
         result = dict(changes)
         for tally in tallies:
-            domain_counts = self.indexed.domain_counts(tally)
-            result[tally] = changes[tally].copy() if tally in changes else np.zeros_like(domain_counts.counts)
-            result[tally][domain_counts.domain[node]] += amount
+            result[tally] = changes.get(tally, np.zeros_like(self.indexed.counts(tally))).copy()
+            result[tally][self.indexed.domains(tally)[node]] += amount
         return result
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from planner.exact.subproblem import Subproblem, neighbourhood
 from planner.freeable import INFEASIBLE, FreeableCapacity, movable
 from planner.heuristic.greedy import Greedy
 from planner.heuristic.repair import pack, repair
-from planner.indexed import IndexedProblem
+from planner.indexed import IndexedProblem, Ints
 from planner.partial import Choice, PartialPlan
 from planner.problem import Move, Placement, Plan, Problem, Verdict
 from planner.solver import value
@@ -81,10 +80,7 @@ class Search:
         self.bound = max(self.bound, lower_bound(freeable, deadline))
         whole = Subproblem(freeable, everywhere)
         if not self._settled:
-            no_chains = len(direct) == len(eventually)
-            self._search_quickly(
-                whole, freeable if no_chains else FreeableCapacity(indexed, direct, deadline)
-            )
+            self._search_quickly(whole, direct)
         for size in NEIGHBOURHOOD_SIZES:
             if not self._settled and 4 * size <= indexed.size:
                 best = self.best.final if self.best else None
@@ -123,21 +119,23 @@ class Search:
         self._offer(self._arrange(model, result.values))
         self.bound = 1 if result.bound == math.inf else 0
 
-    def _search_quickly(self, whole: Subproblem, direct: FreeableCapacity) -> None:
+    def _search_quickly(self, whole: Subproblem, direct_pods: Ints) -> None:
         """A small cluster skips the master, since the exact search of all of it is as quick."""
-        start = PartialPlan.initial(self.indexed)
+        start, direct = PartialPlan.initial(self.indexed), whole.freeable
+        if len(direct_pods) < len(direct.pods):
+            direct = FreeableCapacity(self.indexed, direct_pods, self.deadline)
         greedy = Greedy(self.indexed, direct, whole.freeable, self._target, self.deadline, QUICK_GREEDY_WIDTH)
         if not _is_small(whole, 1):
             # The master may take all the time that is left, so a plan to fall back on comes first.
             self._complete(replace(greedy, chain_depth=0), start)
             if not self._settled:
                 with suppress(TooManyPatterns):
-                    self._follow_master(whole.freeable, greedy)
+                    self._follow_master(greedy)
         self._complete(replace(greedy, width=GREEDY_WIDTH), start)
 
-    def _follow_master(self, freeable: FreeableCapacity, greedy: Greedy) -> None:
+    def _follow_master(self, greedy: Greedy) -> None:
         """The master's choices are turned into plans, in the domain with the lowest bound first."""
-        master = Master(freeable, self._target, self.deadline)
+        master = Master(greedy.freeable, self._target, self.deadline)
         failures = np.zeros(len(master.bounds), np.int64)
         tried: list[Choice] = []
         try:
@@ -234,7 +232,7 @@ class Search:
         if values is None:
             return None
         waves, placements = model.read(values)
-        return arrange(self.indexed, list(chain.from_iterable(waves)), placements)
+        return arrange(self.indexed, [step for wave in waves for step in wave], placements)
 
     def _offer(self, final: PartialPlan | None) -> None:
         if final:

@@ -104,7 +104,7 @@ def _waits_for_rules(indexed: IndexedProblem, steps: Sequence[Step]) -> Iterator
     """Two moves keep their order if one changes a count that a rule of the other reads."""
     for i, step in enumerate(steps):
         for rule in indexed.pods[step.pod].replacement.rules:
-            domain = indexed.domain_counts(rule.tally).domain
+            domain = indexed.domains(rule.tally)
             for j, other in enumerate(steps):
                 pod = indexed.pods[other.pod]
                 changed = [domain[indexed.source[other.pod]]] if rule.tally in pod.counted_in else []

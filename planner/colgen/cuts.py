@@ -62,9 +62,11 @@ class _Rooms(NamedTuple):
 
 
 class Separator:
-    def __init__(self, indexed: IndexedProblem, patterns: Patterns, master_role: int) -> None:
+    def __init__(
+        self, indexed: IndexedProblem, patterns: Patterns, master_role: int, deadline: Deadline
+    ) -> None:
         """The gang's other roles need destinations just as victims do."""
-        self._indexed, self._patterns = indexed, patterns
+        self._indexed, self._patterns, self._deadline = indexed, patterns, deadline
         others = [role for r, role in enumerate(indexed.roles) if r != master_role]
         shapes = [*indexed.shapes, *(role.shape for role in others)]
         self._requests = indexed.table(shape.requests for shape in shapes)
@@ -81,7 +83,7 @@ class Separator:
         """The resolution of the prices in packing cuts doubles, up to a limit."""
         self._top_price = min(2 * self._top_price, self._finest)
 
-    def violated(self, chosen: Ints, amounts: Floats, packing: bool, deadline: Deadline) -> list[Cut]:
+    def violated(self, chosen: Ints, amounts: Floats, packing: bool) -> list[Cut]:
         """The result is a few of the cuts that these amounts of these patterns break."""
         patterns, size = self._patterns, self._indexed.size
         unassigned = self._gang_demand.astype(float)
@@ -95,25 +97,25 @@ class Separator:
             np.append(np.arange(size), patterns.node[chosen]),
             np.append(1 - np.bincount(patterns.node[chosen], amounts, size), amounts).clip(min=0),
         )
-        cuts = self._fit_cuts(unassigned, rooms, deadline)
+        cuts = self._fit_cuts(unassigned, rooms)
         if cuts or not packing:
             return cuts
-        cut = self._find_packing_cut(unassigned, rooms, deadline)
+        cut = self._find_packing_cut(unassigned, rooms)
         return [cut] if cut and cut.usage[chosen] @ amounts > cut.supply + 0.01 * self._top_price else []
 
-    def _fit_cuts(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> list[Cut]:
+    def _fit_cuts(self, unassigned: Floats, rooms: _Rooms) -> list[Cut]:
         shape_ids = np.flatnonzero(unassigned)
         commonest = shape_ids[np.argsort(-unassigned[shape_ids], kind="stable")]
         units, areas = self._units(commonest), self._areas(commonest)
         confined = self._node_sets[self._node_set_id[shape_ids]].astype(np.float32) @ ~areas.T == 0
         demand = (_fits(self._requests[:, shape_ids], units) * unassigned[shape_ids]) @ confined
-        deadline.check()
+        self._deadline.check()
         supply = (_fits(rooms.sizes, units) * rooms.amounts) @ areas.T[rooms.nodes]
         excess = np.where(demand > supply + 1e-3, (demand - supply) / np.sqrt(demand + 1), 0).round(6)
         # Cuts that are broken by the same amount mostly say the same.
         worst = np.unique(-excess, return_index=True)[1][:CUTS_PER_ROUND]
         return [
-            self._fit_cut(units[:, [u]], areas[a], deadline)
+            self._fit_cut(units[:, [u]], areas[a])
             for u, a in zip(*np.unravel_index(worst, excess.shape), strict=True)
             if excess[u, a]
         ]
@@ -135,8 +137,8 @@ class Separator:
         areas = [*node_sets[:AREAS_TRIED], *unions, node_sets.any(axis=0)]
         return np.array(list({area.tobytes(): area for area in areas}.values()))
 
-    def _fit_cut(self, unit: Ints, area: Mask, deadline: Deadline) -> Cut:
-        deadline.check()
+    def _fit_cut(self, unit: Ints, area: Mask) -> Cut:
+        self._deadline.check()
         patterns, requests = self._patterns, tuple(unit[:, 0].tolist())
         confined = ((self._node_sets & ~area).sum(axis=1) == 0)[self._node_set_id]
         demand = np.where(confined, capacity(self._requests, requests, MAX_FITS), 0)
@@ -144,20 +146,20 @@ class Separator:
             demand, np.where(area[patterns.node], capacity(patterns.room, requests, MAX_FITS), 0)
         )
 
-    def _find_packing_cut(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> Cut | None:
+    def _find_packing_cut(self, unassigned: Floats, rooms: _Rooms) -> Cut | None:
         """With too many bundles, prices get coarser for good. Then pods without devices are left out."""
         for priced in (unassigned, np.where(self._requests[0] > 0, unassigned, 0)):
             while True:
                 try:
-                    prices = self._price(priced, rooms, deadline)
-                    return self._packing_cut(prices, deadline) if prices.any() else None
+                    prices = self._price(priced, rooms)
+                    return self._packing_cut(prices) if prices.any() else None
                 except TooManyBundles:
                     if self._top_price == TOP_PRICE:
                         break
                     self._top_price = self._finest = self._top_price // 2
         return None
 
-    def _price(self, unassigned: Floats, rooms: _Rooms, deadline: Deadline) -> Ints:
+    def _price(self, unassigned: Floats, rooms: _Rooms) -> Ints:
         """The prices are the duals of fractionally packing the unassigned pods, and all zero if they fit."""
         shape_ids, prices = np.flatnonzero(unassigned), np.zeros(len(unassigned), np.int64)
         eligible = self._node_sets[self._node_set_id[shape_ids]][:, rooms.nodes]
@@ -182,13 +184,13 @@ class Separator:
             own = least_wanted[row[least_wanted] > 0][: 2 * int(unassigned[shape_ids[k]]) + FIRST_ROOMS]
             program.add_columns(np.zeros(len(own)), own, -np.outer(np.arange(len(shape_ids)) == k, row[own]))
         for _ in range(PACKING_ROUNDS):
-            duals, exact = np.split(program.solve(deadline)[1], [len(first)])
+            duals, exact = np.split(program.solve(self._deadline)[1], [len(first)])
             prices[shape_ids] = exact.round()
             contents = np.zeros((len(shape_ids), len(first)), np.int64)
             for c in np.unique(places[0]):
                 sizes = places[1:, places[0] == c]
                 offered = np.where(allowed[c], prices[shape_ids], 0)
-                bundles = Bundles(requests, offered, sizes.max(axis=1), deadline)
+                bundles = Bundles(requests, offered, sizes.max(axis=1), self._deadline)
                 contents[:, places[0] == c] = bundles.contents[:, bundles.best(sizes)]
             # Rounding the prices alone can make a bundle look better than its room's dual.
             noise = contents.sum(axis=0) / 2 + 1e-6
@@ -198,7 +200,7 @@ class Separator:
             program.add_columns(np.zeros(len(fresh)), fresh, -contents[:, fresh])
         return prices
 
-    def _packing_cut(self, prices: Ints, deadline: Deadline) -> Cut:
+    def _packing_cut(self, prices: Ints) -> Cut:
         """Any shape counts for the best bundle that could take its place, on every node that it may use."""
         patterns, shape_ids = self._patterns, np.flatnonzero(prices)
         allowed, node_class = self._node_classes(shape_ids)
@@ -208,11 +210,13 @@ class Separator:
             rooms = patterns.room.take(here, axis=1).clip(min=0)
             largest = rooms.max(axis=1)
             offered = np.where(eligible, prices[shape_ids], 0)
-            bundles = Bundles(self._requests[:, shape_ids], offered, largest, deadline)
-            after[here] = _best_values(bundles, rooms, deadline)
+            bundles = Bundles(self._requests[:, shape_ids], offered, largest, self._deadline)
+            after[here] = _best_values(bundles, rooms, self._deadline)
             could_come = (self._node_sets @ (node_class == c))[self._node_set_id]
             could_come &= (largest >= self._requests.T).all(axis=1)
-            np.minimum(demand, _best_values(bundles, self._requests, deadline), out=demand, where=could_come)
+            np.minimum(
+                demand, _best_values(bundles, self._requests, self._deadline), out=demand, where=could_come
+            )
         return self._cut(np.where(demand == UNSET, prices, demand), after)
 
     def _node_classes(self, shape_ids: Ints) -> tuple[Mask, Ints]:

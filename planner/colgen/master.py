@@ -49,7 +49,7 @@ class Master:
         most[~indexed.hosts(self.role)] = 0
         self._patterns = patterns = Patterns(freeable, self.role, most, max_evictions, deadline)
         self._indexed, self._shape_id = indexed, indexed.shape_id[patterns.pods]
-        self._separator = Separator(indexed, patterns, self.role)
+        self._separator = Separator(indexed, patterns, self.role, deadline)
         harm = np.lexsort((patterns.pods, *indexed.harm[::-1, patterns.pods])).argsort() / len(patterns.pods)
         self._tie_break = patterns.total(harm * HARM_COST)
         self._packing = False
@@ -177,7 +177,7 @@ class Master:
     def _separate(self, chosen: Ints, amounts: Floats) -> bool:
         if len(self._cuts) >= MAX_CUTS or sum(cut.usage.nbytes for cut in self._cuts) > MAX_CUT_BYTES:
             return False
-        cuts = self._separator.violated(chosen, amounts, self._packing, self._deadline)
+        cuts = self._separator.violated(chosen, amounts, self._packing)
         self._cuts += cuts
         return bool(cuts)
 

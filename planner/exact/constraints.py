@@ -91,7 +91,7 @@ class Constraints:
         """`arrivals` differ only in their node."""
         tally, wave, mover = rule.tally, arrivals[0].wave, arrivals[0].mover
         triggers = [arrival.variable for arrival in arrivals]
-        start = int(self._indexed.domain_counts(tally).counts[domain])
+        start = int(self._indexed.counts(tally)[domain])
         itself = 1 if tally in arrivals[0].shape.counted_in else 0
         if mover is not None:
             if not self._ordered:
@@ -122,7 +122,7 @@ class Constraints:
             program, arrived = self._program, wave + 1 if wave == self._waves else wave
             counts = [
                 (start, self._change(tally, domain, arrived, wave + 1))
-                for domain, start in enumerate(self._indexed.domain_counts(tally).counts[:NO_DOMAIN].tolist())
+                for domain, start in enumerate(self._indexed.counts(tally)[:NO_DOMAIN].tolist())
             ]
             lowest = program.variable(min(start + program.highest(change) for start, change in counts))
             for start, change in counts:
@@ -150,4 +150,4 @@ class Constraints:
         return entries
 
     def _domain(self, tally: Tally, node: int) -> int:
-        return int(self._indexed.domain_counts(tally).domain[node])
+        return int(self._indexed.domains(tally)[node])

@@ -33,8 +33,8 @@ class Model:
     ) -> None:
         """`ties` adds what only matters between plans of one size: each pod's harm, and per-wave limits."""
         self.program = Program()
-        self._subproblem, self._indexed, self._max_evictions = subproblem, subproblem.indexed, max_evictions
-        self._waves = waves or 1
+        self._subproblem, self._indexed = subproblem, subproblem.freeable.indexed
+        self._max_evictions, self._waves = max_evictions, waves or 1
         self._constraints = Constraints(self._indexed, self.program, self._waves, ordered=waves is not None)
         self._flows: list[tuple[list[Departure], list[Arrival]]] = []
         for commodity in subproblem.commodities(by_harm=ties):
@@ -95,7 +95,7 @@ class Model:
         total = program.variable(most)
         program.exactly([*((d.variable, 1) for d in departures), (total, -1)], 0)
         program.exactly([*((a.variable, 1) for a in arrivals), (total, -1)], 0)
-        # Hall's condition for pairing them so that no pod returns to the node it left.
+        # This is Hall's condition for pairing them so that no pod returns to the node it left.
         leaving = defaultdict(list)
         for departure in departures:
             leaving[departure.node].append((departure.variable, 1))

@@ -9,7 +9,7 @@ import numpy as np
 from planner.bounds import domain_bounds
 from planner.deadline import Deadline
 from planner.freeable import INFEASIBLE, FreeableCapacity
-from planner.indexed import IndexedProblem, Ints, Mask
+from planner.indexed import Ints, Mask
 from planner.partial import PartialPlan
 from planner.problem import Shape
 
@@ -30,21 +30,15 @@ class Subproblem:
     freeable: FreeableCapacity
     nodes: Mask
 
-    @property
-    def indexed(self) -> IndexedProblem:
-        return self.freeable.indexed
-
     def commodities(self, by_harm: bool = False) -> list[Commodity]:
         commodities: dict[Hashable, Commodity] = {}
-        loss = self.indexed.loss.tolist()
+        indexed, loss = self.freeable.indexed, self.freeable.indexed.loss.tolist()
         for node in np.flatnonzero(self.nodes).tolist():
             for p in self.freeable.on(node):
-                pod = self.indexed.pods[p]
+                pod = indexed.pods[p]
                 # A rule does not hold the pod against itself, so it matters where the pod is counted now.
                 own = tuple(
-                    self.indexed.domain_counts(rule.tally).domain[node]
-                    if rule.tally in pod.counted_in
-                    else None
+                    indexed.domains(rule.tally)[node] if rule.tally in pod.counted_in else None
                     for rule in pod.replacement.rules
                 )
                 commodity = commodities.setdefault((pod.replacement, own), Commodity(pod.replacement))
@@ -54,7 +48,7 @@ class Subproblem:
 
     def hosts(self, max_evictions: int, deadline: Deadline) -> list[Mask]:
         """Each role keeps its nodes outside the domains that are known to exceed `max_evictions`."""
-        indexed = self.indexed
+        indexed = self.freeable.indexed
         hosts = [indexed.hosts(r) for r in range(len(indexed.roles))]
         for members, domain in indexed.groups:
             bounds = domain_bounds(self.freeable, indexed.free, members, domain, deadline)
@@ -64,7 +58,7 @@ class Subproblem:
 
     def is_within(self, variables: int) -> bool:
         """The subproblem is within the limit if one wave takes at most this many variables."""
-        pods = self.nodes[self.indexed.source[self.freeable.pods]].sum()
+        pods = self.nodes[self.freeable.indexed.source[self.freeable.pods]].sum()
         return bool(pods <= variables and pods + len(self.commodities()) * self.nodes.sum() <= variables)
 
 

@@ -83,7 +83,7 @@ class Greedy:
     def _place_role(self, partial: PartialPlan, r: int, area: Mask) -> PartialPlan | None:
         role = self.indexed.roles[r]
         shape, hosts = role.shape, area & self.indexed.hosts(r)
-        # What clearing each node took when last tried. Room only gets scarcer, so it seldom takes less later.
+        # Clearing each node took this much when last tried. Room gets scarcer, so it seldom takes less later.
         known = np.zeros(self.indexed.size, np.int64)
         for remaining in range(role.count, 0, -1):
             self.deadline.check()
@@ -104,7 +104,7 @@ class Greedy:
         nodes = np.flatnonzero(hosts & partial.admits(shape, set(shape.rules) - set(apart)))
         least = known[nodes]
         for rule in apart:
-            domain = self.indexed.domain_counts(rule.tally).domain[nodes]
+            domain = self.indexed.domains(rule.tally)[nodes]
             least = np.maximum(least, np.where(domain == NO_DOMAIN, 0, partial.counts(rule.tally)[domain]))
             if rule.tally in partial.placed:
                 least[(partial.placed[rule.tally][domain] > 0) & (domain != NO_DOMAIN)] = INFEASIBLE
@@ -149,7 +149,7 @@ class Greedy:
     ) -> PartialPlan | None:
         indexed = self.indexed
         for rule in shape.rules:
-            domain = indexed.domain_counts(rule.tally).domain
+            domain = indexed.domains(rule.tally)
             if isinstance(rule, Apart) and domain[node] != NO_DOMAIN:
                 neighbours = np.flatnonzero(domain == domain[node]).tolist()
                 for pod in indexed.counted[rule.tally]:
@@ -217,7 +217,7 @@ class Greedy:
         for r, role in enumerate(self.indexed.roles):
             for rule in role.shape.rules:
                 if isinstance(rule, Apart) and rule.tally in shape.counted_in:
-                    domain = self.indexed.domain_counts(rule.tally).domain
+                    domain = self.indexed.domains(rule.tally)
                     taken = domain[partial.nodes_of(r)]
                     mask &= ~np.isin(domain, taken) | (domain == NO_DOMAIN)
         return mask
