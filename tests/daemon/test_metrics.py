@@ -14,7 +14,7 @@ from defrag.daemon.cycle import Cycle
 from defrag.daemon.monitor import Monitor
 from defrag.kube.snapshot import Snapshot
 from defrag.metrics import slots
-from defrag.metrics.capacity import PodIndex
+from defrag.metrics.capacity import CapacityCollector
 from defrag.metrics.reservations import Reservations
 from defrag.migration.record import new_plan
 from defrag.planning.decide import decide
@@ -28,7 +28,7 @@ from tests.plane.control_plane import ROOT
 from tests.plane.prometheus import needs_promtool, promtool
 
 SEEN = offline.context([*objects.fragmented(SIMPLE), *waiting_job(4), *waiting_job(8, 9, "vast")])
-DECISIONS = list(decide(SEEN, find_demands(SEEN)))
+DECISIONS = list(decide(SEEN, find_demands(SEEN.state)))
 [PLAN] = [new_plan(each, SEEN, "abc") for each in DECISIONS if each.moves]
 
 
@@ -144,7 +144,7 @@ def test_a_gang_waits_until_its_plan_has_succeeded():
 @needs_promtool
 def test_every_metric_is_well_formed_and_documented():
     gauges = [*slot_gauges([kueue.node("n1")]), *Reservations().gauges(SEEN.snapshot)]
-    gauges += PodIndex(None, Settings()).collect()
+    gauges += CapacityCollector(None, Settings()).collect()
     text = (
         generate_latest(SimpleNamespace(collect=lambda: gauges)) + after_a_cycle().solve("/metrics")[2]
     ).decode()

@@ -18,8 +18,8 @@ def said(result):
 @pytest.mark.parametrize(
     ("scenario", "pod", "price", "prospect", "story"),
     [
-        ("shrink", "ray-1", "2 workers given up", "through RayCluster ml/ray", "shrinking its job"),
-        ("restart", "old-0", "2 evictions in 1 wave", "through Job ml/old", "restarting its whole gang"),
+        ("shrink", "ray-1", "2 workers given up", "through RayCluster ml/ray", "its job gets a worker back"),
+        ("restart", "old-0", "2 evictions in 1 wave", "through Job ml/old", "its whole gang restarts"),
     ],
 )
 def test_owners_learn_what_will_happen_and_what_did(defrag, save, scenario, pod, price, prospect, story):

@@ -51,7 +51,7 @@ def test_a_question_that_there_is_no_time_to_put_is_left_undecided():
     victims = [Eligibility(seen).verdict(pod) for pod in seen.settled.pods()]
     question = Question(seen, seen.settled, find_demands(seen.state)[0], victims, max_evictions=9)
 
-    late = question.answer(0)
+    late = question.solve(0)
 
     assert (late.plan.verdict, late.plan.lower_bound, late.searched_victims) == ("undecided", 0, True)
-    assert len(question.answer(60).moves) == 2
+    assert len(question.solve(60).moves) == 2

@@ -151,7 +151,7 @@ def test_a_replica_that_kueue_placed_may_move_within_its_flavor():
         *queued(),
     ]
 
-    assert plan(items)["moves"] == [{"pod": "ml/web", "from": "n1", "to": "n2", "wave": 1}]
+    assert plan(items)["moves"] == [{"pod": "ml/web", "from": "n1", "to": "n2", "wave": 1, "method": "evict"}]
 
 
 def test_a_replica_stays_while_another_workload_would_take_its_quota():

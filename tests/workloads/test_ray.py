@@ -23,7 +23,7 @@ def with_workers(cluster, gpus, *nodes):
     ],
 )
 def test_its_size_is_the_head_and_the_workers_that_it_needs(group, spec, size):
-    [gang] = context([ray_cluster(worker_group("gpu", 3, 1, **group), **spec)]).gangs
+    [gang] = context([ray_cluster(worker_group("gpu", 3, 1, **group), **spec)]).state.gangs
 
     assert (gang.size, gang.hold) == (size, None)
 

@@ -38,7 +38,7 @@ def running_job(pods=1, **spec):
 
 
 def waiting_pods(items):
-    [waiting] = find_demands(offline.context(items))
+    [waiting] = find_demands(offline.context(items).state)
     return {pod.name for pod in waiting.pods}
 
 
