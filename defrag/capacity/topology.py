@@ -14,7 +14,7 @@ CLUSTER = "cluster"
 NO_DOMAIN = "(in no domain)"
 """Where a map puts the nodes that lack its level's label."""
 
-_WELL_KNOWN = (
+WELL_KNOWN = (
     ("topology.kubernetes.io/zone",),
     ("cloud.google.com/gce-topology-block", "cloud.google.com/gce-topology-subblock"),
     tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)),
@@ -49,10 +49,10 @@ def find_levels(snapshot: Snapshot, asked: Sequence[str] = ()) -> list[Level]:
     """Those asked for, or else the whole cluster and every level that it is known to have."""
     tiers = Network(snapshot).tiers()
     hierarchies = [
-        *(each.labels for each in snapshot.all(Topology)),
-        *([level.node_label for level in each.spec.levels] for each in snapshot.all(kai.Topology)),
+        *(each.spec.labels for each in snapshot.all(Topology)),
+        *(each.spec.labels for each in snapshot.all(kai.Topology)),
         list(tiers),
-        *_WELL_KNOWN,
+        *WELL_KNOWN,
     ]
     known = dict.fromkeys(name for hierarchy in hierarchies for name in hierarchy)
     values = {name: tiers.get(name) or groups.domains(snapshot, [name], 1) for name in (*known, *asked)}

@@ -19,7 +19,6 @@ from defrag.controllers.cleanup import (
     resume_gangs,
     sweep,
 )
-from defrag.controllers.restore import SHRINKABLE
 from defrag.controllers.store import Store
 from defrag.daemon import pause as state
 from defrag.errors import InputError
@@ -32,7 +31,7 @@ from defrag.migration import history, reservation
 from defrag.migration.record import MigrationPlan
 from defrag.planning.document import named
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.switches import SWITCHES
+from defrag.workloads.registry import SHRINKABLE, SWITCHES
 
 _RECENT = 10
 

@@ -10,7 +10,7 @@ import structlog
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.controllers.restore import SHRINKABLE, in_full
+from defrag.controllers.restore import in_full
 from defrag.disruption.methods import suspend
 from defrag.disruption.methods.evict import retrack
 from defrag.errors import ClusterError
@@ -24,7 +24,7 @@ from defrag.migration.events import announce
 from defrag.migration.performer import perform
 from defrag.migration.record import MigrationPlan
 from defrag.reasons import Refusal
-from defrag.workloads.switches import SWITCHES
+from defrag.workloads.registry import SHRINKABLE, SWITCHES
 
 log = structlog.get_logger()
 

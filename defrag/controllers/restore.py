@@ -10,7 +10,6 @@ from defrag.disruption.effects import Amend
 from defrag.disruption.methods import shrink_marks
 from defrag.disruption.quotas import refuse_over_quota
 from defrag.disruption.replacement import predict
-from defrag.kube.objects import Resource
 from defrag.kube.pods import Pod, Template
 from defrag.kube.snapshot import Snapshot
 from defrag.planning.problem import Question
@@ -18,13 +17,11 @@ from defrag.planning.queue import refuse_held
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.context import Context
 from defrag.state.demand import find_demands
-from defrag.workloads import batch, kubeflow, ray, volcano
 from defrag.workloads.adapter import Allowance, Gang, capped, is_winding_down
 from defrag.workloads.elastic import Workers
-from defrag.workloads.registry import find_workers
+from defrag.workloads.registry import SHRINKABLE, find_workers
 from defrag.workloads.shares import Shares
 
-SHRINKABLE: tuple[type[Resource], ...] = (batch.Job, kubeflow.PyTorchJob, ray.RayCluster, volcano.Job)
 _SECONDS = 5.0
 
 

@@ -15,7 +15,7 @@ from defrag.controllers.cleanup import cancel, delete, list_plans, plans_if_inst
 from defrag.controllers.growth import tend, tidy
 from defrag.controllers.headroom import decide_headroom
 from defrag.controllers.placeholders import make_way
-from defrag.controllers.restore import SHRINKABLE, restorations
+from defrag.controllers.restore import restorations
 from defrag.controllers.store import Store
 from defrag.daemon import limits, pause
 from defrag.daemon.glance import something_waits
@@ -35,6 +35,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 from defrag.state.context import Context
 from defrag.state.demand import Demand, Headroom, find_demands, select
+from defrag.workloads.registry import SHRINKABLE
 
 log = structlog.get_logger()
 

@@ -11,7 +11,6 @@ from http import HTTPStatus
 import structlog
 
 from defrag import keys
-from defrag.controllers.restore import SHRINKABLE
 from defrag.controllers.store import PodTemplate
 from defrag.daemon import pause
 from defrag.kube import lease
@@ -24,8 +23,7 @@ from defrag.migration.performer import FENCE, FenceBinding, fence_is_installed, 
 from defrag.migration.record import MigrationPlan, Phase, Spec, Status
 from defrag.reasons import Reason
 from defrag.workloads.autoscaling import ProvisioningRequest
-from defrag.workloads.registry import KINDS
-from defrag.workloads.switches import SWITCHES
+from defrag.workloads.registry import KINDS, SHRINKABLE, SWITCHES
 
 log = structlog.get_logger()
 

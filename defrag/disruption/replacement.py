@@ -15,9 +15,7 @@ from defrag.kube.quantities import Quantity, largest
 from defrag.kube.selectors import intersection
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.apps import ReplicaSet
-from defrag.workloads.batch import Job
-from defrag.workloads.ray import RayCluster
+from defrag.workloads.adapter import Controller
 
 T = TypeVar("T")
 
@@ -64,7 +62,7 @@ def predict(victim: Pod, template_metadata: Metadata, template: PodSpec) -> Pod:
 
 def refuse_creation(victim: Pod, replacement: Pod, snapshot: Snapshot) -> Refusal | None:
     owner = snapshot.owner(victim)
-    if isinstance(owner, ReplicaSet | Job | RayCluster) and owner.fails_to_make_pods:
+    if isinstance(owner, Controller) and owner.fails_to_make_pods:
         return Refusal(Reason.NOT_REPLACED, f"{owner.ref} is failing to make the pods that it wants")
     # The replacement has the template's security settings. Admission may turn them into the victim's again.
     labels = snapshot.namespace_labels(victim.namespace)

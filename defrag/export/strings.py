@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from defrag.export import vocabulary
+from defrag.scheduling.devices import GPU_DRIVER_WORDS, NETWORK_DRIVERS
 from defrag.scheduling.hardware import MIG, MODEL_KEYS
+from defrag.scheduling.schedulers import SCHEDULERS
 from defrag.scheduling.volumes import ATTACHMENTS
 from defrag.settings import Settings
 
@@ -26,7 +28,7 @@ class Strings:
         return key if _DEFAULTS.is_gpu(key) else self.key(key)
 
     def value(self, key: str, value: str) -> str:
-        if key in vocabulary.NAMING_A_LABEL:
+        if key in vocabulary.KEPT.topology_keys:
             return self.key(value)
         if key.startswith(vocabulary.PROFILE_KEYS):
             return self._profile(value)
@@ -44,7 +46,7 @@ class Strings:
         return text if text.rpartition("/")[0] in vocabulary.GROUPS else self.name(text)
 
     def scheduler(self, name: str) -> str:
-        return name if name in vocabulary.SCHEDULERS else self.name(name)
+        return name if name in SCHEDULERS else self.name(name)
 
     def gate(self, gate: str) -> str:
         if gate.startswith(prefix := vocabulary.QUEUE_GATES) and not vocabulary.is_read(gate):
@@ -54,16 +56,10 @@ class Strings:
     def host_ip(self, address: str) -> str:
         return address if address == "0.0.0.0" else self.name(address)
 
-    def subgroup(self, name: str) -> str:
-        return self.value(vocabulary.KAI_SUBGROUP, name)
-
-    def role(self, name: str) -> str:
-        return self.value(vocabulary.KUBEFLOW_ROLE, name.lower())
-
     def driver(self, driver: str) -> str:
-        if driver in vocabulary.DRIVERS:
+        if driver in NETWORK_DRIVERS:
             return driver
-        return ".".join(w if w in vocabulary.DRIVER_WORDS else self.name(w) for w in driver.split("."))
+        return ".".join(w if w in GPU_DRIVER_WORDS else self.name(w) for w in driver.split("."))
 
     def resource(self, resource: str) -> str:
         if vocabulary.RESOURCE.fullmatch(resource) or _DEFAULTS.is_gpu(resource):
@@ -90,9 +86,10 @@ class Strings:
         return profile if profile in ("runtime/default", "docker/default") else self.name(profile)
 
     def _phrase(self, found: re.Match[str]) -> str:
-        if found["fit"]:
-            return f'topology "{self.name(found["topology"])}" {found["fit"]}'
-        if found["lack"]:
-            resource, flavor = self.resource(found["resource"]), self.name(found["flavor"])
-            return f"{found['lack']} for {resource} in flavor {flavor}"
-        return found[0]
+        pieces, end = [], found.start()
+        for group, text in enumerate(found.groups(), 1):
+            if text is not None:
+                rename = self.resource if group == found.re.groupindex.get("resource") else self.name
+                pieces += [found.string[end : found.start(group)], rename(text)]
+                end = found.end(group)
+        return "".join(pieces) + found.string[end : found.end()]

@@ -3,20 +3,19 @@
 import re
 
 from defrag import keys
+from defrag.capacity.topology import WELL_KNOWN
 from defrag.disruption import pod_security
 from defrag.disruption.marks import Concession
 from defrag.kube.nodes import HOSTNAME
+from defrag.kube.security import Sysctl
 from defrag.migration.record import KINDS
+from defrag.migration.reservation import ReservationMark
 from defrag.planning.scale_ups import CONSUMES
 from defrag.reasons import Reason
-from defrag.scheduling import hardware
+from defrag.scheduling import devices, hardware, node_rules, schedulers, volumes
+from defrag.workloads import registry
 from defrag.workloads.kueue.objects import GROUP as KUEUE
-
-KUBEFLOW_ROLE = "training.kubeflow.org/replica-type"
-KAI_SUBGROUP = "kai.scheduler/subgroup-name"
-TASK_GROUPS = "yunikorn.apache.org/task-groups"
-GANG_GROUPS = "gang.scheduling.koordinator.sh/groups"
-GANG_TOPOLOGY = "gang.scheduling.koordinator.sh/network-topology-spec"
+from defrag.workloads.vocabulary import Vocabulary, as_key, as_resource, as_term
 
 SETTING = re.compile(
     r"[+-]?[0-9]+|([0-9.]+ *(ms|[smhd]) *)+|[0-9-]{10}T[0-9:]{8}Z|(?i:true|false|t)"
@@ -24,33 +23,6 @@ SETTING = re.compile(
     rf"|(({'|'.join(Concession)})[ ,]*)+"
 )
 """A number, a duration, a time or a switch."""
-
-_SETTING_KEYS = """
-    batch.kubernetes.io/job-completion-index batch.kubernetes.io/job-index-failure-count
-    cluster-autoscaler.kubernetes.io/safe-to-evict cluster-autoscaler.kubernetes.io/scale-down-disabled
-    karpenter.sh/do-not-disrupt karpenter.sh/do-not-evict kai.scheduler/preemptibility
-    gang.scheduling.koordinator.sh/min-available scheduling.koordinator.sh/eviction-cost
-    pod-group.scheduling.sigs.k8s.io/min-available kueue.x-k8s.io/pod-group-total-count
-    leaderworkerset.sigs.k8s.io/group-index leaderworkerset.sigs.k8s.io/worker-index
-    leaderworkerset.sigs.k8s.io/size training.kubeflow.org/replica-index
-    nvidia.com/gpu.replicas nvidia.com/gpu.sharing-strategy volcano.sh/preemptable volcano.sh/task-index
-    yunikorn.apache.org/allow-preemption yunikorn.apache.org/placeholder
-    internal.yunikorn.apache.org/placeholder
-    kueue.x-k8s.io/elastic-job kueue.x-k8s.io/job-min-parallelism
-    scheduling.koordinator.sh/reservation-ignored
-    cloud.google.com/gke-gpu-sharing-strategy cloud.google.com/gke-max-shared-clients-per-gpu
-"""
-_ROLES = re.compile("head|worker|launcher")
-_MEANINGFUL = {
-    **dict.fromkeys(_SETTING_KEYS.split(), SETTING),
-    **dict.fromkeys((KUBEFLOW_ROLE, "training.kubeflow.org/job-role", "ray.io/node-type"), _ROLES),
-    KAI_SUBGROUP: re.compile("default"),
-    "app.kubernetes.io/name": re.compile("gpu-defrag"),
-    "app.kubernetes.io/created-by": re.compile("koord-descheduler"),
-    "cloud.google.com/active-node-maintenance": re.compile("ONGOING"),
-    pod_security.ENFORCE: re.compile("privileged|baseline|restricted"),
-    pod_security.ENFORCE_VERSION: re.compile(r"latest|v1\.[0-9]+"),
-}
 
 NAMING_A_CONTAINER = re.compile(
     r"(container\.(?:apparmor\.security\.beta|seccomp\.security\.alpha)\.kubernetes\.io/"
@@ -61,57 +33,6 @@ NAMING_A_CONTAINER = re.compile(
 PROFILE_KEYS = ("container.apparmor.", "container.seccomp.", "seccomp.security.")
 """The values under keys that start so are profiles, such as `runtime/default` or `localhost/NAME`."""
 
-NAMING_A_LABEL = (
-    "alpha.jobset.sigs.k8s.io/exclusive-topology",
-    "leaderworkerset.sigs.k8s.io/exclusive-topology",
-    "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology",
-)
-
-# Their values are names, or are not looked at.
-_OTHER_KEYS = """
-    metadata.name kubernetes.io/metadata.name kubernetes.io/config.mirror statefulset.kubernetes.io/pod-name
-    batch.kubernetes.io/job-name batch.kubernetes.io/job-tracking
-    topology.kubernetes.io/zone topology.kubernetes.io/region
-    failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region
-    cloud.google.com/gce-topology-block cloud.google.com/gce-topology-subblock nvidia.com/gpu.clique
-    topology.k8s.aws/network-node-layer-1 topology.k8s.aws/network-node-layer-2
-    topology.k8s.aws/network-node-layer-3 topology.k8s.aws/network-node-layer-4
-    ToBeDeletedByClusterAutoscaler DeletionCandidateOfClusterAutoscaler node.kubernetes.io/unschedulable
-    karpenter.sh/disrupted karpenter.sh/disruption descheduler.alpha.kubernetes.io/prefer-no-eviction
-    notebook-name hub.jupyter.org/username notebooks.kubeflow.org/workspace-name
-    gpu-fraction gpu-memory hami.io/vgpu-devices-allocated hami.io/node-nvidia-register
-    volcano.sh/vgpu-ids-new volcano.sh/node-vgpu-register volcano.sh/numa-topology-policy volcano.sh/task-spec
-    scheduling.k8s.io/group-name scheduling.x-k8s.io/pod-group pod-group-name ray.io/group
-    pod-group.scheduling.sigs.k8s.io pod-group.scheduling.sigs.k8s.io/name gang.scheduling.koordinator.sh/name
-    scheduling.koordinator.sh/numa-topology-spec scheduling.koordinator.sh/resource-spec
-    scheduling.koordinator.sh/reservation-affinity
-    jobset.sigs.k8s.io/jobset-name jobset.sigs.k8s.io/job-key alpha.jobset.sigs.k8s.io/node-selector
-    alpha.jobset.sigs.k8s.io/namespaced-job alpha.jobset.sigs.k8s.io/no-schedule
-    leaderworkerset.sigs.k8s.io/name
-    kueue.x-k8s.io/workload kueue.x-k8s.io/pod-group-name kueue.x-k8s.io/podset kueue.x-k8s.io/role-hash
-    kueue.x-k8s.io/workload-slice-replacement-for kueue.x-k8s.io/admission kueue.x-k8s.io/topology
-    kueue.x-k8s.io/managed kueue.x-k8s.io/queue-name
-    yunikorn.apache.org/app-id yunikorn.apache.org/task-group-name applicationId spark-app-selector
-    controller-revision-hash deployment.kubernetes.io/revision kueue.x-k8s.io/max-exec-time-seconds
-    seccomp.security.alpha.kubernetes.io/pod
-    node.kubernetes.io/disk-pressure node.kubernetes.io/memory-pressure node.kubernetes.io/pid-pressure
-    node.kubernetes.io/network-unavailable node.kubernetes.io/out-of-service
-    node.cloudprovider.kubernetes.io/shutdown cloud.google.com/impending-node-termination
-    remediator.kubernetes.azure.com/unschedulable remediator.aks.microsoft.com/unschedulable
-    aws-node-termination-handler/spot-itn aws-node-termination-handler/rebalance-recommendation
-    aws-node-termination-handler/asg-lifecycle-termination aws-node-termination-handler/scheduled-maintenance
-"""
-_KEYS = {
-    *(*_MEANINGFUL, *NAMING_A_LABEL, *_OTHER_KEYS.split(), *CONSUMES),
-    *(*hardware.MODEL_KEYS, *hardware.MEMORY_LABELS, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
-    *(TASK_GROUPS, GANG_GROUPS, GANG_TOPOLOGY, HOSTNAME, keys.TAINT),
-}
-
-NAMESPACES = (keys.NAMESPACE, "kube-system", "kai-resource-reservation")
-SCHEDULERS = (
-    *("default-scheduler", "volcano", "yunikorn"),
-    *("kai-scheduler", "koord-scheduler", "scheduler-plugins-scheduler"),
-)
 GROUPS = {kind.KIND.group for kind in KINDS}
 QUEUE_GATES = f"{KUEUE}/"
 RESOURCE = re.compile(
@@ -119,31 +40,74 @@ RESOURCE = re.compile(
     r"|nvidia\.com/gpu(mem|cores|\.shared).*|volcano\.sh/v?gpu-.*|koordinator\.sh/gpu.*"
 )
 """Besides the default GPU resources."""
-DRIVERS = ("compute-domain.nvidia.com", "dra.net", "sriovnetwork.k8snetworkplumbingwg.io")
-DRIVER_WORDS = ("gpu", "tpu", "neuron", "gaudi")
 
-_TERMS = """
-    DaemonSet Notebook Gang Placeholders MustGather
-    Ready PodScheduled PodResizePending DisruptionTarget Complete Completed Succeeded Failed FailureTarget
-    SuccessCriteriaMet Admitted QuotaReserved Evicted Requeued Finished Active
-    Accepted Provisioned BookingExpired CapacityRevoked TriggeredScaleUp NotTriggerScaleUp Nominated Headroom
-    Scheduled ReplicaFailure RollingUpdate OnDelete ALL
-    DiskPressure MemoryPressure PIDPressure NetworkUnavailable VMEventScheduled
-    Unschedulable Infeasible SchedulingSkipped OverLimit NonPreemptibleOverQuota QueueDoesNotExist
-"""
-TERMS = {
-    *(*_TERMS.split(), *(kind.KIND.name for kind in KINDS), *Reason),
-    *(*pod_security.CAPABILITIES, *pod_security.SYSCTLS_SINCE),
-    *(*pod_security.PROFILE_TYPES, *pod_security.SELINUX_TYPES),
-}
-"""These are kinds, the types and reasons of conditions, and the settings that Pod Security allows."""
-
-PHRASE = re.compile(
-    r'topology "(?P<topology>[^"]*)" (?P<fit>allows to fit only|doesn\'t allow to fit)'
-    r"|(?P<lack>insufficient (?:unused )?quota) for (?P<resource>\S+) in flavor (?P<flavor>[^\s,;]+)"
-    r"|insufficient unused quota|Pending the preemption|pod group is not ready|nodes are unavailable"
+_KUBERNETES = Vocabulary(
+    keys=("metadata.name", "kubernetes.io/metadata.name", "node.kubernetes.io/unschedulable", HOSTNAME),
+    terms=(
+        *("Ready", "PodScheduled", "PodResizePending", "DisruptionTarget", "Succeeded", "Failed"),
+        *("Unschedulable", "Infeasible", "DaemonSet", *(kind.KIND.name for kind in KINDS)),
+    ),
+    namespaces=("kube-system",),
+    enums=(
+        *("access_modes", "effect", "medium", "node_affinity_policy", "node_taints_policy", "operator"),
+        *("phase", "preemption_policy", "proc_mount", "protocol", "restart_policy", "scope_name", "scopes"),
+        *("status", "time_added", "when_unsatisfiable"),
+    ),
+    label_fields=("labels", "match_labels", "node_selector", "selector"),
+    fields={
+        **dict.fromkeys(
+            ("key", "topology_key", "match_label_keys", "mismatch_label_keys", "finalizers"), as_key
+        ),
+        **dict.fromkeys(("kind", "type", "reason", "add", "drop", (Sysctl, "name")), as_term),
+        "requests": as_resource,
+    },
 )
-"""What we look for in the messages of Kueue and Volcano."""
+_OURS = Vocabulary(
+    keys=(keys.TAINT,),
+    words={"app.kubernetes.io/name": "gpu-defrag"},
+    documents={keys.RESERVATION: ReservationMark},
+    terms=("Gang", "Headroom", *Reason),
+    namespaces=(keys.NAMESPACE,),
+    label_fields=("replacement_labels",),
+)
+_NODES = Vocabulary(
+    keys=(
+        *(*hardware.MODEL_KEYS, *hardware.MEMORY_LABELS, hardware.ARCHITECTURE, hardware.GKE_PARTITION),
+        *(*devices.SHARE_ANNOTATIONS, *devices.SHARED_NODE_ANNOTATIONS, *schedulers.NUMA_ANNOTATIONS),
+        *(*node_rules.REMOVAL_TAINTS, *node_rules.TAINT_OF_PRESSURE.values(), *volumes.ZONE_LABELS),
+        *(label for labels in WELL_KNOWN for label in labels),
+        *CONSUMES,
+    ),
+    settings=(*devices.UNSHARED_VALUES, "cluster-autoscaler.kubernetes.io/scale-down-disabled"),
+    words={node_rules.GKE_MAINTENANCE: "ONGOING"},
+    terms=(*node_rules.TAINT_OF_PRESSURE, node_rules.AKS_EVENT),
+)
+_ELIGIBILITY = Vocabulary(
+    keys=(
+        *("notebook-name", "hub.jupyter.org/username", "notebooks.kubeflow.org/workspace-name"),
+        *("descheduler.alpha.kubernetes.io/prefer-no-eviction", "kueue.x-k8s.io/max-exec-time-seconds"),
+        *("kubernetes.io/config.mirror", "seccomp.security.alpha.kubernetes.io/pod"),
+    ),
+    settings=(
+        *("cluster-autoscaler.kubernetes.io/safe-to-evict", "scheduling.koordinator.sh/eviction-cost"),
+        *("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict", "kai.scheduler/preemptibility"),
+        *("volcano.sh/preemptable", "yunikorn.apache.org/allow-preemption"),
+    ),
+    words={
+        pod_security.ENFORCE: "privileged|baseline|restricted",
+        pod_security.ENFORCE_VERSION: r"latest|v1\.[0-9]+",
+    },
+    terms=(
+        *("Notebook", "ALL", *pod_security.CAPABILITIES, *pod_security.SYSCTLS_SINCE),
+        *(*pod_security.PROFILE_TYPES, *pod_security.SELINUX_TYPES),
+    ),
+)
+KEPT = _KUBERNETES | _OURS | _NODES | _ELIGIBILITY | registry.VOCABULARY
+
+NAMESPACES, TERMS = KEPT.namespaces, frozenset(KEPT.terms)
+PHRASE = re.compile("|".join(KEPT.phrases))
+_KEYS = KEPT.all_keys
+_MEANINGFUL = dict.fromkeys(KEPT.settings, SETTING) | {k: re.compile(v) for k, v in KEPT.words.items()}
 
 
 def is_read(key: str) -> bool:

@@ -14,16 +14,23 @@ _SHARE_RESOURCES = (
     *("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpu.shared"),
     *("volcano.sh/vgpu-", "volcano.sh/gpu-", "koordinator.sh/gpu", "aliyun.com/gpu-mem"),
 )
-_SHARE_ANNOTATIONS = (
+SHARE_ANNOTATIONS = (
     "gpu-fraction",
     "gpu-memory",
     "hami.io/vgpu-devices-allocated",
     "volcano.sh/vgpu-ids-new",
 )
 _CONTAINER_SHARE = re.compile(r"nvidia\.com/container\..+\.gpu-memory\.(request|limit)")
-_SHARED_NODE_ANNOTATIONS = ("hami.io/node-nvidia-register", "volcano.sh/node-vgpu-register")
-_GPU_DRIVER_WORDS = {"gpu", "tpu", "neuron", "gaudi"}
-_NETWORK_DRIVERS = {"compute-domain.nvidia.com", "dra.net", "sriovnetwork.k8snetworkplumbingwg.io"}
+SHARED_NODE_ANNOTATIONS = ("hami.io/node-nvidia-register", "volcano.sh/node-vgpu-register")
+UNSHARED_VALUES = {
+    "nvidia.com/gpu.sharing-strategy": ("none",),
+    "nvidia.com/gpu.replicas": ("0", "1"),
+    "cloud.google.com/gke-gpu-sharing-strategy": ("", "none"),
+    "cloud.google.com/gke-max-shared-clients-per-gpu": ("0", "1"),
+}
+"""A node shares its GPUs if one of these labels has any other value."""
+GPU_DRIVER_WORDS = {"gpu", "tpu", "neuron", "gaudi"}
+NETWORK_DRIVERS = {"compute-domain.nvidia.com", "dra.net", "sriovnetwork.k8snetworkplumbingwg.io"}
 
 
 def drivers_by_node(snapshot: Snapshot) -> Mapping[str, Collection[str]]:
@@ -45,19 +52,15 @@ def refuse_uncounted_pod(pod: Pod) -> Refusal | None:
 
 def refuse_uncounted_node(node: Node, residents: Iterable[Pod], drivers: Collection[str]) -> Refusal | None:
     labels = node.metadata.labels
-    if (
-        any(key in node.metadata.annotations for key in _SHARED_NODE_ANNOTATIONS)
-        or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
-        or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
-        or labels.get("cloud.google.com/gke-gpu-sharing-strategy", "none") not in ("", "none")
-        or labels.get("cloud.google.com/gke-max-shared-clients-per-gpu", "1") not in ("0", "1")
+    if any(key in node.metadata.annotations for key in SHARED_NODE_ANNOTATIONS) or any(
+        key in labels and labels[key] not in unshared for key, unshared in UNSHARED_VALUES.items()
     ):
         return Refusal(Reason.SHARED_GPUS, "its GPUs are shared between pods")
     for driver in drivers:
-        if _GPU_DRIVER_WORDS.intersection(driver.split(".")):
+        if GPU_DRIVER_WORDS.intersection(driver.split(".")):
             return Refusal(Reason.DYNAMIC_RESOURCES, f"DRA driver {driver} hands out its GPUs")
     # Where only network devices are on offer, a claim cannot be for a GPU.
-    refuse = _refuse_share if drivers and _NETWORK_DRIVERS.issuperset(drivers) else refuse_uncounted_pod
+    refuse = _refuse_share if drivers and NETWORK_DRIVERS.issuperset(drivers) else refuse_uncounted_pod
     for pod in residents:
         if refusal := refuse(pod):
             return refusal.about(f"pod {pod.key}")
@@ -72,7 +75,7 @@ def _refuse_claims(pod: Pod) -> Refusal | None:
 
 def _refuse_share(pod: Pod) -> Refusal | None:
     if any(
-        key in _SHARE_ANNOTATIONS or _CONTAINER_SHARE.fullmatch(key) for key in pod.metadata.annotations
+        key in SHARE_ANNOTATIONS or _CONTAINER_SHARE.fullmatch(key) for key in pod.metadata.annotations
     ) or any(resource.startswith(_SHARE_RESOURCES) for resource in pod.requests):
         return Refusal(Reason.SHARED_GPUS, "it uses a share of a GPU")
     return None

@@ -5,7 +5,7 @@ from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.reasons import Reason, Refusal
 
-_REMOVAL_TAINTS = (
+REMOVAL_TAINTS = (
     *("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"),
     *("karpenter.sh/disrupted", "karpenter.sh/disruption"),
     "aws-node-termination-handler/spot-itn",
@@ -16,9 +16,9 @@ _REMOVAL_TAINTS = (
     *("remediator.kubernetes.azure.com/unschedulable", "remediator.aks.microsoft.com/unschedulable"),
     *("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown"),
 )
-_GKE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
-_AKS_EVENT = "VMEventScheduled"
-_TAINT_OF_PRESSURE = {
+GKE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
+AKS_EVENT = "VMEventScheduled"
+TAINT_OF_PRESSURE = {
     "DiskPressure": "node.kubernetes.io/disk-pressure",
     "MemoryPressure": "node.kubernetes.io/memory-pressure",
     "PIDPressure": "node.kubernetes.io/pid-pressure",
@@ -33,11 +33,11 @@ def refuse_unfit(node: Node) -> Refusal | None:
     if node.spec.unschedulable:
         return Refusal(Reason.NODE_CORDONED, "it is cordoned")
     taints = {taint.key for taint in node.spec.taints}
-    if node.deleting or taints.intersection(_REMOVAL_TAINTS):
+    if node.deleting or taints.intersection(REMOVAL_TAINTS):
         return Refusal(Reason.NODE_LEAVING, "it is marked for removal")
-    if node.metadata.labels.get(_GKE_MAINTENANCE) == "ONGOING" or node.status.holds(_AKS_EVENT):
+    if node.metadata.labels.get(GKE_MAINTENANCE) == "ONGOING" or node.status.holds(AKS_EVENT):
         return Refusal(Reason.NODE_LEAVING, "its cloud is about to interrupt it")
-    for condition, taint in _TAINT_OF_PRESSURE.items():
+    for condition, taint in TAINT_OF_PRESSURE.items():
         if taint in taints or node.status.holds(condition):
             return Refusal(Reason.NODE_PRESSURE, f"it reports {condition}")
     return None

@@ -20,7 +20,7 @@ class Scheduler:
     """A rival that the fence keeps refusing still takes up its room in this scheduler's accounts."""
 
 
-_SCHEDULERS = {
+SCHEDULERS = {
     "default-scheduler": Scheduler(accepts_our_binding=True),
     "volcano": Scheduler(accepts_our_binding=True, judges_roles_together=True, counts_refused_pods=True),
     "yunikorn": Scheduler(retries_refused_binding=False),
@@ -31,7 +31,7 @@ _SCHEDULERS = {
 _ANY_OTHER = Scheduler(known=False)
 
 # NUMA and CPU pinning, which a scheduler settles as it binds.
-_NUMA_ANNOTATIONS = (
+NUMA_ANNOTATIONS = (
     "scheduling.koordinator.sh/numa-topology-spec",
     "scheduling.koordinator.sh/resource-spec",
     "volcano.sh/numa-topology-policy",
@@ -39,7 +39,7 @@ _NUMA_ANNOTATIONS = (
 
 
 def scheduler_of(pod: Pod) -> Scheduler:
-    return _SCHEDULERS.get(pod.spec.scheduler_name, _ANY_OTHER)
+    return SCHEDULERS.get(pod.spec.scheduler_name, _ANY_OTHER)
 
 
 def may_bind(pod: Pod) -> bool:
@@ -47,7 +47,7 @@ def may_bind(pod: Pod) -> bool:
     return (
         scheduler_of(pod).accepts_our_binding
         and not pod.spec.scheduling_gates
-        and not any(key in pod.metadata.annotations for key in _NUMA_ANNOTATIONS)
+        and not any(key in pod.metadata.annotations for key in NUMA_ANNOTATIONS)
     )
 
 

@@ -12,7 +12,7 @@ from defrag.reasons import Reason, Refusal
 ATTACHMENTS = "attachable-volumes-csi-"
 """With a driver's name, the resource that stands for its attach limit."""
 
-_ZONE_LABELS = {
+ZONE_LABELS = {
     "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "topology.kubernetes.io/region": "topology.kubernetes.io/region",
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
@@ -59,8 +59,8 @@ def refuse_distant(volume: PersistentVolume, node: Node) -> Refusal | None:
     labels, required = node.metadata.labels, volume.spec.node_affinity.required
     # The scheduler shows a volume's terms the node's labels, but not its name.
     reachable = not required or required.matches("", labels)
-    if any(key in labels for key in _ZONE_LABELS):
-        for key, successor in _ZONE_LABELS.items():
+    if any(key in labels for key in ZONE_LABELS):
+        for key, successor in ZONE_LABELS.items():
             if zones := volume.metadata.labels.get(key):
                 reachable &= labels.get(key, labels.get(successor)) in zones.split("__")
     return None if reachable else Refusal(Reason.VOLUME_AFFINITY, f"volume {volume.name} is out of reach")

@@ -1,16 +1,18 @@
 """What an adapter can say about its framework."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from defrag.kube.objects import LONG_AGO, Ref, Resource
 from defrag.kube.pods import Pod, Template
 from defrag.kube.quantities import Amounts
 from defrag.kube.snapshot import Snapshot
-from defrag.reasons import Refusal
+from defrag.reasons import Reason, Refusal
 from defrag.workloads.elastic import Workers
+from defrag.workloads.vocabulary import Vocabulary
 
 MAX_GANG = 10_000
 
@@ -142,8 +144,20 @@ class Replicas:
     """Their owner makes one at a time, each once the last is Ready."""
 
 
-class Controller(Resource):
+class Owner(Resource):
+    """An object of this kind controls pods, directly or through other objects."""
+
+    @property
+    def has_deadline(self) -> bool:
+        return False
+
+
+class Controller(Owner):
     """An owner whose way with evicted pods we know. The pods of any other owner stay."""
+
+    @property
+    def fails_to_make_pods(self) -> bool:
+        return False
 
     def wanted_pods(self) -> int:
         raise NotImplementedError
@@ -178,15 +192,49 @@ def is_winding_down(owner: Resource, snapshot: Snapshot) -> bool:
     return idle or any(each.deleting for each in snapshot.lineage(owner))
 
 
+def refuse_deadline(owner: Resource, snapshot: Snapshot) -> Refusal | None:
+    """A job's clock runs on while it lacks a pod, and we cannot know how much time it has to spare."""
+    for job in snapshot.lineage(owner):
+        if isinstance(job, Owner) and job.has_deadline:
+            return Refusal(Reason.JOB_WOULD_FAIL, f"{job.ref} could miss its activeDeadlineSeconds")
+    return None
+
+
+@dataclass(frozen=True)
+class Switch:
+    """One boolean in an object stops all of its pods, and starts them again."""
+
+    path: tuple[str, ...] = ("spec", "suspend")
+    suspended: bool = True
+    """The boolean has this value while the gang is stopped."""
+
+    def patch(self, suspend: bool) -> dict[str, Any]:
+        patch: dict[str, Any] = {self.path[-1]: self.suspended == suspend}
+        for key in reversed(self.path[:-1]):
+            patch = {key: patch}
+        return patch
+
+
 @dataclass(frozen=True)
 class Adapter:
+    """The rest of the program knows of a framework only what this declares."""
+
     kinds: tuple[type[Resource], ...] = ()
-    """What it needs in the snapshot."""
+    """Every snapshot lists these, so the reader role must grant them."""
     gangs: Callable[[Snapshot], Iterable[Gang]] = lambda snapshot: ()
     refuse_move: Callable[[Snapshot, Pod], Refusal | None] = lambda snapshot, pod: None
-    """Its objection to evicting a pod, whoever owns it. Asked about every pod, so it should be quick."""
-    workers: Callable[[Snapshot], Iterable[Workers]] = lambda snapshot: ()
-    """The groups that could be shrunk, whether or not their owners allow it."""
+    """This is asked about every pod, whoever owns it, so it should be quick."""
+    switches: Mapping[type[Resource], Switch] = field(default_factory=dict)
+    """These kinds can be suspended and resumed without harm."""
+    excused_by_suspension: Collection[Reason] = ()
+    """These reasons of `refuse_move` do not hold when the pod's whole gang stops."""
+    workers: Mapping[type[Resource], Callable[[Any, Snapshot], Iterable[Workers]]] = field(
+        default_factory=dict
+    )
+    """These kinds can be scaled. The function yields an object's groups, marked as elastic or not."""
+    identity_labels: Collection[str] = ()
+    """These tell a gang's members apart, and so find each one's replacement after a restart."""
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
 
 def grouped(

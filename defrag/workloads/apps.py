@@ -8,6 +8,7 @@ from defrag.kube.pods import Pod, Template
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Replicas, Successor, generated
+from defrag.workloads.vocabulary import Vocabulary
 
 _POD_NAME = "statefulset.kubernetes.io/pod-name"
 _POD_REVISION = "controller-revision-hash"
@@ -157,4 +158,11 @@ def _refuse_unobserved(owner: Deployment | StatefulSet) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(kinds=(Deployment, ReplicaSet, StatefulSet))
+ADAPTER = Adapter(
+    kinds=(Deployment, ReplicaSet, StatefulSet),
+    vocabulary=Vocabulary(
+        keys=(_POD_NAME, _POD_REVISION, _REVISION),
+        terms=("ReplicaFailure", "RollingUpdate", "OnDelete"),
+        enums=("pod_management_policy",),
+    ),
+)

@@ -3,6 +3,8 @@
 from datetime import datetime
 
 from defrag.kube.objects import Condition, Kind, Ref, Resource, Status, Struct, Time
+from defrag.workloads.adapter import Adapter
+from defrag.workloads.vocabulary import Renamer, Vocabulary
 
 CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
 """The class that adds no nodes."""
@@ -51,3 +53,19 @@ class PodEvent(Resource):
     reason: str = ""
     first_timestamp: Time | None = None
     last_timestamp: Time | None = None
+
+
+def _rename_class(renamer: Renamer, name: str) -> str:
+    return name if name == CHECK_CAPACITY else renamer.name(name)
+
+
+ADAPTER = Adapter(
+    kinds=(ProvisioningRequest, PodEvent),
+    vocabulary=Vocabulary(
+        terms=(
+            *("Accepted", "Provisioned", "BookingExpired", "CapacityRevoked"),
+            *("TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"),
+        ),
+        fields={"provisioning_class_name": _rename_class},
+    ),
+)

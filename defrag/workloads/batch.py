@@ -7,7 +7,8 @@ from defrag.kube.objects import Kind, Resource, Status, Struct
 from defrag.kube.pods import Pod, Present, Template, without_random_part
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Controller, Gang, Successor, generated
+from defrag.workloads.adapter import Adapter, Controller, Gang, Successor, Switch, generated, refuse_deadline
+from defrag.workloads.vocabulary import Vocabulary
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -168,24 +169,9 @@ class Job(Controller):
         return limit is not None and (not failures.isdecimal() or int(failures) >= limit)
 
 
-def refuse_deadline(owner: Resource, snapshot: Snapshot) -> Refusal | None:
-    """A job's clock runs on while it lacks a pod, and we cannot know how much time it has to spare."""
-    for job in snapshot.lineage(owner):
-        if getattr(job, "has_deadline", False):
-            return Refusal(Reason.JOB_WOULD_FAIL, f"{job.ref} could miss its activeDeadlineSeconds")
-    return None
-
-
 def may_be_lost(pod: Pod, snapshot: Snapshot) -> bool:
     """True if a mark vouches that the pod's job outlives it, which its framework does not promise."""
     return snapshot.nearest(pod, keys.MOVE) == "allow" or snapshot.nearest(pod, keys.ELASTIC) == "true"
-
-
-def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
-    """A shrink asks for no successor, so this keeps a Job with a deadline from being shrunk."""
-    if snapshot.nearest(pod, keys.ELASTIC) == "true" and isinstance(job := snapshot.owner(pod), Job):
-        return refuse_deadline(job, snapshot)
-    return None
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
@@ -201,4 +187,15 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             yield Gang(job.ref, spec.parallelism - max(collected, 0), members, ids=frozenset({job.uid}))
 
 
-ADAPTER = Adapter(kinds=(Job, CronJob), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    kinds=(Job, CronJob),
+    gangs=gangs,
+    switches={Job: Switch()},
+    identity_labels=(INDEX,),
+    vocabulary=Vocabulary(
+        keys=(TRACKING,),
+        settings=(INDEX, _INDEX_FAILURES),
+        terms=("Complete", "FailureTarget", "SuccessCriteriaMet"),
+        enums=("action", "completion_mode"),
+    ),
+)

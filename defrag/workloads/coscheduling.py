@@ -7,6 +7,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.groups import absent
+from defrag.workloads.vocabulary import Vocabulary
 
 _LABEL = "scheduling.x-k8s.io/pod-group"
 
@@ -29,4 +30,8 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             yield Gang(group.ref, group.spec.min_member, members)
 
 
-ADAPTER = Adapter(kinds=(PodGroup,), gangs=gangs)
+ADAPTER = Adapter(
+    kinds=(PodGroup,),
+    gangs=gangs,
+    vocabulary=Vocabulary(keys=(_LABEL,)),
+)

@@ -16,7 +16,7 @@ class Workers:
     pods: Sequence[Pod]
     """Those that are live, pending ones too."""
     minimum: int
-    dials: Mapping[str, int]
+    size_fields: Mapping[str, int]
     """By JSON pointer, the numbers in the owner that go down with its size. The first is the size itself;
     any other is a ceiling, which keeps an autoscaler from undoing our work."""
     order: Sequence[Sequence[Pod]] | None = None
@@ -30,7 +30,7 @@ class Workers:
 
     @property
     def size(self) -> int:
-        return next(iter(self.dials.values()))
+        return next(iter(self.size_fields.values()))
 
     @property
     def running(self) -> int:

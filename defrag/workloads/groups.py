@@ -4,11 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from defrag.kube.nodes import Node
-from defrag.kube.objects import Kind, Ref
+from defrag.kube.objects import Kind, Ref, Struct
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Gang
+
+
+class Level(Struct):
+    node_label: str = ""
+
+
+class TopologySpec(Struct):
+    """Kueue and KAI both list a topology's levels so, the widest first."""
+
+    levels: tuple[Level, ...] = ()
+
+    @property
+    def labels(self) -> list[str]:
+        return [level.node_label for level in self.levels]
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,16 @@ from defrag.kube.objects import Kind, Resource, Struct
 from defrag.kube.pods import Named
 from defrag.kube.selectors import Selector
 from defrag.kube.snapshot import Snapshot
+from defrag.workloads.vocabulary import Renamer
 
 
 class Pattern(Struct):
     pattern: str = ""
+
+    def renamed(self, renamer: Renamer, snapshot: Snapshot) -> "Pattern":
+        """The new pattern lists the nodes that the old one matched."""
+        chosen = MemberSelector(regex_match=self).choose(snapshot)
+        return Pattern(f"^({'|'.join(re.escape(renamer.name(node)) for node in chosen)})$")
 
 
 class MemberSelector(Struct):

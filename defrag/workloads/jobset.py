@@ -10,9 +10,10 @@ from defrag.kube.pods import Pod, PodTerm, PodTerms
 from defrag.kube.selectors import Requirement, Selector
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Gang, capped
+from defrag.workloads.adapter import Adapter, Confinement, Gang, Switch, capped
 from defrag.workloads.batch import Job, JobSpec
 from defrag.workloads.jobs import Domains, domains, hold_of, jobs_by_owner
+from defrag.workloads.vocabulary import Vocabulary
 
 _SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _JOB_KEY = "jobset.sigs.k8s.io/job-key"
@@ -164,4 +165,15 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(kinds=(JobSet,), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    kinds=(JobSet,),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    switches={JobSet: Switch()},
+    vocabulary=Vocabulary(
+        keys=(_SET_NAME, _JOB_KEY, _JOB_NAME, _OWN_NODES, _OWN_NODES_LABEL, _OWN_NODES_TAINT),
+        topology_keys=(_EXCLUSIVE,),
+        terms=("Completed",),
+        enums=("startup_policy_order",),
+    ),
+)

@@ -12,7 +12,8 @@ from defrag.kube.pods import Pod, PodSpec
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
-from defrag.workloads.groups import Part, absent, binds_its_pods, domains, malformed, of_parts
+from defrag.workloads.groups import Part, TopologySpec, absent, binds_its_pods, domains, malformed, of_parts
+from defrag.workloads.vocabulary import Renamer, Vocabulary, as_key
 
 _GROUP = "pod-group-name"
 _SUBGROUP = "kai.scheduler/subgroup-name"
@@ -20,15 +21,6 @@ _DEFAULT_SUBGROUP = "default"
 _HELPERS = "kai-resource-reservation"
 _NON_PREEMPTIBLE_FROM = 100
 _QUOTA_REASONS = ("OverLimit", "NonPreemptibleOverQuota", "QueueDoesNotExist")
-
-
-class Level(Struct):
-    node_label: str = ""
-
-
-class TopologySpec(Struct):
-    levels: tuple[Level, ...] = ()
-    """Widest first."""
 
 
 class Topology(Resource):
@@ -223,7 +215,7 @@ def _beside(members: Sequence[Pod], confinement: Confinement) -> Confinement:
 
 def _domains(snapshot: Snapshot, constraint: Constraint) -> Mapping[str, str] | None:
     topology, level = snapshot.get(Topology, constraint.topology), constraint.required_topology_level
-    labels = [each.node_label for each in topology.spec.levels] if topology else []
+    labels = topology.spec.labels if topology else []
     return domains(snapshot, labels, labels.index(level) + 1) if level in labels else None
 
 
@@ -243,4 +235,25 @@ def _is_preemptible(spec: PodGroupSpec, snapshot: Snapshot) -> bool:
     return snapshot.priority(of_its_class) < _NON_PREEMPTIBLE_FROM
 
 
-ADAPTER = Adapter(kinds=(PodGroup, Topology), gangs=gangs, refuse_move=refuse_move)
+def _rename_subgroup(renamer: Renamer, name: str) -> str:
+    return renamer.value(_SUBGROUP, name)
+
+
+ADAPTER = Adapter(
+    kinds=(PodGroup, Topology),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    vocabulary=Vocabulary(
+        keys=(_GROUP,),
+        words={_SUBGROUP: _DEFAULT_SUBGROUP},
+        terms=_QUOTA_REASONS,
+        namespaces=(_HELPERS,),
+        enums=("preemptibility",),
+        fields={
+            "node_label": as_key,
+            "required_topology_level": as_key,
+            (SubGroup, "name"): _rename_subgroup,
+            (SubGroup, "parent"): _rename_subgroup,
+        },
+    ),
+)

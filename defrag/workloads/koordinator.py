@@ -15,7 +15,8 @@ from defrag.workloads import reserved_room
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.coscheduling import PodGroupSpec
 from defrag.workloads.groups import Part, absent, binds_its_pods, malformed, of_parts
-from defrag.workloads.reservations import Reservation
+from defrag.workloads.reservations import AFFINITY, IGNORED, Reservation, ReservationAffinity
+from defrag.workloads.vocabulary import Vocabulary, as_term
 
 _GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
 _NAME_LABEL = "pod-group.scheduling.sigs.k8s.io/name"
@@ -112,4 +113,18 @@ def _joined(present: Sequence[Gang], missing: Sequence[str]) -> Gang:
     return replace(whole, hold=holds[0]) if holds else whole
 
 
-ADAPTER = Adapter(kinds=(PodGroup, Reservation), gangs=gangs, refuse_move=reserved_room.refuse_move)
+ADAPTER = Adapter(
+    kinds=(PodGroup, Reservation),
+    gangs=gangs,
+    refuse_move=reserved_room.refuse_move,
+    vocabulary=Vocabulary(
+        keys=(_GROUP_LABEL, _NAME_LABEL, _NAME),
+        settings=(_MINIMUM_LABEL, _MINIMUM, IGNORED),
+        words={reserved_room.CREATED_BY: reserved_room.DESCHEDULER},
+        documents={_GROUPS: tuple[str, ...], _TOPOLOGY: NetworkTopology, AFFINITY: ReservationAffinity},
+        terms=("MustGather", "Scheduled"),
+        enums=("allocate_policy", "ttl"),
+        label_fields=("reservation_selector",),
+        fields={"strategy": as_term},
+    ),
+)

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from msgspec import field
+from msgspec.structs import fields
 
 from defrag import keys
-from defrag.kube.objects import Kind, Resource, Status, Struct
+from defrag.kube.objects import Kind, Status, Struct
 from defrag.kube.pods import Pod, Present, Template
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Controller, Gang, Successor
-from defrag.workloads.batch import Deadline, Job, may_be_lost, refuse_deadline
+from defrag.workloads.adapter import Adapter, Controller, Gang, Owner, Successor, Switch, refuse_deadline
+from defrag.workloads.batch import Deadline, Job, may_be_lost
 from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.jobs import hold_of, jobs_by_owner
 from defrag.workloads.jobset import JobSet
+from defrag.workloads.vocabulary import Renamer, Vocabulary
 
 _TYPE = "training.kubeflow.org/replica-type"
 _INDEX = "training.kubeflow.org/replica-index"
@@ -158,7 +160,7 @@ class MPIJob(TrainingJob):
     RECREATES = ()
 
 
-class TrainJob(Resource):
+class TrainJob(Owner):
     """It runs as a JobSet of the same name, which says the rest."""
 
     KIND = Kind("trainer.kubeflow.org", "TrainJob", "trainjobs", ("v1alpha1",), optional=True)
@@ -208,30 +210,29 @@ def _gang(job: TrainingJob, launchers: Sequence[Job], snapshot: Snapshot) -> Gan
     )
 
 
-def workers(snapshot: Snapshot) -> Iterator[Workers]:
-    for job in snapshot.all(PyTorchJob):
-        spec = job.spec
-        name = next((each for each in spec.pytorch if each.lower() == "worker"), None)
-        if job.over or not (name and (policy := spec.elastic_policy)):
-            continue
-        role = spec.pytorch[name]
-        pods = [pod for pod in snapshot.pods_of(job.uid) if pod.live and _role(pod) == "worker"]
-        dials = {f"/spec/pytorchReplicaSpecs/{name}/replicas": role.replicas}
-        if policy.metrics and policy.max_replicas:
-            dials["/spec/elasticPolicy/maxReplicas"] = policy.max_replicas
-        gang = (spec.run_policy.scheduling_policy.min_available or 0) - (spec.replicas - role.replicas)
-        minimum = max(role.replicas - spec.optional_workers, gang)
-        order = last_index_first(pods, {pod.uid: pod.labels.get(_INDEX, "") for pod in pods})
-        yield Workers(
-            job,
-            "worker",
-            role.template,
-            pods,
-            minimum,
-            dials,
-            order,
-            refusal=job.refuse_losing(role, snapshot),
-        )
+def workers(job: PyTorchJob, snapshot: Snapshot) -> Iterator[Workers]:
+    spec = job.spec
+    name = next((each for each in spec.pytorch if each.lower() == "worker"), None)
+    if job.over or not (name and (policy := spec.elastic_policy)):
+        return
+    role = spec.pytorch[name]
+    pods = [pod for pod in snapshot.pods_of(job.uid) if pod.live and _role(pod) == "worker"]
+    size_fields = {f"/spec/pytorchReplicaSpecs/{name}/replicas": role.replicas}
+    if policy.metrics and policy.max_replicas:
+        size_fields["/spec/elasticPolicy/maxReplicas"] = policy.max_replicas
+    gang = (spec.run_policy.scheduling_policy.min_available or 0) - (spec.replicas - role.replicas)
+    minimum = max(role.replicas - spec.optional_workers, gang)
+    order = last_index_first(pods, {pod.uid: pod.labels.get(_INDEX, "") for pod in pods})
+    yield Workers(
+        job,
+        "worker",
+        role.template,
+        pods,
+        minimum,
+        size_fields,
+        order,
+        refusal=job.refuse_losing(role, snapshot),
+    )
 
 
 def _role(pod: Pod) -> str:
@@ -250,4 +251,25 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(kinds=(*TRAINING_JOBS, TrainJob), gangs=gangs, refuse_move=refuse_move, workers=workers)
+def _rename_role(renamer: Renamer, name: str) -> str:
+    return renamer.value(_TYPE, name.lower())
+
+
+ADAPTER = Adapter(
+    kinds=(*TRAINING_JOBS, TrainJob),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    switches={TrainJob: Switch(), **dict.fromkeys(TRAINING_JOBS, Switch(("spec", "runPolicy", "suspend")))},
+    workers={PyTorchJob: workers},
+    identity_labels=(_TYPE, _INDEX),
+    vocabulary=Vocabulary(
+        settings=(_INDEX,),
+        words=dict.fromkeys((_TYPE, _ROLE), "worker|launcher"),
+        enums=("launcher_creation_policy",),
+        fields={
+            (TrainingSpec, each.name): _rename_role
+            for each in fields(TrainingSpec)
+            if each.encode_name.endswith("ReplicaSpecs")
+        },
+    ),
+)

@@ -10,6 +10,7 @@ from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, capped, grouped
 from defrag.workloads.jobs import Domains, domains, hold_of
+from defrag.workloads.vocabulary import Vocabulary
 
 _NAME = "leaderworkerset.sigs.k8s.io/name"
 _GROUP = "leaderworkerset.sigs.k8s.io/group-index"
@@ -105,4 +106,14 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(kinds=(LeaderWorkerSet,), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    kinds=(LeaderWorkerSet,),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    vocabulary=Vocabulary(
+        keys=(_NAME,),
+        settings=(_GROUP, _WORKER, _SIZE),
+        topology_keys=(_EXCLUSIVE, _SUBGROUP_EXCLUSIVE),
+        enums=("startup_policy",),
+    ),
+)

@@ -11,6 +11,7 @@ from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
 from defrag.workloads.groups import absent, binds_its_pods, domains, malformed
+from defrag.workloads.vocabulary import Vocabulary
 
 
 class GangPolicy(Struct):
@@ -117,4 +118,9 @@ def _of_workload(workload: Workload, part: WorkloadRef, members: tuple[Pod, ...]
     return malformed(ref, members, f"{workload.ref} has no pod group {part.pod_group}")
 
 
-ADAPTER = Adapter(kinds=(Workload, PodGroup), gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    kinds=(Workload, PodGroup),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    vocabulary=Vocabulary(enums=("disruption_mode",)),
+)

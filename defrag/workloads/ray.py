@@ -8,11 +8,21 @@ from defrag.kube.objects import Kind, Resource, Status, Struct
 from defrag.kube.pods import Pod, Template, without_random_part
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Controller, Gang, Replicas, Successor
-from defrag.workloads.batch import Deadline, may_be_lost, refuse_deadline
+from defrag.workloads.adapter import (
+    Adapter,
+    Controller,
+    Gang,
+    Owner,
+    Replicas,
+    Successor,
+    Switch,
+    refuse_deadline,
+)
+from defrag.workloads.batch import Deadline, may_be_lost
 from defrag.workloads.elastic import Workers
 from defrag.workloads.jobs import hold_of
 from defrag.workloads.kueue.elastic import refuse_resizing
+from defrag.workloads.vocabulary import Vocabulary
 
 _GROUP = "ray.io/group"
 _NODE_TYPE = "ray.io/node-type"
@@ -98,7 +108,7 @@ class RayCluster(Controller):
         return next((each.template for each in self.spec.worker_group_specs if each.has(pod)), None)
 
 
-class RayJob(Resource):
+class RayJob(Owner):
     KIND = Kind("ray.io", "RayJob", "rayjobs", optional=True)
 
     spec: Deadline = Deadline()
@@ -150,29 +160,28 @@ def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
     )
 
 
-def workers(snapshot: Snapshot) -> Iterator[Workers]:
-    for cluster in snapshot.all(RayCluster):
-        spec = cluster.spec
-        refusal = refuse_deadline(cluster, snapshot) or refuse_resizing(
-            cluster, snapshot, follows=spec.enable_in_tree_autoscaling
-        )
-        for position, group in enumerate(spec.worker_group_specs):
-            pods = [pod for pod in snapshot.pods_of(cluster.uid) if group.has(pod)]
-            at = f"/spec/workerGroupSpecs/{position}"
-            dials = {f"{at}/replicas": group.replicas}
-            if spec.enable_in_tree_autoscaling:
-                dials[f"{at}/maxReplicas"] = group.max_replicas
-            # KubeRay counts a terminating worker unless it is named, and deletes any surplus at random.
-            settled = all(pod.live and pod.name not in group.scale_strategy.workers_to_delete for pod in pods)
-            if group.num_of_hosts == 1:
-                yield Workers(
-                    *(cluster, group.group_name, group.template),
-                    pods=pods if settled and not group.suspend else (),
-                    minimum=group.min_replicas,
-                    dials=dials,
-                    named_in=(f"{at}/scaleStrategy", "workersToDelete"),
-                    refusal=refusal,
-                )
+def workers(cluster: RayCluster, snapshot: Snapshot) -> Iterator[Workers]:
+    spec = cluster.spec
+    refusal = refuse_deadline(cluster, snapshot) or refuse_resizing(
+        cluster, snapshot, follows=spec.enable_in_tree_autoscaling
+    )
+    for position, group in enumerate(spec.worker_group_specs):
+        pods = [pod for pod in snapshot.pods_of(cluster.uid) if group.has(pod)]
+        at = f"/spec/workerGroupSpecs/{position}"
+        size_fields = {f"{at}/replicas": group.replicas}
+        if spec.enable_in_tree_autoscaling:
+            size_fields[f"{at}/maxReplicas"] = group.max_replicas
+        # KubeRay counts a terminating worker unless it is named, and deletes any surplus at random.
+        settled = all(pod.live and pod.name not in group.scale_strategy.workers_to_delete for pod in pods)
+        if group.num_of_hosts == 1:
+            yield Workers(
+                *(cluster, group.group_name, group.template),
+                pods=pods if settled and not group.suspend else (),
+                minimum=group.min_replicas,
+                size_fields=size_fields,
+                named_in=(f"{at}/scaleStrategy", "workersToDelete"),
+                refusal=refusal,
+            )
 
 
 def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
@@ -185,5 +194,12 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
 
 
 ADAPTER = Adapter(
-    kinds=(RayCluster, RayJob, RayService), gangs=gangs, refuse_move=refuse_move, workers=workers
+    kinds=(RayCluster, RayJob, RayService),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    switches={RayCluster: Switch()},  # A resumed RayJob would submit its job again.
+    excused_by_suspension=(Reason.RAY_HEAD,),
+    workers={RayCluster: workers},
+    identity_labels=(_NODE_TYPE, _GROUP),
+    vocabulary=Vocabulary(keys=(_GROUP,), words={_NODE_TYPE: "head|worker"}, terms=("ReplicaFailure",)),
 )

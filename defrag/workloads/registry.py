@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from importlib import import_module
+from operator import or_
 
 import networkx as nx
 
@@ -9,35 +12,24 @@ from defrag.kube.objects import Resource
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import CORE_KINDS, Snapshot
 from defrag.reasons import Refusal
-from defrag.workloads import (
-    apps,
-    batch,
-    coscheduling,
-    jobset,
-    kai,
-    koordinator,
-    kubeflow,
-    kueue,
-    labelled,
-    leaderworkerset,
-    native,
-    ray,
-    volcano,
-    yunikorn,
-)
 from defrag.workloads.adapter import Adapter, Gang
-from defrag.workloads.autoscaling import PodEvent, ProvisioningRequest
+from defrag.workloads.batch import Job
 from defrag.workloads.elastic import Workers
 
-# The first to describe a gang names it: jobs come before the groups that they make, outer ones first.
-_JOBS = (apps, kubeflow, jobset, leaderworkerset, ray, batch, volcano)
-_GROUPS = (coscheduling, koordinator, kai, yunikorn, native, labelled, kueue)
-ADAPTERS: tuple[Adapter, ...] = tuple(module.ADAPTER for module in (*_JOBS, *_GROUPS))
-KINDS: tuple[type[Resource], ...] = (
-    *CORE_KINDS,
-    *(kind for adapter in ADAPTERS for kind in adapter.kinds),
-    *(ProvisioningRequest, PodEvent),
+# A framework is added by naming its module here. The order matters: the first to describe a gang names it,
+# and the last to hold it gives the reason. So jobs come before the groups that they make, outer ones first.
+_MODULES = (
+    *("apps", "kubeflow", "jobset", "leaderworkerset", "ray", "batch", "volcano"),
+    *("coscheduling", "koordinator", "kai", "yunikorn", "native", "labelled", "kueue", "autoscaling"),
 )
+ADAPTERS: tuple[Adapter, ...] = tuple(import_module(f"{__package__}.{name}").ADAPTER for name in _MODULES)
+
+KINDS: tuple[type[Resource], ...] = (*CORE_KINDS, *(kind for each in ADAPTERS for kind in each.kinds))
+SWITCHES = {kind: switch for each in ADAPTERS for kind, switch in each.switches.items()}
+EXCUSED_BY_SUSPENSION = tuple(reason for each in ADAPTERS for reason in each.excused_by_suspension)
+SHRINKABLE = {kind: workers for each in ADAPTERS for kind, workers in each.workers.items()}
+IDENTITY_LABELS = tuple(label for each in ADAPTERS for label in each.identity_labels)
+VOCABULARY = reduce(or_, (each.vocabulary for each in ADAPTERS))
 
 _GROUP_KINDS = ("PodGroup", "Workload", "Gang")
 
@@ -62,7 +54,9 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
 
 
 def find_workers(snapshot: Snapshot) -> Iterator[Workers]:
-    return (workers for adapter in ADAPTERS for workers in adapter.workers(snapshot))
+    for kind, workers_of in SHRINKABLE.items():
+        for job in snapshot.all(kind):
+            yield from workers_of(job, snapshot)
 
 
 def _merged(parts: Sequence[Gang]) -> Gang:
@@ -94,6 +88,6 @@ def _merged(parts: Sequence[Gang]) -> Gang:
 def _named_for_its_job(gang: Gang, snapshot: Snapshot) -> Gang:
     if gang.ref.kind in _GROUP_KINDS and len({pod.controller for pod in gang.members}) == 1:
         owner = snapshot.owner(gang.members[0])
-        if isinstance(owner, batch.Job):
+        if isinstance(owner, Job):
             return replace(gang, ref=owner.ref)
     return gang

@@ -12,11 +12,11 @@ from defrag.settings import duration
 
 SCHEDULER = "koord-scheduler"
 AFFINITY = "scheduling.koordinator.sh/reservation-affinity"
-_IGNORED = "scheduling.koordinator.sh/reservation-ignored"
+IGNORED = "scheduling.koordinator.sh/reservation-ignored"
 _UNSCHEDULABLE = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-class Owner(Struct):
+class OwnerRule(Struct):
     """All that it states must match, so an empty one matches every pod."""
 
     object: Ref = Ref()
@@ -45,7 +45,7 @@ def _agree(wanted: Ref, actual: Ref, *fields: str) -> bool:
 
 class ReservationSpec(Struct):
     template: Template = Template()
-    owners: tuple[Owner, ...] = ()
+    owners: tuple[OwnerRule, ...] = ()
     ttl: str = ""
     expires: Time | None = None
     allocate_once: bool = True
@@ -137,7 +137,7 @@ def needs_reservation(pod: Pod) -> bool:
 
 def ignores_reservations(pod: Pod) -> bool:
     """It may take any reserved room, and becomes no owner by that."""
-    return pod.labels.get(_IGNORED) == "true"
+    return pod.labels.get(IGNORED) == "true"
 
 
 def may_use(pod: Pod, reservation: Reservation, node_labels: dict[str, str]) -> bool:

@@ -15,7 +15,7 @@ from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Gang, Promise
 from defrag.workloads.reservations import SCHEDULER, Reservation, needs_reservation
 
-_CREATED_BY, _DESCHEDULER = "app.kubernetes.io/created-by", "koord-descheduler"
+CREATED_BY, DESCHEDULER = "app.kubernetes.io/created-by", "koord-descheduler"
 _NEVER_PREEMPTED = 2**31 - 1
 _tenancies: WeakKeyDictionary[Snapshot, Mapping[str, Reservation]] = WeakKeyDictionary()
 
@@ -102,7 +102,7 @@ def _refuse_pending(reservation: Reservation, snapshot: Snapshot) -> Refusal | N
     spec, status = reservation.spec, reservation.status
     if (name := spec.template.spec.scheduler_name) != SCHEDULER and not (status.phase or status.conditions):
         return Refusal(Reason.NO_SCHEDULER, f"its template names {name}, which has not looked at it")
-    if reservation.metadata.labels.get(_CREATED_BY) == _DESCHEDULER:
+    if reservation.metadata.labels.get(CREATED_BY) == DESCHEDULER:
         return Refusal(Reason.OUT_OF_SCOPE, "a PodMigrationJob made it, to move another pod")
     if reservation.has_expired(snapshot.now):
         return Refusal(Reason.BAD_GANG, "its time is up, so it would expire as soon as it had a node")

@@ -11,7 +11,8 @@ from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, Successor, grouped
 from defrag.workloads.elastic import Workers, last_index_first
-from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology
+from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology, Pattern
+from defrag.workloads.vocabulary import Vocabulary
 from defrag.workloads.volcano_queues import Ledger, Queue, refuse_closed
 
 _GROUP = "scheduling.k8s.io/group-name"
@@ -20,6 +21,7 @@ _INDEX = "volcano.sh/task-index"
 _IMPLICIT = "podgroup-"
 """Starts the name of a group that Volcano made for pods that had none. It outlives them."""
 _LEADING_TASKS = ("master", "mpimaster", "chief", "head", "launcher", "driver", "ps")
+_NOT_READY, _NODES_TRIED = "pod group is not ready", "nodes are unavailable"
 _MOST_PODS = 150_000  # That Kubernetes supports in one cluster.
 
 
@@ -132,24 +134,23 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             yield Gang(ref, len(strays), strays, hold=Refusal(Reason.BAD_GANG, f"{ref} is absent"))
 
 
-def workers(snapshot: Snapshot) -> Iterator[Workers]:
-    for job in snapshot.all(Job):
-        if job.status.state.phase in ("Completed", "Failed", "Terminated"):
-            continue
-        spec, live = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
-        # A job with fewer pods than its `minSuccess` is bound to fail.
-        spare = sum(not pod.pending for pod in live) - max(spec.min_available or len(live), spec.min_success)
-        for position, task in enumerate(spec.tasks):
-            pods = [pod for pod in live if _role(pod) == task.name]
-            order = last_index_first(pods, {pod.uid: pod.name.rpartition("-")[2] for pod in pods})
-            if task.name.lower() not in _LEADING_TASKS:
-                dials = {f"/spec/tasks/{position}/replicas": task.replicas}
-                fixed = Refusal(Reason.GANG_MEMBER, f"the partitions of {job.ref} fix the size of its task")
-                yield Workers(
-                    *(job, task.name, task.template, pods, task.min_available or 0, dials, order),
-                    shared_spare=spare,
-                    refusal=fixed if task.partition_policy else job.refuse_losing(task),
-                )
+def workers(job: Job, snapshot: Snapshot) -> Iterator[Workers]:
+    if job.status.state.phase in ("Completed", "Failed", "Terminated"):
+        return
+    spec, live = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
+    # A job with fewer pods than its `minSuccess` is bound to fail.
+    spare = sum(not pod.pending for pod in live) - max(spec.min_available or len(live), spec.min_success)
+    for position, task in enumerate(spec.tasks):
+        pods = [pod for pod in live if _role(pod) == task.name]
+        order = last_index_first(pods, {pod.uid: pod.name.rpartition("-")[2] for pod in pods})
+        if task.name.lower() not in _LEADING_TASKS:
+            size_fields = {f"/spec/tasks/{position}/replicas": task.replicas}
+            fixed = Refusal(Reason.GANG_MEMBER, f"the partitions of {job.ref} fix the size of its task")
+            yield Workers(
+                *(job, task.name, task.template, pods, task.min_available or 0, size_fields, order),
+                shared_spare=spare,
+                refusal=fixed if task.partition_policy else job.refuse_losing(task),
+            )
 
 
 def queue_of(pod: Pod, snapshot: Snapshot) -> str:
@@ -210,9 +211,9 @@ _SubGroups = Mapping[int, Mapping[tuple[str, ...], Sequence[Pod]]]
 def _refuse_untried(pending: Sequence[Pod], confinements: Sequence[Confinement]) -> Refusal | None:
     """We do not compute weighted shares, but Volcano tries no node for a pod that is over its share."""
     verdicts = [pod.status.condition("PodScheduled").message for pod in pending]
-    refused = any("pod group is not ready" in each for each in verdicts)
+    refused = any(_NOT_READY in each for each in verdicts)
     # It reports a failure among HyperNodes in other words.
-    if refused and not confinements and not any("nodes are unavailable" in each for each in verdicts):
+    if refused and not confinements and not any(_NODES_TRIED in each for each in verdicts):
         return Refusal(
             Reason.QUOTA, "Volcano refused it without trying a node, as it does beyond a queue's share"
         )
@@ -287,6 +288,17 @@ def _is_implicit(name: str) -> bool:
     return name.startswith(_IMPLICIT)
 
 
+# A Job has no switch, because Volcano counts a resumption as a retry.
 ADAPTER = Adapter(
-    kinds=(Job, PodGroup, Queue, HyperNode), gangs=gangs, refuse_move=refuse_move, workers=workers
+    kinds=(Job, PodGroup, Queue, HyperNode),
+    gangs=gangs,
+    refuse_move=refuse_move,
+    workers={Job: workers},
+    vocabulary=Vocabulary(
+        keys=(_GROUP, _TASK),
+        settings=(_INDEX,),
+        phrases=(_NOT_READY, _NODES_TRIED),
+        enums=("mode", "state"),
+        structs={Pattern: Pattern.renamed},
+    ),
 )

@@ -16,8 +16,10 @@ from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.groups import Part, binds_its_pods, malformed, of_parts
+from defrag.workloads.vocabulary import Vocabulary
 
 _APP = "yunikorn.apache.org/app-id"
+_OLD_APP, _SPARK_APP = "applicationId", "spark-app-selector"
 _TASK_GROUPS = "yunikorn.apache.org/task-groups"
 _TASK_GROUP = "yunikorn.apache.org/task-group-name"
 _PLACEHOLDER = ("internal.yunikorn.apache.org/placeholder", "yunikorn.apache.org/placeholder")
@@ -46,7 +48,7 @@ def _application(pod: Pod) -> str | None:
     if pod.spec.scheduler_name != "yunikorn":
         return None
     labels, annotated = pod.labels, pod.metadata.annotations.get(_APP)
-    return labels.get(_APP) or annotated or labels.get("applicationId") or labels.get("spark-app-selector")
+    return labels.get(_APP) or annotated or labels.get(_OLD_APP) or labels.get(_SPARK_APP)
 
 
 def _is_placeholder(pod: Pod) -> bool:
@@ -94,4 +96,13 @@ def _quota_hold(pods: Sequence[Pod]) -> Refusal | None:
     return None
 
 
-ADAPTER = Adapter(gangs=gangs, refuse_move=refuse_move)
+ADAPTER = Adapter(
+    gangs=gangs,
+    refuse_move=refuse_move,
+    vocabulary=Vocabulary(
+        keys=(_APP, _OLD_APP, _SPARK_APP, _TASK_GROUP),
+        settings=_PLACEHOLDER,
+        documents={_TASK_GROUPS: tuple[TaskGroup, ...]},
+        terms=("Placeholders", "SchedulingSkipped"),
+    ),
+)

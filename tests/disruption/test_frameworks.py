@@ -97,6 +97,12 @@ def test_kueue_follows_a_ray_jobs_cluster_only_if_it_autoscales(autoscaled, want
     assert offer([owner, marked(cluster, ELASTIC), *pods, workload]) == wanted
 
 
+def test_an_elastic_job_with_a_deadline_is_not_shrunk():
+    assert (
+        offer(indexed("data", HOMES, 2, ELASTIC, job_spec={"activeDeadlineSeconds": 600})) == "JobWouldFail"
+    )
+
+
 def test_a_job_that_kueue_has_scaled_down_is_whole():
     job, *pods = indexed("data", HOMES[:2], 2, ELASTIC)
     workload = elastic_workload(job)

@@ -8,7 +8,6 @@ import pytest
 import yaml
 
 from defrag import settings
-from defrag.workloads.registry import KINDS
 from tests import objects
 from tests.e2e import scenarios
 from tests.e2e.installs import charted, kustomized, only, pod_template
@@ -74,19 +73,6 @@ def test_the_daemon_can_read_the_installed_settings(tmp_path):
 
     assert loaded(kustomized()) == loaded(charted()) == settings.Settings()
     assert loaded(charted("--set=settings.max-evictions=7")).max_evictions == 7
-
-
-def test_the_reader_role_reads_every_kind_and_nothing_else():
-    [role] = [
-        each
-        for each in kustomized()
-        if each["kind"] == "ClusterRole" and "reader" in each["metadata"]["name"]
-    ]
-    granted = {(g, r) for rule in role["rules"] for g in rule["apiGroups"] for r in rule["resources"]}
-
-    needed = {(kind.KIND.group, kind.KIND.plural) for kind in KINDS}
-    assert granted == needed | {("gpu-defrag.dev", "migrationplans")}
-    assert all(rule["verbs"] == ["get", "list", "watch"] for rule in role["rules"])
 
 
 def test_the_reader_role_is_enough_to_plan(cluster):

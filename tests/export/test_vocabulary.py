@@ -6,12 +6,10 @@ import re
 from pathlib import Path
 
 import defrag
-from defrag.export import vocabulary
 from defrag.export.strings import Strings
-from defrag.scheduling import devices, schedulers
 
 ROOT = Path(defrag.__file__).parent
-READERS = ("workloads", "scheduling", "policy", "capacity", "explain", "report")
+READERS = ("workloads", "scheduling", "state", "disruption", "planning", "capacity", "explain", "report")
 KEY = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)+/[\w.-]*\w")
 
 
@@ -22,15 +20,9 @@ def strings_of(path):
 
 
 def test_every_key_or_resource_that_the_source_names_is_kept():
-    paths = [ROOT / "schedulers.py", *(path for each in READERS for path in (ROOT / each).rglob("*.py"))]
+    paths = [path for each in READERS for path in (ROOT / each).rglob("*.py")]
     named = {each for path in paths for each in strings_of(path) if KEY.fullmatch(each)}
     strings = Strings(lambda name: "replaced")
 
     assert len(named) > 50
     assert {each for each in named if each not in (strings.key(each), strings.resource(each))} == set()
-
-
-def test_the_schedulers_and_drivers_that_we_know_are_kept():
-    assert set(vocabulary.SCHEDULERS) == set(schedulers._SCHEDULERS)
-    assert set(vocabulary.DRIVERS) == devices._NETWORK_DRIVERS
-    assert set(vocabulary.DRIVER_WORDS) == devices._GPU_DRIVER_WORDS

@@ -12,16 +12,11 @@ from defrag.disruption.replacement import predict
 from defrag.kube.pods import Pod, Template
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Controller, Gang, Successor, is_winding_down
+from defrag.workloads.registry import EXCUSED_BY_SUSPENSION, IDENTITY_LABELS
 from defrag.workloads.switches import switch_of
 
-# What tells a gang's members apart, and so finds each one's replacement.
-_IDENTITY = (
-    *("batch.kubernetes.io/job-completion-index", "ray.io/node-type", "ray.io/group"),
-    *("training.kubeflow.org/replica-type", "training.kubeflow.org/replica-index"),
-)
 
-
-def judge_stop(
+def assess_stop(
     pod: Pod, disruption: Disruption, priority: int, eligibility: Eligibility, excused: Sequence[Reason] = ()
 ) -> Candidate | Refusal:
     """For a gang of that priority. No disruption budget can refuse what a framework does, so we do."""
@@ -45,21 +40,21 @@ def judge_stop(
         if isinstance(limit, Refusal):
             return limit
         limits.append(replace(limit, per_wave=False))
-    labels = {key: pod.labels[key] for key in _IDENTITY if key in pod.labels}
+    labels = {key: pod.labels[key] for key in IDENTITY_LABELS if key in pod.labels}
     template = owner.template_of(pod) or Template(pod.metadata, pod.with_spec(node_name="").spec)
     terms = Terms(predict(pod, template.metadata, template.spec), tuple(limits), False, False, own)
     cost = marks.cost(pod, snapshot)
     return Candidate(pod, owner, Successor(template, labels), terms, cost, work, dip, disruption)
 
 
-def judge_suspension(gang: Gang, priority: int, eligibility: Eligibility) -> list[Candidate] | Refusal:
+def assess_suspension(gang: Gang, priority: int, eligibility: Eligibility) -> list[Candidate] | Refusal:
     """Its members that have a node, if all may stop at once."""
     if isinstance(switch := switch_of(gang, eligibility.context.snapshot), Refusal):
         return switch
     victims = []
     for pod in (pod for pod in gang.members if pod.live and pod.node):
         if isinstance(
-            verdict := judge_stop(pod, Suspension(switch.ref), priority, eligibility, [Reason.RAY_HEAD]),
+            verdict := assess_stop(pod, Suspension(switch.ref), priority, eligibility, EXCUSED_BY_SUSPENSION),
             Refusal,
         ):
             return verdict.about(f"pod {pod.key}")

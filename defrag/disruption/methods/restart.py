@@ -7,7 +7,7 @@ from defrag import keys
 from defrag.disruption.candidate import Candidate, Verdicts
 from defrag.disruption.eligibility import Eligibility, released
 from defrag.disruption.kinds import Restart, changed_by
-from defrag.disruption.methods.framework import JOB_CHANGED, as_planned, judge_suspension
+from defrag.disruption.methods.framework import JOB_CHANGED, as_planned, assess_suspension
 from defrag.kube.pods import Pod
 from defrag.reasons import Reason, Refusal
 from defrag.state.demand import Demand
@@ -23,13 +23,13 @@ class RestartableGang:
     """They cover the members' present pods."""
 
 
-def judge_restart(gang: Gang, priority: int, eligibility: Eligibility) -> RestartableGang | Refusal:
+def assess_restart(gang: Gang, priority: int, eligibility: Eligibility) -> RestartableGang | Refusal:
     if gang not in eligibility.context.state.restartable:
         return Refusal(Reason.GANG_MEMBER, f"it is not marked {keys.MOVE}=restart")
     present = [pod for pod in gang.members if pod.status.phase != "Failed"]
     if gang.hold or gang.still_needed > 0 or not all(pod.live and pod.node for pod in present):
         return Refusal(Reason.GANG_MEMBER, "not all of its pods are running")
-    if isinstance(members := judge_suspension(gang, priority, eligibility), Refusal):
+    if isinstance(members := assess_suspension(gang, priority, eligibility), Refusal):
         return members
     confinements, requeue = gang.confinements, None
     through = changed_by(members[0].disruption)
@@ -56,7 +56,7 @@ class RestartCandidates:
         self.refusals: dict[str, Refusal] = {}
         for gang in () if demand.gang.moves_only else eligibility.context.state.restartable:
             if gang.key != demand.gang.key:
-                if isinstance(verdict := judge_restart(gang, demand.priority, eligibility), Refusal):
+                if isinstance(verdict := assess_restart(gang, demand.priority, eligibility), Refusal):
                     self.refusals[str(gang.ref)] = verdict
                 elif not any(pod.uid in gone for pod in gang.members):
                     self.possible.append(verdict)
@@ -65,5 +65,5 @@ class RestartCandidates:
 
 def validate(disruption: Restart, pods: Sequence[Pod], demand: Demand, eligibility: Eligibility) -> Verdicts:
     gang = eligibility.context.state.gang_of.get(pods[0].uid)
-    verdict = judge_restart(gang, demand.priority, eligibility) if gang else JOB_CHANGED
+    verdict = assess_restart(gang, demand.priority, eligibility) if gang else JOB_CHANGED
     return as_planned(verdict if isinstance(verdict, Refusal) else verdict.members, disruption, pods)

@@ -12,7 +12,7 @@ from defrag.disruption.effects import Amend, Dismiss, Evict
 from defrag.disruption.eligibility import Eligibility
 from defrag.disruption.kinds import Shrink
 from defrag.disruption.methods import shrink_marks
-from defrag.disruption.methods.framework import JOB_CHANGED, judge_stop
+from defrag.disruption.methods.framework import JOB_CHANGED, assess_stop
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
@@ -99,7 +99,7 @@ class ShrinkCandidates:
     def _verdict(self, pod: Pod, workers: Workers) -> Candidate | Refusal:
         if self._eligibility.context.snapshot.nearest(pod, keys.ELASTIC) != "true":
             return Refusal(Reason.NOT_OPTED_IN, f"it is not marked {keys.ELASTIC}=true")
-        verdict = judge_stop(
+        verdict = assess_stop(
             pod, Shrink(workers.owner.ref, workers.name), self._demand.priority, self._eligibility
         )
         if isinstance(verdict, Refusal) or workers.order is None:

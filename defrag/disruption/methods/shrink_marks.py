@@ -35,7 +35,7 @@ def marks_of(owner: Resource) -> Mapping[str, ShrinkMark]:
 def untouched(workers: Workers) -> Mapping[str, int]:
     """By path, what each number was before us, of those that nobody has changed since."""
     mark = marks_of(workers.owner).get(workers.name, ShrinkMark("", {}, {}))
-    ours = {path: value for path, value in workers.dials.items() if mark.now.get(_name(path)) == value}
+    ours = {path: value for path, value in workers.size_fields.items() if mark.now.get(_name(path)) == value}
     # Whatever the annotation says, giving back never lowers a number.
     return {path: max(mark.was.get(_name(path), 0), value) for path, value in ours.items()}
 
@@ -44,7 +44,7 @@ def shrink(workers: Workers, pods: Collection[Pod], plan: str) -> Patch:
     leaving = sorted({each.name for pod in pods for each in workers.leaving_with(pod)})
     size = workers.size - len(leaving)
     patch = _resized(
-        workers, dict.fromkeys(workers.dials, size), {**workers.dials, **untouched(workers)}, plan
+        workers, dict.fromkeys(workers.size_fields, size), {**workers.size_fields, **untouched(workers)}, plan
     )
     if workers.named_in:
         path, key = workers.named_in
@@ -54,12 +54,12 @@ def shrink(workers: Workers, pods: Collection[Pod], plan: str) -> Patch:
 
 def restore(workers: Workers, count: int) -> Patch:
     """Once the size is whole again, or its owner has set another, only the ceilings are left to put back."""
-    was, size_path = untouched(workers), next(iter(workers.dials))
-    in_part = was.keys() == workers.dials.keys() and workers.size + count < was[size_path]
-    if was.keys() != workers.dials.keys():
+    was, size_path = untouched(workers), next(iter(workers.size_fields))
+    in_part = was.keys() == workers.size_fields.keys() and workers.size + count < was[size_path]
+    if was.keys() != workers.size_fields.keys():
         was = {path: value for path, value in was.items() if path != size_path}
-    dials = dict.fromkeys(was, workers.size + count) if in_part else was
-    patch = _resized(workers, dials, was, marks_of(workers.owner)[workers.name].plan)
+    size_fields = dict.fromkeys(was, workers.size + count) if in_part else was
+    patch = _resized(workers, size_fields, was, marks_of(workers.owner)[workers.name].plan)
     if workers.named_in and workers.pods:
         # Those that we named are gone, and KubeRay would go on trying to delete them.
         path, key = workers.named_in
@@ -69,7 +69,9 @@ def restore(workers: Workers, count: int) -> Patch:
 
 def owed(workers: Workers) -> int:
     was = untouched(workers)
-    return was[next(iter(workers.dials))] - workers.size if was.keys() == workers.dials.keys() else 0
+    return (
+        was[next(iter(workers.size_fields))] - workers.size if was.keys() == workers.size_fields.keys() else 0
+    )
 
 
 def forget(owner: Resource, groups: Collection[str]) -> Patch:
@@ -77,12 +79,12 @@ def forget(owner: Resource, groups: Collection[str]) -> Patch:
     return list(_noted(owner, {name: mark for name, mark in marks_of(owner).items() if name in groups}))
 
 
-def _resized(workers: Workers, dials: Mapping[str, int], was: Mapping[str, int], plan: str) -> Patch:
+def _resized(workers: Workers, size_fields: Mapping[str, int], was: Mapping[str, int], plan: str) -> Patch:
     marks = {name: mark for name, mark in marks_of(workers.owner).items() if name != workers.name}
-    if dials != was:
-        before, after = ({_name(path): value for path, value in each.items()} for each in (was, dials))
+    if size_fields != was:
+        before, after = ({_name(path): value for path, value in each.items()} for each in (was, size_fields))
         marks[workers.name] = ShrinkMark(plan, before, after)
-    return [*_noted(workers.owner, marks), *(_set(path, value) for path, value in dials.items())]
+    return [*_noted(workers.owner, marks), *(_set(path, value) for path, value in size_fields.items())]
 
 
 def _noted(owner: Resource, marks: Mapping[str, ShrinkMark]) -> Iterator[dict[str, Any]]:

@@ -10,7 +10,7 @@ from defrag.disruption.candidate import Candidate, Verdicts
 from defrag.disruption.effects import Amend, Dismiss, Evict
 from defrag.disruption.eligibility import Eligibility
 from defrag.disruption.kinds import Suspension
-from defrag.disruption.methods.framework import as_planned, judge_suspension
+from defrag.disruption.methods.framework import as_planned, assess_suspension
 from defrag.kube.objects import Ref, Resource
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
@@ -19,7 +19,7 @@ from defrag.state.context import Context
 from defrag.state.deadlock import refuse_deadlocked
 from defrag.state.demand import Demand
 from defrag.workloads.adapter import Gang
-from defrag.workloads.switches import SWITCHES
+from defrag.workloads.registry import SWITCHES
 
 
 class SuspensionCandidates:
@@ -37,7 +37,7 @@ class SuspensionCandidates:
         for gang in sorted(merit, key=merit.__getitem__):
             if merit[gang] >= _merit(demand.gang, device, context):
                 break
-            if isinstance(verdict := judge_suspension(gang, demand.priority, eligibility), Refusal):
+            if isinstance(verdict := assess_suspension(gang, demand.priority, eligibility), Refusal):
                 self.refusals[str(gang.ref)] = verdict
             elif not any(pod.uid in gone for pod in gang.members):
                 self.gangs.append(verdict)

@@ -10,17 +10,21 @@ from defrag.kube.objects import LONG_AGO, Ref
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, grouped
+from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, Switch, grouped
+from defrag.workloads.batch import Job
+from defrag.workloads.kueue import elastic, membership, objects
 from defrag.workloads.kueue.demand import Demands
 from defrag.workloads.kueue.elastic import is_elastic, workers
 from defrag.workloads.kueue.membership import refuse_unseen, workload_name
 from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Cohort, Flavor, LocalQueue, Topology, Workload
 from defrag.workloads.kueue.promises import Promises
-from defrag.workloads.kueue.queues import Queues
+from defrag.workloads.kueue.queues import PHRASES, Queues
 from defrag.workloads.kueue.requeue import Readmissions
+from defrag.workloads.vocabulary import Vocabulary, as_key, as_resource
 
 _GROUP_SIZE = f"{GROUP}/pod-group-total-count"
 _REPLACES = f"{GROUP}/workload-slice-replacement-for"
+_GATES = (f"{GROUP}/admission", f"{GROUP}/topology")
 
 _Named = Mapping[tuple[str, str], tuple[Pod, ...]]
 
@@ -149,5 +153,25 @@ ADAPTER = Adapter(
     kinds=(Workload, LocalQueue, ClusterQueue, Cohort, Flavor, Topology),
     gangs=gangs,
     refuse_move=refuse_unseen,
-    workers=workers,
+    switches={Workload: Switch(("spec", "active"), suspended=False)},
+    workers={Job: workers},
+    vocabulary=Vocabulary(
+        keys=(*membership.KEYS, *_GATES, objects.POD_SET, objects.ROLE_HASH, _REPLACES),
+        settings=(*elastic.SETTINGS, _GROUP_SIZE),
+        terms=("Admitted", "QuotaReserved", "Evicted", "Requeued", "Finished", "Active"),
+        phrases=PHRASES,
+        enums=("queueing_strategy", "stop_policy", "when_can_borrow", "when_can_preempt", "preference"),
+        label_fields=("node_labels",),
+        fields={
+            "levels": as_key,
+            "node_label": as_key,
+            "pod_set_slice_required_topology": as_key,
+            (objects.TopologyRequest, "required"): as_key,
+            (objects.Slicing, "topology"): as_key,
+            "covered_resources": as_resource,
+            (objects.ResourceQuota, "name"): as_resource,
+            (objects.PodSetAssignment, "flavors"): as_resource,
+        },
+        structs={objects.Individual: objects.Individual.renamed},
+    ),
 )

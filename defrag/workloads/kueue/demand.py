@@ -8,7 +8,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Allowance, Confinement, capped
-from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, Topology, Workload
+from defrag.workloads.kueue.objects import GROUP, POD_SET, ROLE_HASH, Flavor, PodSet, Topology, Workload
 from defrag.workloads.kueue.queues import Queues
 
 
@@ -94,7 +94,7 @@ class Demands:
         """A domain is a flavor and all levels down to this one, since rack names repeat across blocks."""
         for flavor in reversed(flavors or [Flavor()]):
             topology = self._snapshot.get(Topology, flavor.spec.topology_name)
-            levels = topology.labels if topology else [level] * bool(level)
+            levels = topology.spec.labels if topology else [level] * bool(level)
             if level and level not in levels:
                 continue
             wider = levels[: levels.index(level) + 1] if level else []
@@ -108,18 +108,14 @@ def _pods(workload: Workload, pod_set: PodSet, name: str, gated: Sequence[Pod]) 
     """As Kueue will release them: without its gates. With partial admission, the fewest that it accepts."""
     count = min(pod_set.count - workload.finished_pods(pod_set.name), pod_set.min_count or pod_set.count)
     alone = len(workload.spec.pod_sets) == 1
-    real = [
-        pod.name
-        for pod in gated
-        if alone or pod.metadata.annotations.get(f"{GROUP}/role-hash") == pod_set.name
-    ]
+    real = [pod.name for pod in gated if alone or pod.metadata.annotations.get(ROLE_HASH) == pod_set.name]
     stem = name if alone else f"{name}-{pod_set.name}"
     names = [*real, *(f"{stem}-{index}" for index in range(len(real), capped(count)))][:count]
     return [ungated(pod_set.template.pod(workload.namespace, each)) for each in names]
 
 
 def _in_pod_sets(names: Collection[str]) -> Callable[[Pod], bool]:
-    return lambda pod: (name := pod.labels.get(f"{GROUP}/podset")) is None or name in names
+    return lambda pod: (name := pod.labels.get(POD_SET)) is None or name in names
 
 
 def ungated(pod: Pod) -> Pod:

@@ -8,6 +8,7 @@ from defrag.kube.objects import LONG_AGO, Resource
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
+from defrag.workloads.adapter import refuse_deadline
 from defrag.workloads.batch import INDEX, Job
 from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.kueue.objects import GROUP, Workload
@@ -15,6 +16,7 @@ from defrag.workloads.kueue.objects import GROUP, Workload
 _ELASTIC = f"{GROUP}/elastic-job"
 _MINIMUM = f"{GROUP}/job-min-parallelism"
 """It asks for partial admission, under which Kueue's webhook refuses any change of size."""
+SETTINGS = (_ELASTIC, _MINIMUM)
 
 
 def is_elastic(job: Resource) -> bool:
@@ -37,20 +39,18 @@ def refuse_resizing(job: Resource, snapshot: Snapshot, *, follows: bool = False)
     return None
 
 
-def workers(snapshot: Snapshot) -> Iterator[Workers]:
-    for job in filter(is_elastic, snapshot.all(Job)):
-        if job.over:
-            continue
-        spec, pods = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
-        dials = {"/spec/parallelism": spec.parallelism}
-        if spec.completion_mode == "Indexed" and spec.completions == spec.parallelism:
-            dials["/spec/completions"] = spec.completions
-            order = last_index_first(pods, {pod.uid: pod.metadata.annotations.get(INDEX, "") for pod in pods})
-        else:
-            order = _least_settled_first(pods) if spec.completion_mode != "Indexed" else ()
-        yield Workers(
-            job, "main", spec.template, pods, 1, dials, order, refusal=refuse_resizing(job, snapshot)
-        )
+def workers(job: Job, snapshot: Snapshot) -> Iterator[Workers]:
+    if job.over or not is_elastic(job):
+        return
+    spec, pods = job.spec, [pod for pod in snapshot.pods_of(job.uid) if pod.live]
+    size_fields = {"/spec/parallelism": spec.parallelism}
+    if spec.completion_mode == "Indexed" and spec.completions == spec.parallelism:
+        size_fields["/spec/completions"] = spec.completions
+        order = last_index_first(pods, {pod.uid: pod.metadata.annotations.get(INDEX, "") for pod in pods})
+    else:
+        order = _least_settled_first(pods) if spec.completion_mode != "Indexed" else ()
+    refusal = refuse_resizing(job, snapshot) or refuse_deadline(job, snapshot)
+    yield Workers(job, "main", spec.template, pods, 1, size_fields, order, refusal=refusal)
 
 
 def _least_settled_first(pods: Sequence[Pod]) -> Sequence[Sequence[Pod]]:

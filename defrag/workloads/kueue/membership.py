@@ -12,6 +12,7 @@ _WORKLOAD = f"{GROUP}/workload"
 _POD_GROUP = f"{GROUP}/pod-group-name"
 _MANAGED = f"{GROUP}/managed"
 _QUEUE = f"{GROUP}/queue-name"
+KEYS = (_WORKLOAD, _POD_GROUP, _MANAGED, _QUEUE)
 
 _owners_by_snapshot = WeakKeyDictionary[Snapshot, Set[str]]()
 

@@ -9,9 +9,14 @@ from defrag.kube.objects import Kind, Resource, Status, Struct, Time
 from defrag.kube.pods import Present, Template
 from defrag.kube.quantities import Quantity, amount
 from defrag.kube.selectors import Selector
+from defrag.kube.snapshot import Snapshot
 from defrag.workloads.adapter import capped
+from defrag.workloads.groups import TopologySpec
+from defrag.workloads.vocabulary import Renamer
 
 GROUP = "kueue.x-k8s.io"
+POD_SET = f"{GROUP}/podset"
+ROLE_HASH = f"{GROUP}/role-hash"
 
 
 def _kind(name: str, plural: str, *, namespaced: bool = False) -> Kind:
@@ -66,6 +71,9 @@ class Individual(Struct):
     prefix: str = ""
     suffix: str = ""
     roots: tuple[str, ...] = ()
+
+    def renamed(self, renamer: Renamer, snapshot: Snapshot) -> "Individual":
+        return Individual(roots=tuple(renamer.name(self.prefix + root + self.suffix) for root in self.roots))
 
 
 class LevelValues(Struct):
@@ -287,20 +295,7 @@ class Flavor(Resource):
     spec: FlavorSpec = FlavorSpec()
 
 
-class Level(Struct):
-    node_label: str = ""
-
-
-class TopologySpec(Struct):
-    levels: tuple[Level, ...] = ()
-
-
 class Topology(Resource):
     KIND = _kind("Topology", "topologies")
 
     spec: TopologySpec = TopologySpec()
-
-    @property
-    def labels(self) -> list[str]:
-        """Widest first."""
-        return [level.node_label for level in self.spec.levels]

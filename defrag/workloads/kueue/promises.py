@@ -7,7 +7,7 @@ from defrag.kube.nodes import HOSTNAME, Node
 from defrag.kube.pods import Pod, PodSpec, Template
 from defrag.kube.snapshot import Snapshot
 from defrag.workloads.adapter import Promise, capped
-from defrag.workloads.kueue.objects import GROUP, Flavor, PodSet, PodSetAssignment, Workload
+from defrag.workloads.kueue.objects import POD_SET, Flavor, PodSet, PodSetAssignment, Workload
 
 _Domain = tuple[str | None, ...]
 
@@ -22,9 +22,7 @@ class Promises:
         pod_sets = {each.name: each for each in workload.spec.pod_sets}
         for assignment in workload.assignments:
             if pod_set := pod_sets.get(assignment.name):
-                own = [
-                    pod for pod in members if pod.labels.get(f"{GROUP}/podset", pod_set.name) == pod_set.name
-                ]
+                own = [pod for pod in members if pod.labels.get(POD_SET, pod_set.name) == pod_set.name]
                 yield from self._of_pod_set(workload, pod_set, assignment, own)
 
     def named_nodes(self, workload: Workload) -> Iterator[str]:

@@ -13,9 +13,10 @@ from defrag.workloads.kueue.objects import ClusterQueue, Flavor, FlavorQuotas, L
 
 # The condition's reason is the same for quota and for topology, so only its message tells them apart.
 _NO_FIT = re.compile(r'topology "([^"]*)" (?:allows to fit only|doesn\'t allow to fit)')
-_NO_QUOTA = re.compile(r"insufficient (?:unused )?quota for \S+ in flavor ([^\s,;]+)")
+_NO_QUOTA = re.compile(r"insufficient (?:unused )?quota for (?P<resource>\S+) in flavor ([^\s,;]+)")
 _QUOTA_IN_USE = "insufficient unused quota"
 _PREEMPTING = "Pending the preemption"
+PHRASES = (_NO_FIT.pattern, _NO_QUOTA.pattern, _QUOTA_IN_USE, _PREEMPTING)
 
 
 def _message(workload: Workload) -> str:
@@ -69,7 +70,8 @@ class Queues:
         """Those that would take these pods, with the quota that is left in each."""
         if not (queue := self.cluster_queue(workload)):
             return []
-        exhausted, wanted = _NO_QUOTA.findall(_message(workload)), {r for pod in pods for r in pod.requests}
+        exhausted = {flavor for _, flavor in _NO_QUOTA.findall(_message(workload))}
+        wanted = {r for pod in pods for r in pod.requests}
         return [
             (flavor, _allowance(queue, quotas))
             for group in queue.spec.resource_groups

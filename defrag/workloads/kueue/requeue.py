@@ -129,7 +129,7 @@ class Readmissions:
             return False
         request = pod_set.topology_request
         topology = self._snapshot.get(Topology, flavor.spec.topology_name)
-        if topology and request.required and request.required not in topology.labels:
+        if topology and request.required and request.required not in topology.spec.labels:
             return False
         # A queue whose flavors all have a topology places every Workload by it.
         listed = (each.name for group in queue.spec.resource_groups for each in group.flavors)
