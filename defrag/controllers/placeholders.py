@@ -17,6 +17,7 @@ from defrag.scheduling.occupancy import Occupancy
 from defrag.state.cluster_state import ClusterState, keep_promises
 from defrag.state.context import Context
 from defrag.state.demand import Demand, find_demands
+from defrag.workloads.adapter import OverTotals
 
 _SECONDS = 2.0
 
@@ -35,7 +36,7 @@ def reconcile(existing: Sequence[Pod], context: Context, *, may_create: bool) ->
         else:
             kept.append(pod)
             del wanted[pod.name]
-    claims = dict([*_claims(kept, context), *_volcanos_claims(kept, context)]) if kept or wanted else {}
+    claims = dict([*_claims(kept, context), *_claims_by_totals(kept, context)]) if kept or wanted else {}
     if blocked := [demand for demand, nodes in claims.items() if nodes]:
         nodes = {node for demand in blocked for node in claims[demand]}
         yield from make_way(kept, nodes, f"{blocked[0].gang.ref} waits for its room")
@@ -102,10 +103,10 @@ def _claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
             without.add(pod, node)
 
 
-def _volcanos_claims(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
+def _claims_by_totals(placeholders: Sequence[Pod], context: Context) -> Iterator[_Claim]:
     """Volcano admits a group by the cluster's totals, in which it counts the placeholders."""
     for demand in find_demands(context.state):
-        if (hold := demand.gang.hold) and hold.detail.startswith("Volcano "):
+        if isinstance(demand.gang.hold, OverTotals):
             device, nodes = demand.device, context.eligible_nodes(demand)
             spare = sum(max(context.settled.free(node, device), 0) for node in nodes) - demand.gpus
             held = sum(pod.requests.get(device, 0) for pod in placeholders if pod.node in nodes)

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from defrag import keys
 from defrag.disruption import marks
-from defrag.disruption.checks import seconds_to_stop
+from defrag.disruption.checks import refuse_opted_out, seconds_to_stop
 from defrag.disruption.eligibility import Eligibility
 from defrag.disruption.loss import spoken_loss
 from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
@@ -35,7 +35,7 @@ def unpinning(trial: Trial) -> Iterator[Change]:
     for pod in pods:
         if isinstance(verdict := eligibility.for_gang(pod, priority), Refusal):
             pinned[verdict.reason].append(pod)
-            yield from _marks(pod, verdict, context.state)
+            yield from _marks(pod, verdict, context)
         elif refuse_other_hardware(pod, context.settled, eligibility):
             yield _accept(pod, marks.Concession.OTHER_HARDWARE, context.state, ", if it runs on that too")
     if unaffordable := trial.decision.unaffordable:
@@ -52,8 +52,8 @@ def unpinning(trial: Trial) -> Iterator[Change]:
     yield from by_degrees(map(_priority, sorted(above | ahead)))
 
 
-def _marks(pod: Pod, why: Refusal, state: ClusterState) -> Iterator[Change]:
-    snapshot = state.snapshot
+def _marks(pod: Pod, why: Refusal, context: Context) -> Iterator[Change]:
+    snapshot, state = context.snapshot, context.state
     match why.reason:
         case Reason.MARKED_NEVER | Reason.UNKNOWN_MARK:
             key = (
@@ -66,8 +66,9 @@ def _marks(pod: Pod, why: Refusal, state: ClusterState) -> Iterator[Change]:
                 if value == "never" or (value is not None and why.reason is Reason.UNKNOWN_MARK):
                     yield _unmark(holder, key, value, [pod.node] if holder is pod else [])
         case Reason.OPTED_OUT:
-            for key, value in (pod.labels | pod.metadata.annotations).items():
-                if why.detail.endswith(f" {key}={value}"):
+            for key, value in sorted((pod.labels | pod.metadata.annotations).items()):
+                only_this = structs.replace(pod.metadata, labels={}, annotations={key: value})
+                if refuse_opted_out(structs.replace(pod, metadata=only_this), context):
                     yield _unmark(pod, key, value, [pod.node])
         case Reason.LOCAL_DATA:
             yield _mark(pod, keys.MOVE, "allow", ", which gives up its local data")

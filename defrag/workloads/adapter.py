@@ -60,6 +60,10 @@ class Allowance:
         return all(asked[resource] <= max(left, 0) for resource, left in self.left.items())
 
 
+class OverTotals(Refusal):
+    """The gang's scheduler holds it back by totals of the whole cluster, without trying a node."""
+
+
 @dataclass(frozen=True)
 class Requeue:
     """An evicted member's replacement waits in a queue, which releases it with the member's tolerations."""

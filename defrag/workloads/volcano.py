@@ -9,7 +9,7 @@ from defrag.kube.quantities import Quantity
 from defrag.kube.selectors import Selector
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, Successor, grouped
+from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, OverTotals, Successor, grouped
 from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology, Pattern
 from defrag.workloads.vocabulary import Vocabulary
@@ -168,7 +168,7 @@ def _describe(
     spec = group.spec
 
     def hold(starting: Sequence[Pod]) -> Refusal | None:
-        unadmitted = Refusal(Reason.QUOTA, f"Volcano has not admitted it to queue {spec.queue}")
+        unadmitted = OverTotals(Reason.QUOTA, f"Volcano has not admitted it to queue {spec.queue}")
         return ledger.refuse(spec.queue, starting) or (unadmitted if group.unadmitted else None)
 
     if not pods:
@@ -214,7 +214,7 @@ def _refuse_untried(pending: Sequence[Pod], confinements: Sequence[Confinement])
     refused = any(_NOT_READY in each for each in verdicts)
     # It reports a failure among HyperNodes in other words.
     if refused and not confinements and not any(_NODES_TRIED in each for each in verdicts):
-        return Refusal(
+        return OverTotals(
             Reason.QUOTA, "Volcano refused it without trying a node, as it does beyond a queue's share"
         )
     return None
