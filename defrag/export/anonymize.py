@@ -5,14 +5,13 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-import msgspec
 from msgspec.structs import fields, replace
 
 from defrag.export import vocabulary
 from defrag.export.aliases import aliases
 from defrag.export.strings import Strings
 from defrag.export.vocabulary import KEPT
-from defrag.kube.codec import decode, encode
+from defrag.kube.codec import encode
 from defrag.kube.nodes import Taint, Toleration
 from defrag.kube.objects import Struct
 from defrag.kube.pods import Named
@@ -20,6 +19,7 @@ from defrag.kube.quantities import Quantity
 from defrag.kube.selectors import Requirement
 from defrag.kube.snapshot import Snapshot
 from defrag.kube.storage import CsiDriver
+from defrag.workloads.values import parse_json
 from defrag.workloads.vocabulary import Field
 
 _RULES: Mapping[Field, Callable[[Strings, str], str]] = {
@@ -102,8 +102,8 @@ class _Renamer:
         if key not in KEPT.documents or not value:
             return self._strings.value(key, value)
         try:
-            return encode(self._field(None, key, decode(value, KEPT.documents[key]))).decode()
-        except msgspec.DecodeError:
+            return encode(self._field(None, key, parse_json(value, KEPT.documents[key]))).decode()
+        except ValueError:
             return "(malformed)"
 
 

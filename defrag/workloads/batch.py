@@ -8,6 +8,7 @@ from defrag.kube.pods import Pod, Present, Template, without_random_part
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Controller, Gang, Successor, Switch, generated, refuse_deadline
+from defrag.workloads.values import parse_count
 from defrag.workloads.vocabulary import Vocabulary
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -162,11 +163,9 @@ class Job(Controller):
         )
 
     def _index_is_out_of_retries(self, pod: Pod) -> bool:
-        limit, failures = (
-            self.spec.backoff_limit_per_index,
-            pod.metadata.annotations.get(_INDEX_FAILURES, "0"),
-        )
-        return limit is not None and (not failures.isdecimal() or int(failures) >= limit)
+        limit = self.spec.backoff_limit_per_index
+        failures = parse_count(pod.metadata.annotations.get(_INDEX_FAILURES, "0"))
+        return limit is not None and (failures is None or failures >= limit)
 
 
 def may_be_lost(pod: Pod, snapshot: Snapshot) -> bool:

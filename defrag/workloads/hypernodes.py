@@ -33,7 +33,7 @@ class MemberSelector(Struct):
         if self.regex_match:
             try:
                 return [n.name for n in snapshot.all(Node) if re.search(self.regex_match.pattern, n.name)]
-            except re.error:
+            except (re.error, OverflowError, RecursionError, ValueError):
                 pass  # Go has syntax that Python lacks. Choosing no node is the cautious mistake.
         return []
 

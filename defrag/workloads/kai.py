@@ -136,7 +136,10 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
         if not (group := snapshot.get(PodGroup, name, namespace)):
             yield absent(PodGroup.KIND, namespace, name, members)
         else:
-            stages = _stages(group, members, domains_for)
+            try:
+                stages = _stages(group, members, domains_for)
+            except RecursionError:
+                stages = [malformed(group.ref, members, "its subgroups are nested too deeply")]
             yield from stages if len(stages) > 1 else filter(binds_its_pods, stages)
 
 

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import msgspec
 import networkx as nx
 
-from defrag.kube.codec import decode
 from defrag.kube.objects import Kind, Ref, Resource, Struct, key
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
@@ -16,6 +14,7 @@ from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.coscheduling import PodGroupSpec
 from defrag.workloads.groups import Part, absent, binds_its_pods, malformed, of_parts
 from defrag.workloads.reservations import AFFINITY, IGNORED, Reservation, ReservationAffinity
+from defrag.workloads.values import parse_count, parse_json
 from defrag.workloads.vocabulary import Vocabulary, as_term
 
 _GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
@@ -83,8 +82,8 @@ def _declared(snapshot: Snapshot, namespace: str, name: str, members: tuple[Pod,
     ref = Ref(kind="Gang", name=name, namespace=namespace)
     for pod in sorted(members, key=lambda pod: pod.created):
         minimum = pod.labels.get(_MINIMUM_LABEL) or pod.metadata.annotations.get(_MINIMUM, "")
-        if minimum.isdecimal() and len(minimum) < 10 and not pod.labels.get(_GROUP_LABEL):
-            return _annotated(Gang(ref, int(minimum), members), pod)
+        if (size := parse_count(minimum)) is not None and not pod.labels.get(_GROUP_LABEL):
+            return _annotated(Gang(ref, size, members), pod)
     if any(pod.labels.get(_GROUP_LABEL) for pod in members):
         return _Declared(absent(PodGroup.KIND, namespace, name, members))
     return _Declared(malformed(ref, members, f"none of its pods has a number in {_MINIMUM}"))
@@ -93,9 +92,9 @@ def _declared(snapshot: Snapshot, namespace: str, name: str, members: tuple[Pod,
 def _annotated(gang: Gang, source: Resource) -> _Declared:
     annotations = source.metadata.annotations
     try:
-        partners = decode(annotations.get(_GROUPS) or "[]", tuple[str, ...])
-        rules = decode(annotations.get(_TOPOLOGY) or "{}", NetworkTopology).gather_strategy
-    except msgspec.DecodeError as error:
+        partners = parse_json(annotations.get(_GROUPS) or "[]", tuple[str, ...])
+        rules = parse_json(annotations.get(_TOPOLOGY) or "{}", NetworkTopology).gather_strategy
+    except ValueError as error:
         fault = f"{_GROUPS} or {_TOPOLOGY} of {source.ref} is malformed: {error}"
         return _Declared(malformed(gang.ref, gang.members, fault))
     if any(rule.strategy == "MustGather" or rule.pod_count_multiple > 1 for rule in rules):

@@ -16,6 +16,7 @@ from defrag.workloads.batch import Deadline, Job, may_be_lost
 from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.jobs import hold_of, jobs_by_owner
 from defrag.workloads.jobset import JobSet
+from defrag.workloads.values import parse_count
 from defrag.workloads.vocabulary import Renamer, Vocabulary
 
 _TYPE = "training.kubeflow.org/replica-type"
@@ -103,7 +104,7 @@ class TrainingJob(Controller):
         if self.spec.replicas > 1 and not (self.spec.optional_workers and _is_plain_worker(pod)):
             return Refusal(Reason.GANG_MEMBER, f"{self.ref} would not survive losing it")
         role, index = self.spec.roles.get(_role(pod)), pod.labels.get(_INDEX, "")
-        if not (role and index.isdecimal() and int(index) < role.replicas):
+        if not role or (position := parse_count(index)) is None or position >= role.replicas:
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} wants no pod in its place")
         if refusal := self.refuse_losing(role, snapshot):
             return refusal

@@ -6,8 +6,9 @@ from defrag import keys
 from defrag.kube.objects import Ref
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
+from defrag.workloads.groups import malformed
+from defrag.workloads.values import parse_count
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
@@ -17,11 +18,10 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
         sizes = sorted({size for pod in live if (size := snapshot.nearest(pod, keys.GANG_SIZE)) is not None})
         if not sizes:
             yield Gang(ref, len(live), tuple(live))
-        elif len(sizes) == 1 and sizes[0].isdecimal() and len(sizes[0]) < 10 and int(sizes[0]) > 0:
-            yield Gang(ref, int(sizes[0]), members)
+        elif len(sizes) == 1 and (count := parse_count(sizes[0])):
+            yield Gang(ref, count, members)
         else:
-            hold = Refusal(Reason.BAD_GANG, f"{keys.GANG_SIZE} must be one positive number, not {sizes}")
-            yield Gang(ref, len(live), tuple(live), hold=hold)
+            yield malformed(ref, tuple(live), f"{keys.GANG_SIZE} must be one positive number, not {sizes}")
 
 
 ADAPTER = Adapter(gangs=gangs)

@@ -9,7 +9,9 @@ from defrag.kube.pods import Pod, Template
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, capped, grouped
+from defrag.workloads.groups import malformed
 from defrag.workloads.jobs import Domains, domains, hold_of
+from defrag.workloads.values import parse_count
 from defrag.workloads.vocabulary import Vocabulary
 
 _NAME = "leaderworkerset.sigs.k8s.io/name"
@@ -68,7 +70,9 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
     workers = [pod for pod in members if pod.live and pod is not leader]
     # A group keeps the size that it was made with until a rollout reaches it.
     stated = (leader or members[0]).metadata.annotations.get(_SIZE, "")
-    size = int(stated) if stated.isdecimal() else group.size
+    ref, size = replace(owner.ref, name=name), parse_count(stated) if stated.isdecimal() else group.size
+    if size is None:
+        return malformed(ref, members, f"its {_SIZE} is too large")
     not_created: tuple[Pod, ...] = ()
     if leader and not workers and owner.holds_back_workers(leader):
         not_created = tuple(
@@ -80,7 +84,7 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
     # Whatever the policy, the workers' StatefulSet is deleted with the leader.
     survivors = frozenset(pod.uid for pod in workers if group.replaces_one_worker)
     return Gang(
-        replace(owner.ref, name=name),
+        ref,
         size,
         members,
         not_created,

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from defrag.kube.codec import decode
 from defrag.kube.nodes import Taint, Toleration
 from defrag.kube.objects import Kind, Ref, Resource, Status, Struct, Time
 from defrag.kube.pods import Pod, Template
 from defrag.kube.quantities import Quantity
 from defrag.kube.selectors import NodeTerm, Selector
 from defrag.settings import duration
+from defrag.workloads.values import parse_json
 
 SCHEDULER = "koord-scheduler"
 AFFINITY = "scheduling.koordinator.sh/reservation-affinity"
@@ -118,7 +118,8 @@ class ReservationAffinity(Struct):
         if self.name:
             return self.name == reservation.name
         taints = [each for each in reservation.spec.taints if each.effect != "PreferNoSchedule"]
-        taints += [_UNSCHEDULABLE] * (reservation.spec.unschedulable or reservation.deleting)
+        if reservation.spec.unschedulable or reservation.deleting:
+            taints.append(_UNSCHEDULABLE)
         labels = node_labels | reservation.metadata.labels
         terms = self.required_during_scheduling_ignored_during_execution
         return (
@@ -151,7 +152,7 @@ def may_use(pod: Pod, reservation: Reservation, node_labels: dict[str, str]) -> 
         # Koordinator holds a Reservation's taints only against pods with an affinity.
         return not (reservation.spec.unschedulable or reservation.deleting)
     try:
-        affinity = decode(pod.metadata.annotations[AFFINITY], ReservationAffinity)
-    except (ValueError, RecursionError):
+        affinity = parse_json(pod.metadata.annotations[AFFINITY], ReservationAffinity)
+    except ValueError:
         return False
     return affinity.accepts(reservation, node_labels)

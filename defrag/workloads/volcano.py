@@ -9,8 +9,18 @@ from defrag.kube.quantities import Quantity
 from defrag.kube.selectors import Selector
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Controller, Gang, OverTotals, Successor, grouped
+from defrag.workloads.adapter import (
+    Adapter,
+    Confinement,
+    Controller,
+    Gang,
+    OverTotals,
+    Successor,
+    capped,
+    grouped,
+)
 from defrag.workloads.elastic import Workers, last_index_first
+from defrag.workloads.groups import absent
 from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology, Pattern
 from defrag.workloads.vocabulary import Vocabulary
 from defrag.workloads.volcano_queues import Ledger, Queue, refuse_closed
@@ -22,7 +32,6 @@ _IMPLICIT = "podgroup-"
 """Starts the name of a group that Volcano made for pods that had none. It outlives them."""
 _LEADING_TASKS = ("master", "mpimaster", "chief", "head", "launcher", "driver", "ps")
 _NOT_READY, _NODES_TRIED = "pod group is not ready", "nodes are unavailable"
-_MOST_PODS = 150_000  # That Kubernetes supports in one cluster.
 
 
 class SubGroupPolicy(Struct):
@@ -130,8 +139,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
         yield from _describe(group, named.ref, frozenset(ids - {""}), members[group.key], ledger, network)
     for (namespace, name), strays in pods.items():
         if not _is_implicit(name):
-            ref = Ref(PodGroup.KIND.api_version(), "PodGroup", name, namespace)
-            yield Gang(ref, len(strays), strays, hold=Refusal(Reason.BAD_GANG, f"{ref} is absent"))
+            yield absent(PodGroup.KIND, namespace, name, strays)
 
 
 def workers(job: Job, snapshot: Snapshot) -> Iterator[Workers]:
@@ -276,7 +284,7 @@ def _stand_ins(group: PodGroup) -> tuple[Pod, ...]:
     first = Template(spec=PodSpec(containers=(Container(resources=Resources(total)),)))
     return tuple(
         (Template() if index else first).pod(group.namespace, f"{group.name}-{index}")
-        for index in range(min(max(group.spec.min_member, 1), _MOST_PODS))
+        for index in range(capped(max(group.spec.min_member, 1)))
     )
 
 

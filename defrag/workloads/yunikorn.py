@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import msgspec
 
-from defrag.kube.codec import decode
 from defrag.kube.objects import Ref, Struct
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.groups import Part, binds_its_pods, malformed, of_parts
+from defrag.workloads.values import Count, parse_json
 from defrag.workloads.vocabulary import Vocabulary
 
 _APP = "yunikorn.apache.org/app-id"
@@ -27,7 +27,7 @@ _PLACEHOLDER = ("internal.yunikorn.apache.org/placeholder", "yunikorn.apache.org
 
 class TaskGroup(Struct):
     name: str
-    min_member: int
+    min_member: Count
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
@@ -57,8 +57,8 @@ def _is_placeholder(pod: Pod) -> bool:
 
 def _gangs(ref: Ref, pods: tuple[Pod, ...], task_groups: str) -> Iterator[Gang]:
     try:
-        groups = decode(task_groups, tuple[TaskGroup, ...])
-    except msgspec.DecodeError as error:
+        groups = parse_json(task_groups, tuple[TaskGroup, ...])
+    except ValueError as error:
         yield malformed(ref, pods, f"{_TASK_GROUPS} is malformed: {error}")
         return
     real = tuple(pod for pod in pods if not _is_placeholder(pod))

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import msgspec
-
 from defrag import keys
 from defrag.kube.codec import encode
 from defrag.kube.objects import Resource, Struct
 from defrag.kube.pods import Pod
 from defrag.workloads.elastic import Workers
+from defrag.workloads.values import Count, parse_json
 
 Patch = list[dict[str, Any]]
 
@@ -18,17 +17,15 @@ class ShrinkMark(Struct):
     """Each of its numbers is known by the last part of its path, since a list of groups may be reordered."""
 
     plan: str
-    was: dict[str, int]
-    now: dict[str, int]
+    was: dict[str, Count]
+    now: dict[str, Count]
 
 
 def marks_of(owner: Resource) -> Mapping[str, ShrinkMark]:
     """By the name of the group."""
     try:
-        return msgspec.json.decode(
-            owner.metadata.annotations.get(keys.SHRUNK, ""), type=dict[str, ShrinkMark]
-        )
-    except msgspec.DecodeError:
+        return parse_json(owner.metadata.annotations.get(keys.SHRUNK, ""), dict[str, ShrinkMark])
+    except ValueError:
         return {}
 
 

@@ -12,6 +12,7 @@ from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, Switch, grouped
 from defrag.workloads.batch import Job
+from defrag.workloads.groups import absent
 from defrag.workloads.kueue import elastic, membership, objects
 from defrag.workloads.kueue.demand import Demands
 from defrag.workloads.kueue.elastic import is_elastic, workers
@@ -20,6 +21,7 @@ from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Cohort, Flavor, 
 from defrag.workloads.kueue.promises import Promises
 from defrag.workloads.kueue.queues import PHRASES, Queues
 from defrag.workloads.kueue.requeue import Readmissions
+from defrag.workloads.values import parse_count
 from defrag.workloads.vocabulary import Vocabulary, as_key, as_resource
 
 _GROUP_SIZE = f"{GROUP}/pod-group-total-count"
@@ -138,15 +140,11 @@ def readmission(workload: Workload, snapshot: Snapshot) -> tuple[Requeue, Sequen
 def _without_workload(named: _Named, snapshot: Snapshot) -> Iterator[Gang]:
     for (namespace, name), members in named.items():
         if not snapshot.get(Workload, name, namespace):
-            ref = Ref(Workload.KIND.api_version(), "Workload", name, namespace)
-            absent, size = Refusal(Reason.BAD_GANG, f"{ref} is absent"), _declared_size(members)
+            gang = absent(Workload.KIND, namespace, name, members)
+            size = parse_count(members[0].metadata.annotations.get(_GROUP_SIZE, ""))
+            size = len(members) if size is None else size
             # Kueue makes a pod group's Workload only once all of its pods exist.
-            yield Gang(ref, size, members, hold=None if size > len(members) else absent, requeue=absent)
-
-
-def _declared_size(members: Sequence[Pod]) -> int:
-    declared = members[0].metadata.annotations.get(_GROUP_SIZE, "")
-    return int(declared) if declared.isdecimal() and len(declared) < 10 else len(members)
+            yield replace(gang, size=size, hold=None if size > len(members) else gang.hold, requeue=gang.hold)
 
 
 ADAPTER = Adapter(

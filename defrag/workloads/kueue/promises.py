@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from defrag.kube.nodes import HOSTNAME, Node
 from defrag.kube.pods import Pod, PodSpec, Template
 from defrag.kube.snapshot import Snapshot
-from defrag.workloads.adapter import Promise, capped
+from defrag.workloads.adapter import MAX_GANG, Promise
 from defrag.workloads.kueue.objects import POD_SET, Flavor, PodSet, PodSetAssignment, Workload
 
 _Domain = tuple[str | None, ...]
@@ -44,14 +45,12 @@ class Promises:
         succeeded = self._count((pod for pod in members if pod.status.phase == "Succeeded"), placement.levels)
         flavors = filter(None, (self._snapshot.get(Flavor, name) for name in assignment.flavors.values()))
         wanted = {pair for flavor in flavors for pair in flavor.spec.node_labels.items()}
-        vacancies = sorted(
-            (
-                (place < succeeded[each.values], each.values)
-                for each in placement.decoded()
-                for place in range(capped(each.count - bound[each.values]))
-            ),
-            key=lambda vacancy: not vacancy[0],
+        places = (
+            (place < succeeded[each.values], each.values)
+            for each in placement.decoded()
+            for place in range(each.count - bound[each.values])
         )
+        vacancies = sorted(islice(places, MAX_GANG + 1), key=lambda vacancy: not vacancy[0])
         done = workload.finished_pods(pod_set.name)
         for index, (_, domain) in enumerate(vacancies):
             candidates = self._nodes_by_domain(placement.levels).get(domain, ())
