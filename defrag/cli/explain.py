@@ -67,7 +67,7 @@ def _view(explanation: Explanation) -> Iterator[RenderableType]:
         gone = any(explanation.name in (each.victim, each.replacement) for each in migrations)
         yield text(explanation.name, "bold") + text(" no longer exists." if gone else " has no pods.")
     # Of a large workload, first those that a plan would move, then those that stay.
-    for standing in sorted(pods, key=lambda each: (not each.planned, not each.stays))[:_MOST_ROWS]:
+    for standing in sorted(pods, key=lambda each: (not each.planned, not each.refusal))[:_MOST_ROWS]:
         yield from _standing(standing)
     yield from _rest(pods, "pod")
     if migrations:
@@ -106,11 +106,15 @@ def _close_node(close: CloseNode) -> Iterator[RenderableType]:
     code = f"{why.reason}: " if why and why.reason is not Reason.INSUFFICIENT_RESOURCE else ""
     used = plans.bar(close.total, close.total - close.free)
     yield indented(text(f"{close.node}  ") + used + text(f"  {code}{verdict}"))
-    residents = sorted(close.residents, key=lambda each: not each.stays)
+    residents = sorted(close.residents, key=lambda each: not each.refusal)
     rows = [
-        (text(r.stays.reason, "cyan") if r.stays else "may move", plural(r.gpus, "GPU"), r.pod.key + detail)
+        (
+            text(r.refusal.reason, "cyan") if r.refusal else "may move",
+            plural(r.gpus, "GPU"),
+            r.pod.key + detail,
+        )
         for r in residents[:_MOST_ROWS]
-        for detail in [f": {r.stays.detail}" if r.stays else ""]
+        for detail in [f": {r.refusal.detail}" if r.refusal else ""]
     ]
     if rows:
         yield indented(indented(table(("", "", ""), rows)))
@@ -152,9 +156,9 @@ def _prospect(standing: Standing) -> str:
         if through := changed_by(move.victim.disruption):
             return f"The current plan for {gang} stops it through {through}: {move.fate}."
         return f"It may move, and the current plan for {gang} moves it to {move.destination}."
-    offer = _OFFERS.get(standing.yields, "")
-    if standing.stays:
-        return f"It stays ({standing.stays.reason}): {standing.stays.detail}.{offer}"
+    offer = _OFFERS.get(standing.method, "")
+    if standing.refusal:
+        return f"It stays ({standing.refusal.reason}): {standing.refusal.detail}.{offer}"
     return f"It may move for a gang of its priority or above.{offer} No plan needs it now."
 
 

@@ -1,4 +1,4 @@
-"""A pod of the lowest priority for each slot of headroom: pending, it brings a node; bound, it keeps one."""
+"""Each slot of headroom gets a pod of the lowest priority: pending, it brings a node; bound, it keeps one."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from defrag.workloads.adapter import OverTotals
 _SECONDS = 2.0
 
 _Claim = tuple[Demand, Collection[str]]
-"""A gang that has room without the placeholders, and the nodes on which they are in its way."""
+"""The gang has room without the placeholders, which are in its way on these nodes."""
 
 
 def reconcile(existing: Sequence[Pod], context: Context, *, may_create: bool) -> Iterator[Write]:
@@ -46,13 +46,13 @@ def reconcile(existing: Sequence[Pod], context: Context, *, may_create: bool) ->
 
 
 def make_way(existing: Sequence[Pod], nodes: Collection[str], why: str) -> list[Delete]:
-    """The pending ones too, and first, or they would take the place of the others."""
+    """The pending ones go too, and first, or they would take the place of the others."""
     in_the_way = (pod for pod in existing if not pod.node or pod.node in nodes)
     return [Delete(pod, why) for pod in sorted(in_the_way, key=lambda pod: pod.node)]
 
 
 def _wanted(context: Context) -> dict[str, Create]:
-    """The largest first, so that a small one does not take the only empty node."""
+    """The largest come first, so that a small one does not take the only empty node."""
     settings, wanted = context.settings, {}
     for pool in sorted(settings.headroom if settings.placeholder_image else (), key=lambda pool: -pool.gpus):
         for index, slot in enumerate(slots_of(pool, context)):
@@ -115,7 +115,7 @@ def _claims_by_totals(placeholders: Sequence[Pod], context: Context) -> Iterator
 
 
 def _lacks_only_room(demand: Demand, state: ClusterState) -> bool:
-    """Whether or not it is in our scope, and however briefly it has waited."""
+    """Our scope and the time that it has waited make no difference here."""
     gated = any(pod.spec.scheduling_gates for pod in demand.pods)
     born = () if demand.gang.not_created else demand.pods  # A pod's own claims are made after it.
     claims = (state.snapshot.get(Claim, name, pod.namespace) for pod in born for name in pod.claims())

@@ -17,7 +17,7 @@ from defrag.planning.queue import refuse_held
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.context import Context
 from defrag.state.demand import find_demands
-from defrag.workloads.adapter import Allowance, Gang, capped, is_winding_down
+from defrag.workloads.adapter import Gang, QuotaLeft, capped, is_winding_down
 from defrag.workloads.elastic import Workers
 from defrag.workloads.registry import SHRINKABLE, find_workers
 from defrag.workloads.shares import Shares
@@ -55,7 +55,7 @@ def _restorations(snapshot: Snapshot, grant: Callable[[Workers, int], int]) -> I
             yield Amend(owner, shrink_marks.forget(owner, [each.name for each in lent]))
             continue
         for workers in lent:
-            owed = shrink_marks.owed(workers)
+            owed = shrink_marks.to_restore(workers)
             if (count := owed and grant(workers, owed)) or not owed:
                 yield Amend(owner, shrink_marks.restore(workers, count))
                 break
@@ -97,12 +97,12 @@ class _Surplus:
                 taken.append(pod)
         return capped(most)
 
-    def _quotas(self, pod: Pod, gang: Gang | None) -> Iterator[Allowance]:
-        yield from gang.allowances if gang else ()
+    def _quotas(self, pod: Pod, gang: Gang | None) -> Iterator[QuotaLeft]:
+        yield from gang.quotas_left if gang else ()
         if device := self._context.state.device(pod):
             share = Shares(self._context.snapshot, device).of(pod, gang.ids if gang else ())
             if share and share.limit is not None:
-                yield Allowance(share.queue, {device: share.limit - share.used})
+                yield QuotaLeft(share.queue, {device: share.limit - share.used})
 
     @cached_property
     def _room(self) -> tuple[Occupancy, set[str]]:

@@ -1,1 +1,1 @@
-"""Why a gang waits, what would start it, and whether a pod may move."""
+"""Explains why a gang waits, what would start it, and whether a pod may move."""

@@ -1,4 +1,4 @@
-"""The nodes that come closest to having room for a gang, and who is on them."""
+"""Finds the nodes that come closest to having room for a gang, and who is on them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _AHEAD = Refusal(Reason.EARLIER_GANGS, "its room is set aside for a gang ahead o
 class Resident:
     pod: Pod
     gpus: int
-    stays: Refusal | None
+    refusal: Refusal | None
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class CloseNode:
     total: int
     free: int
     refusal: Refusal | None
-    """Why the gang's largest pod cannot go there now."""
+    """This keeps the gang's largest pod off the node now."""
     residents: Sequence[Resident]
 
 
@@ -63,7 +63,7 @@ def describe(trial: Trial, nodes: Sequence[str]) -> list[CloseNode]:
 
     def close(node: str) -> CloseNode:
         everyone = sorted(map(resident, occupancy.residents(node)), key=lambda each: -each.gpus)
-        residents = [r for r in everyone if r.gpus or not (r.stays and r.stays.reason in ALWAYS_THERE)]
+        residents = [r for r in everyone if r.gpus or not (r.refusal and r.refusal.reason in ALWAYS_THERE)]
         total, free = occupancy.nodes[node].allocatable.get(device, 0), max(occupancy.free(node, device), 0)
         return CloseNode(node, total, free, context.fit.refusal(largest, node, occupancy), residents)
 

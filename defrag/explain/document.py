@@ -1,4 +1,4 @@
-"""An explanation as the JSON that scripts read."""
+"""Writes an explanation as the JSON that scripts read."""
 
 from typing import Any
 
@@ -54,7 +54,12 @@ def _close_node(close: CloseNode) -> dict[str, Any]:
         "free": close.free,
         "reason": _reason(close.refusal),
         "pods": [
-            {"pod": each.pod.key, "gpus": each.gpus, "mayMove": not each.stays, "reason": _reason(each.stays)}
+            {
+                "pod": each.pod.key,
+                "gpus": each.gpus,
+                "mayMove": not each.refusal,
+                "reason": _reason(each.refusal),
+            }
             for each in close.residents
         ],
     }
@@ -67,7 +72,7 @@ def _standing(standing: Standing) -> dict[str, Any]:
         "state": standing.state,
         "node": standing.pod.node or None,
         "mayMove": standing.may_move,
-        "reason": _reason(standing.stays),
+        "reason": _reason(standing.refusal),
         "gpuHoursLost": gpu_hours(standing.lost_gpu_minutes),
         "planned": planned and {"gang": named(planned[0]), "to": planned[1].destination},
     }

@@ -1,4 +1,4 @@
-"""Why one gang waits, and what would let it start."""
+"""Explains why one gang waits, and what would let it start."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,12 +28,12 @@ _PLAIN_WORDS = {
 @dataclass(frozen=True)
 class Wait:
     verdict: Verdict
-    """That of `defrag plan`."""
+    """`defrag plan` gives this verdict."""
     put_off: Sequence[Refusal]
-    """Why we do not work for it now. The rest is as it would be without these."""
+    """For these reasons we do not work for it now. The other fields are as they would be without them."""
     decision: Decision
     ahead: Sequence[Demand]
-    """The gangs that take room first."""
+    """These gangs take room first."""
     closest: Sequence[CloseNode]
     advice: Advice
 

@@ -1,4 +1,4 @@
-"""The changes that would give a gang more room: other nodes, new nodes, or less work."""
+"""Proposes the changes that would give a gang more room: other nodes, new nodes, or less work."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -87,7 +87,7 @@ def _own_rules(pod: Pod) -> Iterator[Change]:
 
 
 def adding(trial: Trial) -> Iterator[Change]:
-    """Copies of the closest node that could hold its largest pod, with that node's DaemonSet pods."""
+    """Adds copies of the closest node that could hold its largest pod, with that node's DaemonSet pods."""
     pod, occupancy = largest_pod(trial), trial.context.actual
     allowed = trial.context.fit.allowed_nodes(pod)
     for model in (
@@ -117,7 +117,7 @@ def _add(model: Node, daemons: Sequence[Pod], count: int) -> Change:
 
 
 def ending(trial: Trial) -> Iterator[Change]:
-    """The work on the closest nodes that have some, smallest first. The next trial reaches further."""
+    """Ends the work on the closest busy nodes, smallest first. The next trial reaches further."""
     context, demand, occupancy = trial.context, trial.decision.demand, trial.occupancy()
     own, allowed = {pod.uid for pod in demand.gang.members}, context.fit.allowed_nodes(largest_pod(trial))
 
@@ -134,7 +134,7 @@ def _end(pod: Pod, trial: Trial) -> Change:
     if gang and gang.size > 1:
         pods = [each for each in gang.members if each.node and each.live]
         uids = {gang.ref.uid, *gang.ids, *(each.uid for each in gang.members)} - {""}
-        subject = f"{'the half-started ' * (gang.still_needed > 0)}{gang.ref}"
+        subject = f"the half-started {gang.ref}" if gang.still_needed > 0 else str(gang.ref)
     else:
         pods, uids, subject = [pod], {pod.uid}, f"{pod.ref} for good"
     gpus = sum(map(trial.context.state.gpus, pods))

@@ -21,7 +21,7 @@ _MOST_TRIED_ALONE = 32
 class Suggestion:
     changes: Sequence[Change]
     decision: Decision
-    """What planning with these changes gave."""
+    """Planning with the changes gave this decision."""
     minimal: bool
     """Without any one of them, planning ruled every plan out."""
 
@@ -33,7 +33,7 @@ class Advice:
 
 
 def advise(start: Trial, seconds: float) -> Advice:
-    """One suggestion of each sort that works, the least drastic first. Sorts mix only if none works alone."""
+    """Gives one suggestion of each sort that works, mildest first. Sorts mix only if none works alone."""
     deadline, found, cut_short = time.monotonic() + seconds, list[Suggestion](), False
     alone: Sequence[Sequence[_Source]] = ([unpinning], [widening], [ending], [adding])
     combined: Sequence[Sequence[_Source]] = ([unpinning, widening], [widening, adding], [widening, ending])
@@ -43,7 +43,7 @@ def advise(start: Trial, seconds: float) -> Advice:
             search = _Search(start, (deadline - time.monotonic()) / min(len(mixes) - index, 2))
             with suppress(OutOfTime):
                 search.run(sources)
-            cut_short |= not search.conclusive
+            cut_short = cut_short or not search.conclusive
             if search.best and all(set(each.changes) != set(search.chosen) for each in found):
                 found.append(Suggestion(search.chosen, search.best.decision, search.minimal))
         if found:
@@ -55,10 +55,10 @@ class _Search:
     def __init__(self, start: Trial, seconds: float) -> None:
         self._start, self._deadline = start, time.monotonic() + seconds
         self._refuted: dict[tuple[Change, ...], bool] = {}
-        """The sets that did not work, and whether that was proven."""
+        """These sets did not work. The value is true if that was proven."""
         self.chosen: list[Change] = []
         self.best: Trial | None = None
-        """The trial of `chosen`, once that has worked."""
+        """This is the trial of `chosen`, once that has worked."""
         self.minimal = False
         self.conclusive = True
 
@@ -68,13 +68,15 @@ class _Search:
             return
         touched = {change.node for each in (*self.best.ahead, self.best.decision) for change in each.changes}
         self._keeps([each for each in offered if not each.nodes or touched.intersection(each.nodes)])
-        self._shrink()
+        self._minimize()
         # The plan with the fewest evictions need not be the one that takes the fewest changes.
         if len(offered) <= _MOST_TRIED_ALONE:
-            any(self._keeps([change]) for change in offered)
+            for change in offered:
+                if self._keeps([change]):
+                    break
         for index in range(len(self.chosen)):
             self._soften(index)
-        self.minimal = self._shrink()
+        self.minimal = self._minimize()
 
     def _grow(self, sources: Sequence[_Source]) -> list[Change]:
         """Makes every change on offer, and then those that come to light, until the gang has a plan."""
@@ -86,8 +88,8 @@ class _Search:
                 break
         return list(offered)
 
-    def _shrink(self) -> bool:
-        """Leaves out ever smaller runs of changes. Was each that remains proven to be needed?"""
+    def _minimize(self) -> bool:
+        """Leaves out ever smaller runs of changes. Returns True if each that remains is proven needed."""
         run = len(self.chosen) // 2
         while run > 1:
             for first in reversed(range(0, len(self.chosen), run)):
@@ -116,7 +118,7 @@ class _Search:
             self.chosen, self.best = changes, trial
         else:
             proven = self._refuted[tuple(changes)] = trial.decision.verdict is not Verdict.UNDECIDED
-            self.conclusive &= proven
+            self.conclusive = self.conclusive and proven
         return trial
 
     def _seconds_left(self) -> float:

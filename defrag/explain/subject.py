@@ -30,18 +30,18 @@ class State(StrEnum):
 class Standing:
     pod: Pod
     state: State
-    stays: Refusal | None
-    """Only a running pod is judged."""
+    refusal: Refusal | None
+    """Only a running pod has one."""
     planned: tuple[Ref, problem.Move] | None
-    """The gang for which `defrag plan` would move it."""
-    yields: str = ""
-    """`shrink` or `restart`, if its owner allows that."""
+    """`defrag plan` would make this move, for this gang."""
+    method: str = ""
+    """This is `shrink` or `restart`, if its owner allows that."""
     lost_gpu_minutes: int = 0
     """A move would destroy this much of its work."""
 
     @property
     def may_move(self) -> bool:
-        return self.state is State.RUNNING and not self.stays
+        return self.state is State.RUNNING and not self.refusal
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Explanation:
     wait: Wait | None
     pods: Sequence[Standing]
     migrations: Sequence[Migration]
-    """Oldest first."""
+    """The oldest comes first."""
 
 
 def explain(context: Context, name: str, seconds: float) -> Explanation:
@@ -102,7 +102,7 @@ def _uids(demand: Demand) -> set[str]:
 
 
 def _pods_called(state: ClusterState, name: str) -> list[Pod] | None:
-    """The pod of that name, or else those of the gang or workload. None if nothing has the name."""
+    """Returns the pod of that name, or else those of the gang or workload, or None if nothing has it."""
     snapshot, (namespace, _, short) = state.snapshot, name.partition("/")
     if pod := snapshot.get(Pod, short, namespace):
         return [pod]
@@ -129,22 +129,24 @@ def _migrations(state: ClusterState, name: str, pods: Sequence[Pod]) -> Iterator
 
 
 def _standings(context: Context, pods: Sequence[Pod], queue: Sequence[Demand]) -> Iterator[Standing]:
-    eligibility, stays, losses = Eligibility(context), dict[str, Refusal | None](), dict[str, int]()
+    eligibility, refusals, losses = Eligibility(context), dict[str, Refusal | None](), dict[str, int]()
     for pod in pods:
         if _state(pod) is State.RUNNING:
             verdict = eligibility.verdict(pod)
-            stays[pod.uid] = verdict if isinstance(verdict, Refusal) else context.refuse_node(pod.node)
+            refusals[pod.uid] = verdict if isinstance(verdict, Refusal) else context.refuse_node(pod.node)
             losses[pod.uid] = 0 if isinstance(verdict, Refusal) else verdict.work.gpu_minutes()
-    may_yield = context.state.elastic or context.state.restartable or context.settings.break_deadlocks
-    decisions = decide(context, queue) if None in stays.values() or (stays and may_yield) else ()
+    has_other_methods = context.state.elastic or context.state.restartable or context.settings.break_deadlocks
+    decisions = (
+        decide(context, queue) if None in refusals.values() or (refusals and has_other_methods) else ()
+    )
     planned = {move.victim.pod.uid: (each.demand.gang.ref, move) for each in decisions for move in each.stops}
     losses |= {uid: move.victim.work.gpu_minutes() for uid, (_, move) in planned.items()}
     for pod in pods:
-        yields, loss = _yields(pod, context.state), losses.get(pod.uid, 0)
-        yield Standing(pod, _state(pod), stays.get(pod.uid), planned.get(pod.uid), yields, loss)
+        method, loss = _method(pod, context.state), losses.get(pod.uid, 0)
+        yield Standing(pod, _state(pod), refusals.get(pod.uid), planned.get(pod.uid), method, loss)
 
 
-def _yields(pod: Pod, state: ClusterState) -> str:
+def _method(pod: Pod, state: ClusterState) -> str:
     is_marked = state.snapshot.nearest(pod, keys.ELASTIC) == "true"
     if is_marked and any(pod in each.pods for each in state.elastic):
         return "shrink"

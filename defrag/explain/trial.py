@@ -37,16 +37,16 @@ class Remedy(StrEnum):
 
 
 class Draft:
-    """What a change may edit."""
+    """A change edits this copy of the cluster and the settings."""
 
     def __init__(self, context: Context) -> None:
         self.settings, self.rate_limits = context.settings, context.rate_limits
         self.objects = {kind: dict(objects) for kind, objects in context.snapshot.objects.items()}
         self.ended: set[str] = set()
-        """The UIDs of objects to leave out."""
+        """The objects with these UIDs are left out."""
         self.priority: int | None = None
         self.gang_edits: list[Callable[[Pod], Pod]] = []
-        """Not made in `objects`, because some of a gang's pods may not exist yet."""
+        """These are not made in `objects`, because some of a gang's pods may not exist yet."""
 
     def edit(self, original: R, edit: Callable[[R], R]) -> None:
         objects = self.objects[type(original)]
@@ -69,11 +69,11 @@ class Change:
     nodes: Collection[str] = field(default=(), compare=False)
     """It matters only to a plan that touches one of these. With none, it may matter to any."""
     milder: Sequence["Change"] = field(default=(), compare=False)
-    """The same in smaller amounts, the smallest first."""
+    """These make the same change in smaller amounts, the smallest first."""
 
 
 def by_degrees(changes: Iterable[Change]) -> list[Change]:
-    """The last of them, if there is one, with the others as its milder forms."""
+    """Returns the last of them, if there is one, with the others as its milder forms."""
     every = list(changes)
     return [replace(last, milder=every[:-1]) for last in every[-1:]]
 
@@ -89,7 +89,7 @@ class Trial:
         return self.decision.verdict in (Verdict.PLANNED, Verdict.FITS)
 
     def occupancy(self) -> Occupancy:
-        """What the gangs ahead of it leave."""
+        """Returns the room that the gangs ahead of it leave."""
         occupancy = self.context.settled.copy()
         for decision in (*(each for each in self.ahead if each.placements), self.decision):
             for promise in decision.demand.gang.promises:
@@ -104,7 +104,7 @@ class Trial:
 
 
 def attempt(context: Context, key: str, queue: Sequence[Demand] = ()) -> Trial:
-    """As `defrag plan` would, up to the gang with this key."""
+    """Plans as `defrag plan` would, up to the gang with this key."""
     queue = queue or find_demands(context.state)
     position = [demand.key for demand in queue].index(key)
     *ahead, decision = islice(decide(context, queue), position + 1)
@@ -138,7 +138,7 @@ def attempt_with(start: Trial, changes: Iterable[Change], seconds: float) -> Tri
 
 
 def in_scope(context: Context, namespace: str) -> Context:
-    """With the gangs of this namespace in scope, and no other namespace that was not."""
+    """Puts the gangs of this namespace in scope, and no other namespace that was not."""
     samples = {pod.namespace: pod for pod in context.snapshot.all(Pod)}
     others = (name for name, pod in samples.items() if not scope.refuse_namespace(pod, context))
     settings = replace(

@@ -1,4 +1,4 @@
-"""The changes that would let more pods move."""
+"""Proposes the changes that would let more pods move."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ _MOST_EVICTIONS = 1024
 
 
 def unpinning(trial: Trial) -> Iterator[Change]:
-    """Each lifts a pod's first reason to stay. The next one shows in the next trial."""
+    """Each change lifts a pod's first reason to stay. The next one shows in the next trial."""
     context, priority = trial.context, trial.decision.demand.priority
     eligibility, pinned = Eligibility(context), defaultdict[Reason, list[Pod]](list)
     pods = [pod for pod in context.settled.pods() if pod.node]

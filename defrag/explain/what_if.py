@@ -28,7 +28,7 @@ _MOST_GPUS = 1024
 class Size:
     pods: int
     gpus: int
-    """Of each pod."""
+    """Each pod asks for this many."""
 
     @classmethod
     def parse(cls, text: str) -> "Size":
@@ -62,11 +62,11 @@ def plan_virtual(
 
 
 def _commonest_device(context: Context, size: Size) -> str:
-    """Of those that some node has enough of for one pod, if there are any."""
+    """Prefers a device that some node has enough of for one pod, if there are any."""
     totals, largest = Counter[str](), Counter[str]()
     for name, node in context.actual.nodes.items():
         for resource, amount in node.allocatable.items():
-            totals[resource] += amount * (name not in context.fit.left_out)
+            totals[resource] += 0 if name in context.fit.left_out else amount
             largest[resource] = max(largest[resource], amount)
     if not (devices := [each for each in sorted(totals) if context.settings.is_gpu(each)]):
         raise InputError("--what-if: no node has any of the --gpu-resources")

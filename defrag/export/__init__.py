@@ -1,1 +1,1 @@
-"""The file of `defrag snapshot`."""
+"""Writes the file of `defrag snapshot`."""

@@ -1,4 +1,4 @@
-"""Aliases that sort as the names did, because that order breaks the planner's ties.
+"""Aliases sort as the names did, because that order breaks the planner's ties.
 
 Names are replaced word by word, so one that is made of others (`JOBSET-ROLE-0`, `POD-VOLUME`) still is. An
 alias is its word's rank among all words: nothing of the spelling goes into it.
@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from defrag.export.vocabulary import NAMESPACES
 
 _IMPLICIT = "podgroup"
-"""Starts the names of the groups that Volcano makes by itself."""
+"""This starts the names of the groups that Volcano makes by itself."""
 _PART = re.compile(r"[^/_]+")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"

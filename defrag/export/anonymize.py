@@ -1,4 +1,4 @@
-"""Renames a snapshot. A string is a name, and is replaced, unless a rule here says what else it is."""
+"""Renames a snapshot. A string is a name, and is replaced, unless the vocabulary says what else it is."""
 
 from collections.abc import Callable, Mapping
 from enum import Enum
@@ -36,7 +36,7 @@ _RULES: Mapping[Field, Callable[[Strings, str], str]] = {
 
 
 def anonymize(snapshot: Snapshot) -> tuple[Snapshot, Mapping[str, str]]:
-    """Also gives the alias of each name."""
+    """Returns the renamed snapshot, and the alias of each name."""
     names, resources = set[str](), [each for kind in snapshot.objects for each in snapshot.all(kind)]
 
     def note(name: str) -> str:

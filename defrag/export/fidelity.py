@@ -16,7 +16,7 @@ from defrag.state.demand import find_demands
 
 
 def differences(original: Snapshot, renamed: Snapshot, alias_of: Mapping[str, str]) -> list[str]:
-    """The subjects that differ. It does not plan: that can take minutes, and stops by the clock."""
+    """Returns the subjects that differ. It does not plan: that can take minutes, and stops by the clock."""
     before, after = _findings(original, alias_of.__getitem__), _findings(renamed, str)
     return [subject for (subject, old), (_, new) in zip(before, after, strict=True) if old != new]
 

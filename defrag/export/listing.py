@@ -12,7 +12,7 @@ from defrag.kube.snapshot import Snapshot
 
 
 def as_json(snapshot: Snapshot) -> Iterator[str]:
-    """In pieces, with one object on each line."""
+    """Yields the file in pieces, with one object on each line."""
     yield f'{{"apiVersion": "v1", "kind": "List", "metadata": {json.dumps(_about(snapshot))}, "items": ['
     for index, item in enumerate(_items(snapshot)):
         yield (",\n" if index else "\n") + json.dumps(item)
@@ -20,7 +20,7 @@ def as_json(snapshot: Snapshot) -> Iterator[str]:
 
 
 def as_yaml(snapshot: Snapshot) -> Iterator[str]:
-    """By the library that reads it, since YAML's versions differ on which strings need quotes."""
+    """The library that reads it writes it too, since YAML's versions differ on which strings need quotes."""
     yield ryaml.dumps({"apiVersion": "v1", "metadata": _about(snapshot)}) + "items:\n"
     yield from (ryaml.dumps([item]) for item in _items(snapshot))
     # Last, as kubectl has it, so that a file that was cut short is refused.
@@ -40,7 +40,7 @@ def _items(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
 
 
 def _drop_unread_annotations(value: object) -> None:
-    """At any depth, because templates have them too."""
+    """Drops them at any depth, because templates have them too."""
     if isinstance(value, dict):
         if isinstance(metadata := value.get("metadata"), dict):
             annotations = metadata.pop("annotations", {})

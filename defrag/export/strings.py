@@ -24,7 +24,7 @@ class Strings:
         return key if vocabulary.is_read(key) else self.name(key)
 
     def taint(self, key: str) -> str:
-        """An imagined gang tolerates the taints that are named after a GPU resource."""
+        """A virtual gang tolerates the taints that are named after a GPU resource."""
         return key if _DEFAULTS.is_gpu(key) else self.key(key)
 
     def value(self, key: str, value: str) -> str:
@@ -72,7 +72,7 @@ class Strings:
         return self.name(resource)
 
     def gang(self, text: str) -> str:
-        """As a MigrationPlan has it: `Kind NS/NAME`, `Kind/NS/NAME/UID`, or a UID."""
+        """A MigrationPlan names a gang as `Kind NS/NAME`, `Kind/NS/NAME/UID`, or a UID."""
         if not (match := re.fullmatch(r"(\w+)([ /])(.*)", text)):
             return self.name(text)
         return self.term(match[1]) + match[2] + self.name(match[3])

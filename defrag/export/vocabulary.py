@@ -1,4 +1,4 @@
-"""The strings that our code interprets. An export drops other annotations, and can rename all else."""
+"""Gathers the strings that we interpret. An export drops other annotations, and can rename all else."""
 
 import re
 
@@ -22,7 +22,7 @@ SETTING = re.compile(
     r"|never|allow|restart|none|on-completion|non-preemptible"
     rf"|(({'|'.join(Concession)})[ ,]*)+"
 )
-"""A number, a duration, a time or a switch."""
+"""A setting is a number, a duration, a time or a switch."""
 
 NAMING_A_CONTAINER = re.compile(
     r"(container\.(?:apparmor\.security\.beta|seccomp\.security\.alpha)\.kubernetes\.io/"
@@ -39,7 +39,7 @@ RESOURCE = re.compile(
     r"cpu|memory|pods|count/pods|ephemeral-storage|hugepages-[0-9]+[KMG]i|aliyun\.com/gpu-mem.*"
     r"|nvidia\.com/gpu(mem|cores|\.shared).*|volcano\.sh/v?gpu-.*|koordinator\.sh/gpu.*"
 )
-"""Besides the default GPU resources."""
+"""These resources are kept, besides the default GPU resources."""
 
 _KUBERNETES = Vocabulary(
     keys=("metadata.name", "kubernetes.io/metadata.name", "node.kubernetes.io/unschedulable", HOSTNAME),
@@ -111,12 +111,12 @@ _MEANINGFUL = dict.fromkeys(KEPT.settings, SETTING) | {k: re.compile(v) for k, v
 
 
 def is_read(key: str) -> bool:
-    """Do we know this key of a label, an annotation, a taint or a finalizer?"""
+    """True if we know this key of a label, an annotation, a taint or a finalizer."""
     return key in _KEYS or _is_ours(key) or bool(NAMING_A_CONTAINER.fullmatch(key))
 
 
 def is_meaningful(key: str, value: str) -> bool:
-    """Is the value more to us than a name?"""
+    """True if the value is more to us than a name."""
     pattern = SETTING if _is_ours(key) and key != keys.GANG else _MEANINGFUL.get(key)
     return bool(pattern and pattern.fullmatch(value))
 

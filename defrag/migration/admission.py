@@ -22,7 +22,7 @@ def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPla
     if status.opened or (not queued and all(pod.key in status.admitted for pod in demand.pods)):
         return plan
     # Where the gang's pods pick their own nodes, they could pick a replacement's.
-    if plan.unhoused() and (queued or scheduler_of(demand.pods[0]).judges_roles_together):
+    if plan.unhoused() and (queued or scheduler_of(demand.pods[0]).filters_by_role):
         return plan
     placements = place_gang(plan, demand, context, with_replacements(plan, context.actual)).placements
     existing = {pod.key for pod in demand.gang.members}

@@ -39,7 +39,7 @@ def _home(plan: MigrationPlan, move: Move, pod: Pod) -> Pass:
     if move.queue_chooses_node:
         return Pass(pod, plan.status.untainted)
     # Siblings go to different nodes, which a scheduler that judges them together cannot be told.
-    bind = move.name_stem or scheduler_of(pod).judges_roles_together or _taints_cannot_steer(pod, plan)
+    bind = move.name_stem or scheduler_of(pod).filters_by_role or _taints_cannot_steer(pod, plan)
     return Pass(pod, [move.destination], move.destination if bind else None)
 
 
@@ -80,9 +80,9 @@ def gang_passes(plan: MigrationPlan, demand: Demand, context: Context) -> Iterat
             for pod, _ in homes
         )
         or (scheduler.counts_refused_pods and any(tolerant_pending(context.state)))
-        or (scheduler.judges_roles_together and len(sizes) > 1)
+        or (scheduler.filters_by_role and len(sizes) > 1)
     )
-    if scheduler.judges_roles_together and not (bind and all(may_bind(pod) for pod, _ in homes)):
+    if scheduler.filters_by_role and not (bind and all(may_bind(pod) for pod, _ in homes)):
         for pod in pending:
             yield Pass(pod, sorted({node for other, node in homes if other.requests == pod.requests}))
     else:

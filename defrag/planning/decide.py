@@ -165,7 +165,7 @@ class _Decider:
     def _refuse_outspent(self, demand: Demand) -> Refusal | None:
         if any(pod.uid in self._suspended for pod in demand.running):
             return Refusal(Reason.EARLIER_GANGS, "an earlier plan suspends it")
-        for allowance in demand.gang.allowances:
+        for allowance in demand.gang.quotas_left:
             if (earlier := self._charged.get(allowance.name)) and not allowance.covers(
                 [*earlier, *demand.pods]
             ):
@@ -221,7 +221,7 @@ class _Decider:
 
     def _apply(self, demand: Demand, result: Result) -> tuple[NodeChange, ...]:
         self._earlier += 1
-        for allowance in demand.gang.allowances:
+        for allowance in demand.gang.quotas_left:
             self._charged.setdefault(allowance.name, []).extend(demand.pods)
         occupancy, device = self._occupancy, demand.device
         touched = {node for move in result.moves for node in (move.victim.pod.node, move.destination)}

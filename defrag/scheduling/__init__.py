@@ -1,1 +1,1 @@
-"""Our model of kube-scheduler: may this pod run on this node? It errs on the side of "no"."""
+"""This model of kube-scheduler says whether a pod may run on a node. It errs on the side of "no"."""

@@ -1,4 +1,4 @@
-"""GPUs that requests do not account for: those that are shared, or handed out by DRA."""
+"""Finds the GPUs that requests do not account for: those that are shared, or handed out by DRA."""
 
 import re
 from collections import defaultdict
@@ -34,7 +34,7 @@ NETWORK_DRIVERS = {"compute-domain.nvidia.com", "dra.net", "sriovnetwork.k8snetw
 
 
 def drivers_by_node(snapshot: Snapshot) -> Mapping[str, Collection[str]]:
-    """The DRA drivers whose devices a node's pods may be given."""
+    """Maps each node to the DRA drivers whose devices its pods may be given."""
     drivers: dict[str, set[str]] = defaultdict(set)
     for spec in {each.spec for each in snapshot.all(ResourceSlice)}:
         if spec.node_name:

@@ -1,4 +1,4 @@
-"""The rules between pods. Each says how many of a crowd may, or must, be in a pod's topology domain."""
+"""Each rule between pods says how many selected pods may, or must, be in a pod's topology domain."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ class AffinityKind(Enum):
 @dataclass(frozen=True, eq=False)
 class Domains:
     of: Mapping[str, str]
-    """By node."""
+    """This maps each node to its domain."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Constraint:
         return self.kind is AffinityKind.APART or not pod.deleting
 
     def others(self, pod: Pod, occupancy: Occupancy) -> Counter[str]:
-        """How many of the crowd, bar this pod, are in each domain."""
+        """Counts the selected pods, bar this one, in each domain."""
         return Counter(
             self.domains.of[node]
             for other, node in occupancy.present(self.selector)
@@ -74,9 +74,8 @@ class Constraint:
                 return bool(others[domain]) or self.is_first(pod, occupancy)
             case AffinityKind.SPREAD:
                 lowest = 0 if self.lowest_is_zero else min(others[each] for each in self.domains.of.values())
-                return (
-                    others[domain] + self.selector.includes(pod, occupancy.snapshot) - lowest <= self.max_skew
-                )
+                itself = 1 if self.selector.includes(pod, occupancy.snapshot) else 0
+                return others[domain] + itself - lowest <= self.max_skew
 
 
 class Neighbours:

@@ -1,4 +1,4 @@
-"""The rules that depend on a node itself, whatever runs on it."""
+"""These rules depend on a node itself, whatever runs on it."""
 
 from defrag import keys
 from defrag.kube.nodes import Node
@@ -27,7 +27,7 @@ TAINT_OF_PRESSURE = {
 
 
 def refuse_unfit(node: Node) -> Refusal | None:
-    """Stricter than the scheduler: a toleration does not make such a node a good home."""
+    """This is stricter than the scheduler: a toleration does not make such a node a good home."""
     if node.status.condition("Ready").status not in ("True", ""):
         return Refusal(Reason.NODE_NOT_READY, "it is not Ready")
     if node.spec.unschedulable:

@@ -1,4 +1,4 @@
-"""Which pods hold room on which nodes, in a snapshot or as a plan would leave it."""
+"""Tracks which pods hold room on which nodes, in a snapshot or as a plan would leave it."""
 
 import copy
 from collections import Counter
@@ -57,12 +57,12 @@ class Occupancy:
         return [(pod, node) for pod in self.index.members(selector) if (node := self.node_of(pod))]
 
     def needs(self, pod: Pod) -> Amounts:
-        """Its requests, and a place under an attach limit for each volume."""
+        """A pod needs its requests, and a place under an attach limit for each volume."""
         attached = volumes.attachments(self.snapshot, pod)
         return {**pod.requests, **Counter(attached.values())} if attached else pod.requests
 
     def released(self, pod: Pod) -> Amounts:
-        """What comes free when it leaves: not the volumes that a neighbour uses too."""
+        """Returns what comes free when it leaves, which excludes the volumes that a neighbour uses too."""
         if not (attached := volumes.attachments(self.snapshot, pod)):
             return pod.requests
         neighbours = (each for each in self.residents(pod.node) if each.uid != pod.uid)
@@ -70,7 +70,7 @@ class Occupancy:
         return {**pod.requests, **Counter(limit for name, limit in attached.items() if name not in shared)}
 
     def free(self, node: str, resource: str) -> int:
-        """Negative when the node has less than its pods hold, as after a GPU has failed."""
+        """The amount is negative when the node has less than its pods hold, as after a GPU has failed."""
         if (room := self._room.get(node)) is None:
             room = self._room[node] = self._measure(node)
         return room.get(resource, _NO_LIMIT if resource.startswith(volumes.ATTACHMENTS) else 0)
@@ -91,5 +91,5 @@ class Occupancy:
 
 
 def places(requests: Amounts, node: str, occupancy: Occupancy) -> int:
-    """How many such pods the node has room for."""
+    """Returns how many such pods the node has room for."""
     return max(min(occupancy.free(node, name) // amount for name, amount in requests.items()), 0)

@@ -1,4 +1,4 @@
-"""Sets of pods that a rule between pods counts, and an index that finds their members without a scan."""
+"""A selector picks the pods that a rule between pods counts, and an index finds them without a scan."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -23,7 +23,7 @@ class PodSelector(Protocol):
 
 @dataclass(frozen=True)
 class Selected:
-    """The pods that a label selector picks, in some namespaces."""
+    """A label selector picks these pods in some namespaces."""
 
     requirements: tuple[Requirement, ...] | None
     namespaces: tuple[str, ...]
@@ -57,7 +57,7 @@ class AllOf:
 
 @dataclass(frozen=True)
 class Repelling:
-    """The pods whose anti-affinity keeps `target` out of their domain."""
+    """The anti-affinity of these pods keeps `target` out of their domain."""
 
     target: Selected
     topology_key: str
@@ -99,7 +99,7 @@ class UsingClaim:
 def requirements(
     pod: Pod, selector: Selector | None, same: Iterable[str], different: Iterable[str] = ()
 ) -> tuple[Requirement, ...] | None:
-    """With `matchLabelKeys` and `mismatchLabelKeys` merged in, as the API server has not for a template."""
+    """Merges in `matchLabelKeys` and `mismatchLabelKeys`, which the API server does not for a template."""
     if selector is None:
         return None
     wanted = [*((key, "In") for key in same), *((key, "NotIn") for key in different)]

@@ -1,4 +1,4 @@
-"""How a slot is held and handed over under each scheduler."""
+"""Schedulers differ in how a slot can be held and handed over."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,8 @@ class Scheduler:
     accepts_our_binding: bool = False
     """It keeps no state of its own that a binding made by us would bypass."""
     retries_refused_binding: bool = True
-    """Otherwise the fence exempts it, and only taints hold a slot."""
-    judges_roles_together: bool = False
+    """If it does not, the fence exempts it, and only taints hold a slot."""
+    filters_by_role: bool = False
     """A node that refuses one pod is ruled out for all pods of that role, so all need the same entries."""
     counts_refused_pods: bool = False
     """A rival that the fence keeps refusing still takes up its room in this scheduler's accounts."""
@@ -22,7 +22,7 @@ class Scheduler:
 
 SCHEDULERS = {
     "default-scheduler": Scheduler(accepts_our_binding=True),
-    "volcano": Scheduler(accepts_our_binding=True, judges_roles_together=True, counts_refused_pods=True),
+    "volcano": Scheduler(accepts_our_binding=True, filters_by_role=True, counts_refused_pods=True),
     "yunikorn": Scheduler(retries_refused_binding=False),
     "kai-scheduler": Scheduler(),
     "koord-scheduler": Scheduler(),
@@ -43,7 +43,7 @@ def scheduler_of(pod: Pod) -> Scheduler:
 
 
 def may_bind(pod: Pod) -> bool:
-    """May we bind it? Pods with unbound volumes, device claims or shared GPUs are never in a plan."""
+    """Unbound volumes, device claims and shared GPUs need no check, since no plan has a pod with those."""
     return (
         scheduler_of(pod).accepts_our_binding
         and not pod.spec.scheduling_gates

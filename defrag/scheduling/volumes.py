@@ -1,4 +1,4 @@
-"""What a pod's persistent volumes ask of a node."""
+"""Works out what a pod's persistent volumes ask of a node."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from defrag.kube.storage import Claim, CsiNode, PersistentVolume
 from defrag.reasons import Reason, Refusal
 
 ATTACHMENTS = "attachable-volumes-csi-"
-"""With a driver's name, the resource that stands for its attach limit."""
+"""With a driver's name appended, this is the resource that stands for its attach limit."""
 
 ZONE_LABELS = {
     "topology.kubernetes.io/zone": "topology.kubernetes.io/zone",
@@ -36,7 +36,7 @@ class Mount:
 
 
 def mounts(snapshot: Snapshot, pod: Pod) -> Iterator[Mount]:
-    """Its bound claims."""
+    """A claim that has no volume is left out."""
     for name in dict.fromkeys(pod.claims()):
         claim = snapshot.get(Claim, name, pod.namespace)
         if claim and (volume := snapshot.get(PersistentVolume, claim.spec.volume_name)):
@@ -62,12 +62,12 @@ def refuse_distant(volume: PersistentVolume, node: Node) -> Refusal | None:
     if any(key in labels for key in ZONE_LABELS):
         for key, successor in ZONE_LABELS.items():
             if zones := volume.metadata.labels.get(key):
-                reachable &= labels.get(key, labels.get(successor)) in zones.split("__")
+                reachable = reachable and labels.get(key, labels.get(successor)) in zones.split("__")
     return None if reachable else Refusal(Reason.VOLUME_AFFINITY, f"volume {volume.name} is out of reach")
 
 
 def attachments(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
-    """For each of its volumes that counts towards an attach limit, that limit's resource."""
+    """Maps each of its volumes that counts towards an attach limit to that limit's resource."""
     return {
         m.volume.name: ATTACHMENTS + m.volume.spec.csi.driver
         for m in mounts(snapshot, pod)

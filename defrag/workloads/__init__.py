@@ -1,1 +1,1 @@
-"""One small adapter for each framework: which gang a pod is in, what it needs, and what an eviction does."""
+"""Each framework's adapter says which gang a pod is in, what it needs, and what an eviction does."""

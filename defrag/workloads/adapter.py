@@ -1,4 +1,4 @@
-"""What an adapter can say about its framework."""
+"""An adapter describes its framework in these terms."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -18,7 +18,7 @@ MAX_GANG = 10_000
 
 
 def capped(count: int) -> int:
-    """For loops over a number that a user wrote. A gang that exceeds `MAX_GANG` is skipped anyway."""
+    """Bounds a loop over a number that a user wrote. A gang that exceeds `MAX_GANG` is skipped anyway."""
     return min(count, MAX_GANG + 1)
 
 
@@ -27,30 +27,30 @@ class Confinement:
     """The members that it covers must share one domain: a rack, say."""
 
     domain_of: Mapping[str, str]
-    """By node. They may not use any other node."""
+    """They may use only the nodes that this maps."""
     covers: Callable[[Pod], bool] = lambda pod: True
 
 
 @dataclass(frozen=True)
 class Promise:
-    """Room that a queue has set aside for a pod that is not bound yet, on one of these nodes."""
+    """A queue has set room aside for a pod that is not bound yet, on one of these nodes."""
 
     pod: Pod
     nodes: tuple[str, ...]
     firm: bool = False
-    """It stands even if we taint its node."""
+    """A firm promise stands even if we taint its node."""
     owner: Pod | None = None
-    """The only member that may use it, if it is not for the whole gang."""
+    """Only this member may use the room. With None, any member may."""
 
     @property
     def is_enough(self) -> bool:
-        """Does its owner need nothing more?"""
+        """True if its owner needs nothing more."""
         return self.owner is not None and self.owner.requests == self.pod.requests
 
 
 @dataclass(frozen=True)
-class Allowance:
-    """What is left of a quota that the gang shares with others."""
+class QuotaLeft:
+    """The gang shares this quota with others."""
 
     name: str
     left: Amounts
@@ -78,7 +78,7 @@ class Requeue:
 
 @dataclass(frozen=True, eq=False)
 class Gang:
-    """Pods that are of no use until `size` of them run.
+    """A gang's pods are of no use until `size` of them run.
 
     Several adapters may each describe one gang (a job, its PodGroup, its Workload). Descriptions that share
     a member or an id are merged.
@@ -87,34 +87,34 @@ class Gang:
     ref: Ref
     size: int
     members: tuple[Pod, ...] = ()
-    """Its existing pods, finished ones too."""
+    """These are its existing pods, finished ones too."""
     not_created: tuple[Pod, ...] = ()
-    """Pods that the framework holds back on purpose, and will make once there is room."""
+    """The framework holds these pods back on purpose, and will make them once there is room."""
     essential: frozenset[str] = frozenset()
-    """UIDs of the pods that it cannot do without. The smallest of the others make up `size`."""
+    """It cannot do without the pods with these UIDs. The smallest of the others make up `size`."""
     ids: frozenset[str] = frozenset()
-    """UIDs of the objects that stand for this gang and for no other."""
+    """The objects with these UIDs stand for this gang and for no other."""
     confinements: tuple[Confinement, ...] = ()
     hold: Refusal | None = None
     """Something other than room keeps it waiting."""
     since: datetime = LONG_AGO
     survives_losing: frozenset[str] = frozenset()
-    """UIDs of the members that may be moved alone while it runs, `spare` of them at a time."""
+    """The members with these UIDs may be moved alone while it runs, `spare` of them at a time."""
     spare: int = 1
     queued: bool = False
     """A queue, which our taint puts off and our fence does not reach, has yet to choose its nodes."""
     priority: int | None = None
-    """In its queue, where that may differ from its pods'."""
-    allowances: tuple[Allowance, ...] = ()
+    """Its queue gives it this priority, which may differ from its pods'."""
+    quotas_left: tuple[QuotaLeft, ...] = ()
     promises: tuple[Promise, ...] = ()
     requeue: Requeue | Refusal | None = None
-    """What its queue would do with the replacement of a member."""
+    """Its queue would treat the replacement of a member so."""
     moves_only: bool = False
     """No job is shrunk or suspended for it."""
 
     @property
     def key(self) -> str:
-        """Finds it again in a later snapshot."""
+        """This finds the gang again in a later snapshot."""
         return f"{self.ref.kind}/{self.ref.namespace}/{self.ref.name}/{self.ref.uid}"
 
     @property
@@ -126,13 +126,13 @@ class Gang:
 
 @dataclass(frozen=True)
 class Successor:
-    """The pod that an owner will make when this one is evicted."""
+    """An owner will make this pod when the present one is evicted."""
 
     template: Template
     labels: Mapping[str, str] = field(default_factory=dict)
     """They tell it from the owner's other new pods."""
     retries: int | None = None
-    """How many of the owner's pods may be evicted before it gives up. None is any number."""
+    """So many of the owner's pods may be evicted before it gives up. None is any number."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +157,7 @@ class Owner(Resource):
 
 
 class Controller(Owner):
-    """An owner whose way with evicted pods we know. The pods of any other owner stay."""
+    """We know what this owner does when one of its pods is evicted. The pods of any other owner stay."""
 
     @property
     def fails_to_make_pods(self) -> bool:
@@ -182,7 +182,7 @@ class Controller(Owner):
         return 0
 
     def template_of(self, pod: Pod) -> Template | None:
-        """What it makes the pod from again, after a suspension."""
+        """Returns what it makes the pod from again after a suspension."""
         return None
 
 
@@ -244,7 +244,7 @@ class Adapter:
 def grouped(
     pods: Iterable[Pod], name_of: Callable[[Pod], str | None]
 ) -> dict[tuple[str, str], tuple[Pod, ...]]:
-    """By namespace and name. A pod without a name is left out."""
+    """Groups the pods by namespace and name. A pod without a name is left out."""
     groups: dict[tuple[str, str], list[Pod]] = {}
     for pod in pods:
         if name := name_of(pod):

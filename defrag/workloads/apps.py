@@ -1,4 +1,4 @@
-"""ReplicaSets and StatefulSets, which replace an evicted pod at no cost but its start-up."""
+"""ReplicaSets and StatefulSets replace an evicted pod at no cost but its start-up."""
 
 import re
 from collections.abc import Iterable

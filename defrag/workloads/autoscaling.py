@@ -1,4 +1,4 @@
-"""What tells that nodes are on their way: ProvisioningRequests, and the autoscalers' Events."""
+"""ProvisioningRequests and the autoscalers' Events tell that nodes are on their way."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ from defrag.workloads.adapter import Adapter
 from defrag.workloads.vocabulary import Renamer, Vocabulary
 
 CHECK_CAPACITY = "check-capacity.autoscaling.x-k8s.io"
-"""The class that adds no nodes."""
+"""A request of this class adds no nodes."""
 # A field selector has no "or", so it rules out what most Events are.
 _OF_AUTOSCALERS = "involvedObject.kind=Pod,type=Normal,source!=kubelet,source!=gpu-defrag,reason!=Scheduled"
 

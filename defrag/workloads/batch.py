@@ -1,4 +1,4 @@
-"""Batch Jobs. Unless its failure policy says otherwise, a Job counts an evicted pod as a failure."""
+"""Unless its failure policy says otherwise, a batch Job counts an evicted pod as a failure."""
 
 from collections.abc import Iterator
 
@@ -53,7 +53,7 @@ class FailurePolicy(Struct):
 
 
 class Deadline(Struct):
-    """Other frameworks' jobs borrow this field from a Job's spec."""
+    """Other frameworks' jobs copy this field from a Job's spec."""
 
     active_deadline_seconds: int | None = None
 
@@ -84,7 +84,7 @@ class JobStatus(Status):
 
 
 class CronJob(Resource):
-    """Read for its annotations."""
+    """Its pods inherit its annotations."""
 
     KIND = Kind("batch", "CronJob", "cronjobs")
 

@@ -1,4 +1,4 @@
-"""The PodGroups of the scheduler-plugins project."""
+"""In the scheduler-plugins project, a label puts a pod in a PodGroup."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Groups of workers that their framework can make smaller, and larger again."""
+"""Some frameworks can make a group of workers smaller, and larger again."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,19 +14,19 @@ class Workers:
     name: str
     template: Template
     pods: Sequence[Pod]
-    """Those that are live, pending ones too."""
+    """These are the live pods, pending ones too."""
     minimum: int
     size_fields: Mapping[str, int]
-    """By JSON pointer, the numbers in the owner that go down with its size. The first is the size itself;
+    """These numbers in the owner, by JSON pointer, go down with its size. The first is the size itself;
     any other is a ceiling, which keeps an autoscaler from undoing our work."""
     order: Sequence[Sequence[Pod]] | None = None
-    """Which go as the size falls: the first batch, then the next. None if we may choose."""
+    """The pods go in these batches as the size falls. It is None if we may choose."""
     named_in: tuple[str, str] | None = None
-    """If we may choose: the JSON pointer of an object, and its key that lists the names of those to go."""
+    """If we may choose, the object at this JSON pointer lists under this key the names of the pods to go."""
     shared_spare: int | None = None
-    """How many running workers the owner can spare from all of its groups together."""
+    """The owner can spare so many running workers from all of its groups together."""
     refusal: Refusal | None = None
-    """Why a smaller size would harm the job, or would not free its room."""
+    """A smaller size would harm the job, or would not free its room."""
 
     @property
     def size(self) -> int:
@@ -38,7 +38,7 @@ class Workers:
 
     @property
     def spare(self) -> int:
-        """How many of those that run may go. None while its size is changing."""
+        """So many running workers may go, and none while its size is changing."""
         return self.running - self.minimum if len(self.pods) == self.size and not self.refusal else 0
 
     @property
@@ -46,7 +46,7 @@ class Workers:
         return self.running >= self.minimum and (self.shared_spare or 0) >= 0
 
     def leaving_with(self, pod: Pod) -> Sequence[Pod]:
-        """All that stop if it does, itself included; none if it cannot be made to."""
+        """Returns all pods that stop if it does, itself included, or none if it cannot be made to."""
         if self.order is None:
             return [pod, *(each for each in self.pods if each.pending)]
         leaving: list[Pod] = []
@@ -58,7 +58,7 @@ class Workers:
 
 
 def last_index_first(pods: Sequence[Pod], index_of: Mapping[str, str]) -> Sequence[Sequence[Pod]]:
-    """For a framework that numbers its pods from 0, and drops the highest. Pod 0 leads, and never goes."""
+    """The framework numbers its pods from 0, and drops the highest. Pod 0 leads, and never goes."""
     by_index = {index_of[pod.uid]: pod for pod in pods}
     if by_index.keys() != set(map(str, range(len(pods)))):
         return ()

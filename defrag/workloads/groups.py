@@ -1,4 +1,4 @@
-"""What the adapters for schedulers' pod groups share."""
+"""The adapters for schedulers' pod groups share these helpers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class TopologySpec(Struct):
 
 @dataclass(frozen=True)
 class Part:
-    """Pods with a minimum of their own, which the rest of their gang cannot make up for."""
+    """These pods have a minimum of their own, which the rest of their gang cannot make up for."""
 
     name: str
     minimum: int
@@ -69,7 +69,7 @@ def binds_its_pods(gang: Gang) -> bool:
 
 
 def domains(snapshot: Snapshot, labels: Sequence[str], depth: int) -> dict[str, str]:
-    """By node that has all these labels, the first `depth` values: two blocks may each have a rack 1."""
+    """Maps each node with all these labels to the first `depth` values: two blocks may each have a rack 1."""
     return {
         node.name: "/".join(node.metadata.labels[label] for label in labels[:depth])
         for node in snapshot.all(Node)

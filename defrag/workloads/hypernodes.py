@@ -1,4 +1,4 @@
-"""Volcano's network topology: a tree of HyperNodes, with nodes for leaves."""
+"""Volcano's network topology is a tree of HyperNodes, with nodes for leaves."""
 
 import re
 from collections.abc import Mapping
@@ -70,7 +70,7 @@ class Network:
         self._by_tier: dict[int, Mapping[str, str]] = {}
 
     def domains(self, wanted: NetworkTopology) -> Mapping[str, str] | None:
-        """By node, the widest HyperNode that the pods may span. None if they may go anywhere."""
+        """Maps each node to the widest HyperNode that the pods may span. None means no limit."""
         tier, name = wanted.highest_tier_allowed, wanted.highest_tier_name
         if wanted.mode != "hard" or (tier is None and not name):
             return None
@@ -83,7 +83,7 @@ class Network:
         return self._by_tier[tier]
 
     def tiers(self) -> dict[str, Mapping[str, str]]:
-        """Widest first, by name: each node's HyperNode in that very tier."""
+        """Maps each tier's name, widest first, to each node's HyperNode in that very tier."""
         named = {each.spec.tier: each.spec.tier_name for each in self._bottom_up if each.spec.tier_name}
         tier_of = {each.name: each.spec.tier for each in self._bottom_up}
         return {

@@ -1,4 +1,4 @@
-"""What the adapters for job controllers share."""
+"""The adapters for job controllers share these helpers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ Domains = Callable[[str], Mapping[str, str]]
 
 
 def domains(snapshot: Snapshot) -> Domains:
-    """For a node label, its value by node. Gangs that name the same label share the answer."""
+    """Returns a function from a label to its value on each node. Gangs that name one label share a result."""
 
     @cache
     def by_node(label: str) -> Mapping[str, str]:
@@ -27,7 +27,7 @@ def domains(snapshot: Snapshot) -> Domains:
 def hold_of(
     job: Resource, stopped: bool, members: Sequence[Pod], not_created: Sequence[Pod]
 ) -> Refusal | None:
-    """What a job waits for, if not room. A suspended one without pods is left for its queue to describe."""
+    """Returns what a job waits for, if not room. A suspended one without pods is left to its queue."""
     if stopped and any(pod.live for pod in members):
         return Refusal(Reason.NOT_REPLACED, f"{job.ref} is suspended or has ended")
     if not_created and not any(pod.pending for pod in members):
@@ -37,7 +37,7 @@ def hold_of(
 
 
 def jobs_by_owner(snapshot: Snapshot, kind: Kind) -> Mapping[str, Sequence[Job]]:
-    """The batch Jobs that objects of this kind control, by the UID of those."""
+    """Maps the UID of each object of this kind to the batch Jobs that it controls."""
     jobs = defaultdict(list)
     for job in snapshot.all(Job):
         if (owner := job.controller) and owner.is_a(kind):

@@ -1,4 +1,4 @@
-"""JobSets. The Jobs that are meant to run at the same time are one gang."""
+"""The Jobs of a JobSet that are meant to run at the same time are one gang."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -63,7 +63,7 @@ class JobSet(Resource):
         return self.spec.suspend or self.deleting or self.status.holds("Completed", "Failed")
 
     def stage(self, children: Iterable[Job]) -> Iterator[tuple[Job, bool]]:
-        """The Jobs that are to run now, made or not, and whether each waits for others to be Ready."""
+        """Yields the Jobs that are to run now, made or not, and whether each waits for others to be Ready."""
         made = {job.name: job for job in children}
         in_order = self.spec.startup_policy.startup_policy_order == "InOrder"
         complete, later = set[str](), set[str]()
@@ -86,7 +86,7 @@ class JobSet(Resource):
         metadata = Metadata(
             name=name,
             namespace=self.namespace,
-            uid=f"unborn:{self.namespace}/{name}",
+            uid=f"not-created:{self.namespace}/{name}",
             annotations=self.metadata.annotations | role.template.metadata.annotations,
         )
         return Job(metadata=metadata, spec=role.template.spec)
@@ -116,10 +116,11 @@ def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of
         if label := _exclusive_label(job):
             confinements.append(Confinement(domain_of(label), _made_by(job)))
             # The webhook refuses a Job's other pods until its first has a node.
-            held_back |= bool(live) and not any(pod.node for pod in live)
+            if live and not any(pod.node for pod in live):
+                held_back = True
         if held_back and not jobset.stopped:
             not_created += (
-                _unborn(job, index)
+                _not_created(job, index)
                 for index in range(len(live), capped(len(not_created) + wanted) - len(not_created))
             )
     return Gang(
@@ -141,8 +142,8 @@ def _made_by(job: Job) -> Callable[[Pod], bool]:
     return lambda pod: (owner.name if (owner := pod.controller) else pod.labels.get(_JOB_NAME)) == job.name
 
 
-def _unborn(job: Job, index: int) -> Pod:
-    """With what the controller and the webhook will add to keep other Jobs away."""
+def _not_created(job: Job, index: int) -> Pod:
+    """The pod has what the controller and the webhook will add to keep other Jobs away."""
     key = job.spec.template.metadata.labels.get(_JOB_KEY, job.uid)
     pod = job.spec.template.pod(job.namespace, f"{job.name}-{index}", {_JOB_NAME: job.name, _JOB_KEY: key})
     if {_EXCLUSIVE, _OWN_NODES} <= job.metadata.annotations.keys():

@@ -1,4 +1,4 @@
-"""The KAI scheduler's PodGroups. It makes one for every pod that it schedules."""
+"""The KAI scheduler makes a PodGroup for every pod that it schedules."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ class PodGroupSpec(Struct):
     priority_class_name: str = ""
 
     def minimums(self) -> dict[str, int]:
-        """By subgroup. Only those without children hold pods, and they replace the group's own minimum."""
+        """Only subgroups without children hold pods, and their minimums replace the group's own minimum."""
         parents = {each.parent for each in self.sub_groups}
         leaves = {each.name: each.min_member for each in self.sub_groups if each.name not in parents}
         return leaves or {_DEFAULT_SUBGROUP: self.min_member}
@@ -86,7 +86,7 @@ class PodGroup(Resource):
 
 
 class _Tree:
-    """A group's subgroups, in the order in which KAI starts them. The empty name stands for the group."""
+    """KAI starts a group's subgroups in a fixed order. The empty name stands for the group."""
 
     def __init__(self, spec: PodGroupSpec, pods: Mapping[str, Sequence[Pod]]) -> None:
         self._pods = pods

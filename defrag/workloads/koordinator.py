@@ -1,4 +1,4 @@
-"""Koordinator's gangs, which a PodGroup or the pods themselves declare. A group of gangs is one gang."""
+"""Under Koordinator, a PodGroup or the pods themselves declare a gang. A group of gangs is one gang."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class NetworkTopology(Struct):
 class _Declared:
     gang: Gang
     partners: tuple[str, ...] = ()
-    """NAMESPACE/NAME of the gangs that start with it or not at all."""
+    """These gangs, each as NAMESPACE/NAME, start with it or not at all."""
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:

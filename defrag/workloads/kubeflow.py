@@ -1,4 +1,4 @@
-"""Kubeflow's training jobs. All but the TrainJob list their roles alike, each kind under its own key."""
+"""All of Kubeflow's training jobs but the TrainJob list their roles alike, each kind under its own key."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
@@ -60,7 +60,7 @@ class TrainingSpec(Struct):
 
     @property
     def roles(self) -> Mapping[str, Role]:
-        """By the name that their pods are labelled with."""
+        """The keys are the names that their pods are labelled with."""
         roles = self.pytorch or self.tf or self.xgboost or self.paddle or self.jax or self.mpi
         return {name.lower(): role for name, role in roles.items()}
 
@@ -70,7 +70,7 @@ class TrainingSpec(Struct):
 
     @property
     def optional_workers(self) -> int:
-        """How many of an elastic PyTorchJob's workers are above its minimum."""
+        """So many of an elastic PyTorchJob's workers are above its minimum."""
         workers = self.roles.get("worker")
         if not (self.pytorch and self.elastic_policy and workers):
             return 0
@@ -80,7 +80,7 @@ class TrainingSpec(Struct):
 
 class TrainingJob(Controller):
     RECREATES: ClassVar[tuple[str, ...]] = ("OnFailure", "Always")
-    """The restart policies under which any failed pod is made anew. An empty one is the kind's default."""
+    """Under these restart policies any failed pod is made anew. An empty one is the kind's default."""
 
     spec: TrainingSpec = TrainingSpec()
     status: Status = Status()
@@ -115,7 +115,7 @@ class TrainingJob(Controller):
         return Successor(role.template, {_TYPE: _role(pod), _INDEX: index})
 
     def refuse_losing(self, role: Role, snapshot: Snapshot) -> Refusal | None:
-        """The operator judges how a pod ends even if it deleted that pod itself, to scale down."""
+        """The operator looks at how a pod ends even if it deleted that pod itself, to scale down."""
         if role.restart_policy not in self.RECREATES:
             return Refusal(Reason.JOB_WOULD_FAIL, f"under its restart policy, {self.ref} could fail with it")
         if self.spec.run_policy.backoff_limit is not None:

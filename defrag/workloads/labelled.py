@@ -1,4 +1,4 @@
-"""Gangs that our own label declares, for pods that use no framework."""
+"""Our own label declares a gang of pods that use no framework."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""LeaderWorkerSets. Each group is a gang: a leader pod, which owns a StatefulSet of workers."""
+"""Each group of a LeaderWorkerSet is a gang: a leader pod, which owns a StatefulSet of workers."""
 
 from collections.abc import Iterator
 
@@ -59,7 +59,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
 
 
 def _group_name(pod: Pod) -> str | None:
-    """Its leader's name too."""
+    """A group has the name of its leader."""
     labels = pod.labels
     return f"{labels[_NAME]}-{labels[_GROUP]}" if _NAME in labels and _GROUP in labels else None
 

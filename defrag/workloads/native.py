@@ -1,7 +1,6 @@
-"""Kubernetes' own gangs: a part of a Workload in 1.35, a PodGroup from 1.36."""
+"""Kubernetes' own gang is a part of a Workload in 1.35, and a PodGroup from 1.36."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,7 +9,8 @@ from defrag.kube.pods import Pod, Present, WorkloadRef
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
-from defrag.workloads.groups import absent, binds_its_pods, domains, malformed
+from defrag.workloads.groups import absent, binds_its_pods, malformed
+from defrag.workloads.jobs import Domains, domains
 from defrag.workloads.vocabulary import Vocabulary
 
 
@@ -20,7 +20,7 @@ class GangPolicy(Struct):
 
 class Policy(Struct):
     gang: GangPolicy = GangPolicy()
-    """Absent under the `basic` policy."""
+    """This is absent under the `basic` policy."""
 
 
 class WorkloadGroup(Struct):
@@ -54,7 +54,7 @@ class PodGroupSpec(Struct):
     scheduling_policy: Policy = Policy()
     scheduling_constraints: Constraints = Constraints()
     disruption_mode: str | DisruptionMode = "Pod"
-    """A string in 1.36."""
+    """This is a string in 1.36."""
     parent_composite_pod_group_name: str = ""
 
 
@@ -68,7 +68,7 @@ class PodGroup(Resource):
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     pods = [pod for pod in snapshot.all(Pod) if pod.spec.scheduling_group or pod.spec.workload_ref]
-    domains_for = cache(lambda label: domains(snapshot, [label], 1))
+    domains_for = domains(snapshot)
     for (namespace, name), members in grouped(pods, _group_name).items():
         if not (group := snapshot.get(PodGroup, name, namespace)):
             yield absent(PodGroup.KIND, namespace, name, members)
@@ -96,9 +96,7 @@ def _group_name(pod: Pod) -> str | None:
     return group.pod_group_name if (group := pod.spec.scheduling_group) else None
 
 
-def _of_pod_group(
-    group: PodGroup, members: tuple[Pod, ...], domains_for: Callable[[str], Mapping[str, str]]
-) -> Gang:
+def _of_pod_group(group: PodGroup, members: tuple[Pod, ...], domains_for: Domains) -> Gang:
     spec, hold = group.spec, None
     if parent := spec.parent_composite_pod_group_name:
         hold = Refusal(Reason.UNMODELLED_RULE, f"it is part of CompositePodGroup {parent}")

@@ -1,4 +1,4 @@
-"""All adapters, and their descriptions of each gang merged into one."""
+"""Lists the adapters, gathers what they declare, and merges their descriptions of each gang into one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -79,7 +79,7 @@ def _merged(parts: Sequence[Gang]) -> Gang:
         spare=min((part.spare for part in survivors), default=1),
         queued=any(part.queued for part in parts),
         priority=next((part.priority for part in parts if part.priority is not None), None),
-        allowances=tuple(each for part in parts for each in part.allowances),
+        quotas_left=tuple(each for part in parts for each in part.quotas_left),
         promises=tuple(each for part in parts for each in part.promises),
         requeue=next((part.requeue for part in parts if part.requeue), None),
     )

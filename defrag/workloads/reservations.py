@@ -1,4 +1,4 @@
-"""Koordinator's Reservations, and which pods may use them."""
+"""Decides which pods may use a Reservation of Koordinator's."""
 
 from datetime import datetime
 
@@ -74,7 +74,7 @@ class Reservation(Resource):
 
     @property
     def node(self) -> str:
-        """Where it holds room, if it does."""
+        """It holds room on this node. The name is empty if it holds none."""
         return self.status.node_name if self.status.phase in ("Available", "Waiting") else ""
 
     @property

@@ -37,7 +37,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
 
 
 def reserve_pod(reservation: Reservation) -> Pod:
-    """As Koordinator schedules it."""
+    """Returns the pod that Koordinator schedules in the Reservation's place."""
     template, own = reservation.spec.template, reservation.metadata
     metadata = Metadata(
         name=own.name,
@@ -52,7 +52,7 @@ def reserve_pod(reservation: Reservation) -> Pod:
 
 
 def on_nodes(pod: Pod, operator: str, *names: str) -> Pod:
-    """With a further required node affinity for each name: the API takes one value in a rule on a field."""
+    """Adds a required node affinity for each name, since the API takes one value in a rule on a field."""
     if not names:
         return pod
     affinity, rules = pod.spec.affinity, tuple(Requirement("metadata.name", operator, (n,)) for n in names)
@@ -61,7 +61,7 @@ def on_nodes(pod: Pod, operator: str, *names: str) -> Pod:
 
 
 def stand_in(metadata: Metadata, room: Amounts, like: PodSpec | None = None) -> Pod:
-    """Takes that much room, and with `like` also keeps off what that pod's ports and affinity would."""
+    """The pod takes that much room, and keeps off whatever the ports and affinity of `like` would."""
     like = like or PodSpec()
     requests = {r: Quantity(n if r == "cpu" else n * 1000) for r, n in room.items() if r != "pods"}
     container = Container(resources=Resources(requests), ports=tuple(Pod(spec=like).host_ports()))
@@ -81,7 +81,7 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
 
 
 def _holder(reservation: Reservation, snapshot: Snapshot) -> Pod:
-    """Takes the room that no owner does. That of a terminating owner goes back to the Reservation."""
+    """The pod takes the room that no owner does. That of a terminating owner goes back to the Reservation."""
     pod = reserve_pod(reservation)
     room = Counter({**pod.requests, **amounts(reservation.status.allocatable)})
     if not (tenants := list(_tenants(reservation, snapshot))):

@@ -1,4 +1,4 @@
-"""How much of its quota or fair share a queue uses, under Kueue or Volcano."""
+"""Measures how much of its quota or fair share a queue uses, under Kueue or Volcano."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -17,15 +17,15 @@ from defrag.workloads.volcano_queues import Queue
 
 @dataclass(frozen=True)
 class Share:
-    """In devices of one resource."""
+    """Its amounts count the devices of one resource."""
 
     queue: str
     used: int
     deserved: float
     limit: int | None
-    """The most that it may use, if we know."""
+    """The queue may use no more than this. It is None if we know no limit."""
     overuse: float
-    """By its scheduler's own measure. The highest gives up workers first."""
+    """This is its scheduler's own measure. The queue with the highest gives up workers first."""
 
     @property
     def excess(self) -> float:
@@ -37,7 +37,7 @@ class Shares:
         self._snapshot, self._device = snapshot, device
 
     def of(self, pod: Pod, ids: Collection[str]) -> Share | None:
-        """`ids` are those of the pod's gang. None if no queue that we can read has it."""
+        """`ids` are those of the pod's gang. Returns None if no queue that we can read has it."""
         if workload := next((self._workloads[uid] for uid in sorted(ids) if uid in self._workloads), None):
             queue = Queues(self._snapshot).cluster_queue(workload)
             return self._in_kueue(queue) if queue else None
@@ -70,7 +70,7 @@ class Shares:
 
     @cached_property
     def _weighted(self) -> Mapping[str, float]:
-        """Each queue's part of the cluster. What one does not want, or may not have, goes to others."""
+        """Divides the cluster by weight. What one does not want, or may not have, goes to others."""
         device, weights, wanted = self._device, dict[str, int](), dict[str, int]()
         for queue in self._snapshot.all(Queue):
             asked = sum(pod.requests[device] for pod in self._volcano_pods.get(queue.name, ()))
@@ -85,7 +85,7 @@ class Shares:
 
     @cached_property
     def _volcano_pods(self) -> Mapping[str, Sequence[Pod]]:
-        """Those that have the device or wait for it, by queue."""
+        """Maps each queue to its pods that have the device or wait for it."""
         pods = defaultdict[str, list[Pod]](list)
         for pod in self._snapshot.all(Pod):
             if pod.live and self._device in pod.requests:

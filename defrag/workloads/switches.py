@@ -1,4 +1,4 @@
-"""How a whole gang is suspended and resumed: through Kueue if that admitted it, else through its job."""
+"""A whole gang is suspended and resumed through Kueue if that admitted it, else through its job."""
 
 from defrag.kube.objects import Resource
 from defrag.kube.snapshot import Snapshot
@@ -10,7 +10,7 @@ from defrag.workloads.registry import SWITCHES
 
 
 def switch_of(gang: Gang, snapshot: Snapshot) -> Resource | Refusal:
-    """The one object that stops all of its pods."""
+    """Returns the one object that stops all of the gang's pods."""
     job = snapshot.find(gang.ref)
     if not job or type(job) not in SWITCHES or isinstance(job, Workload):
         return Refusal(Reason.GANG_MEMBER, f"we know no way to suspend {gang.ref} and resume it")

@@ -1,4 +1,4 @@
-"""Volcano's PodGroups and Jobs. Every pod under Volcano has a PodGroup, so having one makes no gang."""
+"""Every pod under Volcano has a PodGroup, so having one makes no gang."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,13 +23,13 @@ from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.groups import absent
 from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology, Pattern
 from defrag.workloads.vocabulary import Vocabulary
-from defrag.workloads.volcano_queues import Ledger, Queue, refuse_closed
+from defrag.workloads.volcano_queues import Queue, QueueUsage, refuse_closed
 
 _GROUP = "scheduling.k8s.io/group-name"
 _TASK = "volcano.sh/task-spec"
 _INDEX = "volcano.sh/task-index"
 _IMPLICIT = "podgroup-"
-"""Starts the name of a group that Volcano made for pods that had none. It outlives them."""
+"""This starts the name of a group that Volcano made for pods that had none. It outlives them."""
 _LEADING_TASKS = ("master", "mpimaster", "chief", "head", "launcher", "driver", "ps")
 _NOT_READY, _NODES_TRIED = "pod group is not ready", "nodes are unavailable"
 
@@ -129,14 +129,14 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     groups = snapshot.all(PodGroup)
     pods = grouped(snapshot.all(Pod), lambda pod: pod.metadata.annotations.get(_GROUP))
     members = {group.key: pods.pop((group.namespace, group.name), ()) for group in groups}
-    ledger = Ledger(snapshot, ((group.spec.queue, members[group.key]) for group in groups))
+    usage = QueueUsage(snapshot, ((group.spec.queue, members[group.key]) for group in groups))
     network = Network(snapshot)
     groups_of = Counter(group.controller.uid for group in groups if group.controller)
     for group in groups:
         owner = snapshot.owner(group)
         ids = {group.uid, *(ref.uid for ref in [group.controller] if ref and groups_of[ref.uid] == 1)}
         named = owner if isinstance(owner, Job) else group
-        yield from _describe(group, named.ref, frozenset(ids - {""}), members[group.key], ledger, network)
+        yield from _describe(group, named.ref, frozenset(ids - {""}), members[group.key], usage, network)
     for (namespace, name), strays in pods.items():
         if not _is_implicit(name):
             yield absent(PodGroup.KIND, namespace, name, strays)
@@ -171,13 +171,13 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
 
 
 def _describe(
-    group: PodGroup, ref: Ref, ids: frozenset[str], pods: tuple[Pod, ...], ledger: Ledger, network: Network
+    group: PodGroup, ref: Ref, ids: frozenset[str], pods: tuple[Pod, ...], usage: QueueUsage, network: Network
 ) -> Iterator[Gang]:
     spec = group.spec
 
     def hold(starting: Sequence[Pod]) -> Refusal | None:
         unadmitted = OverTotals(Reason.QUOTA, f"Volcano has not admitted it to queue {spec.queue}")
-        return ledger.refuse(spec.queue, starting) or (unadmitted if group.unadmitted else None)
+        return usage.refuse(spec.queue, starting) or (unadmitted if group.unadmitted else None)
 
     if not pods:
         if group.unadmitted and not _is_implicit(group.name):
@@ -208,12 +208,12 @@ def _describe(
         ids=ids,
         confinements=confinements,
         hold=refusal,
-        allowances=tuple(ledger.allowances(spec.queue)),
+        quotas_left=tuple(usage.quotas_left(spec.queue)),
     )
 
 
 _SubGroups = Mapping[int, Mapping[tuple[str, ...], Sequence[Pod]]]
-"""By the index of their policy, then by the values of its labels."""
+"""Sub-groups are keyed by the index of their policy, then by the values of its labels."""
 
 
 def _refuse_untried(pending: Sequence[Pod], confinements: Sequence[Confinement]) -> Refusal | None:
@@ -254,7 +254,7 @@ def _confine(pods: Sequence[Pod], domain_of: Mapping[str, str]) -> Confinement:
 def _essential(
     spec: PodGroupSpec, pods: Sequence[Pod], parts: _SubGroups
 ) -> tuple[frozenset[str], Refusal | None]:
-    """The first pods that meet the minimums of sub-groups and roles, and the minimum that none can meet."""
+    """Returns the first pods that meet the minimums of sub-groups and roles, and any that is unmet."""
     chosen, lacking = set[str](), ""
     for index, policy in enumerate(spec.sub_group_policy):
         # A sub-group starts whole or not at all.

@@ -1,4 +1,4 @@
-"""Volcano's queues, and what they have left to give."""
+"""Works out what Volcano's queues have left to give."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.quantities import Quantity, amounts, printed
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Allowance
+from defrag.workloads.adapter import QuotaLeft
 
 
 class Guarantee(Struct):
@@ -44,7 +44,7 @@ def refuse_closed(snapshot: Snapshot, name: str) -> Refusal | None:
     return None
 
 
-class Ledger:
+class QueueUsage:
     """Counts from the pods, because a queue's own status lags behind a move."""
 
     def __init__(self, snapshot: Snapshot, pods_by_queue: Iterable[tuple[str, Iterable[Pod]]]) -> None:
@@ -56,20 +56,19 @@ class Ledger:
                     if pod.node and pod.live:
                         self._used[queue.name].update(pod.requests)
 
-    def allowances(self, name: str) -> Iterator[Allowance]:
+    def quotas_left(self, name: str) -> Iterator[QuotaLeft]:
         for queue in _with_parents(self._snapshot, name):
             used, limits = self._used[queue.name], amounts(queue.spec.capability)
-            yield Allowance(f"queue {queue.name}", {r: limit - used[r] for r, limit in limits.items()})
+            yield QuotaLeft(f"queue {queue.name}", {r: limit - used[r] for r, limit in limits.items()})
 
     def refuse(self, name: str, pods: Iterable[Pod]) -> Refusal | None:
-        """Why the queue would not let these pods start."""
         asked = sum((Counter(pod.requests) for pod in pods), Counter[str]())
-        for allowance in self.allowances(name):
-            for resource, left in allowance.left.items():
+        for quota in self.quotas_left(name):
+            for resource, left in quota.left.items():
                 if asked[resource] > max(left, 0):
                     has, needs = printed(resource, max(left, 0)), printed(resource, asked[resource])
                     return Refusal(
-                        Reason.QUOTA, f"it needs {needs} {resource}, and {allowance.name} has {has} left"
+                        Reason.QUOTA, f"it needs {needs} {resource}, and {quota.name} has {has} left"
                     )
         return refuse_closed(self._snapshot, name)
 

@@ -1,4 +1,4 @@
-"""YuniKorn's task groups.
+"""YuniKorn's gangs are made of task groups.
 
 It schedules a placeholder for each member, and swaps the real pods in once all placeholders are bound. So
 while there are placeholders, they are what needs room.

@@ -1,4 +1,4 @@
-"""Who may be stopped through its framework. Most reasons for a pod to stay hold just as for an eviction."""
+"""Decides which pods may be stopped through their framework. Most checks are those of an eviction."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from defrag.workloads.switches import switch_of
 def assess_stop(
     pod: Pod, disruption: Disruption, priority: int, eligibility: Eligibility, excused: Sequence[Reason] = ()
 ) -> Candidate | Refusal:
-    """For a gang of that priority. No disruption budget can refuse what a framework does, so we do."""
+    """`priority` is the waiting gang's. No disruption budget can refuse what a framework does, so we do."""
     context = eligibility.context
     snapshot, gang = context.snapshot, context.state.gang_of.get(pod.uid)
     for check in checks.CHECKS:
@@ -48,15 +48,13 @@ def assess_stop(
 
 
 def assess_suspension(gang: Gang, priority: int, eligibility: Eligibility) -> list[Candidate] | Refusal:
-    """Its members that have a node, if all may stop at once."""
+    """Returns its members that have a node, if all may stop at once."""
     if isinstance(switch := switch_of(gang, eligibility.context.snapshot), Refusal):
         return switch
-    victims = []
+    victims, suspension = [], Suspension(switch.ref)
     for pod in (pod for pod in gang.members if pod.live and pod.node):
-        if isinstance(
-            verdict := assess_stop(pod, Suspension(switch.ref), priority, eligibility, EXCUSED_BY_SUSPENSION),
-            Refusal,
-        ):
+        verdict = assess_stop(pod, suspension, priority, eligibility, EXCUSED_BY_SUSPENSION)
+        if isinstance(verdict, Refusal):
             return verdict.about(f"pod {pod.key}")
         victims.append(verdict)
     return refuse_over_budget(victims) or victims

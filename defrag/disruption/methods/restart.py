@@ -49,7 +49,7 @@ def assess_restart(gang: Gang, priority: int, eligibility: Eligibility) -> Resta
 
 
 class RestartCandidates:
-    """Those that could be made for one waiting gang."""
+    """These gangs could be restarted for one waiting gang."""
 
     def __init__(self, demand: Demand, eligibility: Eligibility, gone: Collection[str] = ()) -> None:
         self.possible: list[RestartableGang] = []

@@ -1,4 +1,4 @@
-"""Has a job give up elastic workers: which it may, and from whose queue first."""
+"""Decides which elastic workers a job may give up, and from whose queue first."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -26,7 +26,7 @@ from defrag.workloads.switches import workload_of
 
 
 class ShrinkCandidates:
-    """The workers that could be given up for one gang. Its mappings are by a pod's NS/NAME."""
+    """These workers could be given up for one gang. Its mappings are by a pod's NS/NAME."""
 
     def __init__(self, demand: Demand, eligibility: Eligibility, gone: Collection[str] = ()) -> None:
         """`gone` has the UIDs of the pods that earlier plans stop."""
@@ -50,14 +50,14 @@ class ShrinkCandidates:
         demand, context = self._demand, self._eligibility.context
         shares = Shares(context.snapshot, demand.device)
         ours = shares.of(demand.pods[0], demand.gang.ids)
-        lenders, owners = defaultdict[Share, list[Pod]](list), defaultdict[str, list[Workers]](list)
+        over_share, owners = defaultdict[Share, list[Pod]](list), defaultdict[str, list[Workers]](list)
         for workers in groups:
             gang = context.state.gang_of.get(workers.pods[0].uid)
             theirs = shares.of(workers.pods[0], gang.ids if gang else ())
             refusal = self._refuse_group(workers)
             if ours and ours.excess + demand.gpus > 0 and not (theirs and theirs.queue == ours.queue):
                 if theirs and theirs.excess > 0:
-                    lenders[theirs] += workers.pods
+                    over_share[theirs] += workers.pods
                 else:
                     detail = (
                         f"its queue is not above its share, and the gang would put {ours.queue} above its own"
@@ -71,7 +71,7 @@ class ShrinkCandidates:
         for siblings in owners.values():
             if (spare := siblings[0].shared_spare) is not None:
                 self._cap([pod for each in siblings for pod in each.pods], spare)
-        for share, pods in lenders.items():
+        for share, pods in over_share.items():
             self._cap(pods, int(share.excess), lambda pod: pod.requests.get(demand.device, 0))
 
     def _refuse_group(self, workers: Workers) -> Refusal | None:

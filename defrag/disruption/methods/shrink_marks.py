@@ -1,4 +1,4 @@
-"""Workers that a job has lent. The debt is written on the job itself, in the write that shrinks it."""
+"""The write that shrinks a job also records its former size on it, so that it can be restored."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -22,7 +22,7 @@ class ShrinkMark(Struct):
 
 
 def marks_of(owner: Resource) -> Mapping[str, ShrinkMark]:
-    """By the name of the group."""
+    """Maps the name of each shrunk group to its mark. An unreadable annotation gives none."""
     try:
         return parse_json(owner.metadata.annotations.get(keys.SHRUNK, ""), dict[str, ShrinkMark])
     except ValueError:
@@ -30,7 +30,7 @@ def marks_of(owner: Resource) -> Mapping[str, ShrinkMark]:
 
 
 def untouched(workers: Workers) -> Mapping[str, int]:
-    """By path, what each number was before us, of those that nobody has changed since."""
+    """Maps the path of each number that nobody has changed since the shrink to its former value."""
     mark = marks_of(workers.owner).get(workers.name, ShrinkMark("", {}, {}))
     ours = {path: value for path, value in workers.size_fields.items() if mark.now.get(_name(path)) == value}
     # Whatever the annotation says, giving back never lowers a number.
@@ -64,7 +64,7 @@ def restore(workers: Workers, count: int) -> Patch:
     return patch
 
 
-def owed(workers: Workers) -> int:
+def to_restore(workers: Workers) -> int:
     was = untouched(workers)
     return (
         was[next(iter(workers.size_fields))] - workers.size if was.keys() == workers.size_fields.keys() else 0
@@ -72,7 +72,7 @@ def owed(workers: Workers) -> int:
 
 
 def forget(owner: Resource, groups: Collection[str]) -> Patch:
-    """Drops the loans of all but these groups."""
+    """Drops the marks of all but these groups."""
     return list(_noted(owner, {name: mark for name, mark in marks_of(owner).items() if name in groups}))
 
 
@@ -85,7 +85,7 @@ def _resized(workers: Workers, size_fields: Mapping[str, int], was: Mapping[str,
 
 
 def _noted(owner: Resource, marks: Mapping[str, ShrinkMark]) -> Iterator[dict[str, Any]]:
-    """Applies only to the object as it was seen. The label lets a cycle find it without listing every job."""
+    """The patch applies only to the object as it was seen. The label spares a cycle listing every job."""
     metadata = owner.metadata
     yield _set("/metadata/resourceVersion", metadata.resource_version)
     for path, present, ours in (

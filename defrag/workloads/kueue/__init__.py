@@ -1,4 +1,4 @@
-"""Kueue. Until it admits a job there are no pods, or only gated ones, so the Workload says what is needed."""
+"""Until Kueue admits a job there are no pods, or only gated ones, so the Workload says what is needed."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,10 +14,10 @@ from defrag.workloads.adapter import Adapter, Confinement, Gang, Requeue, Switch
 from defrag.workloads.batch import Job
 from defrag.workloads.groups import absent
 from defrag.workloads.kueue import elastic, membership, objects
-from defrag.workloads.kueue.demand import Demands
 from defrag.workloads.kueue.elastic import is_elastic, workers
 from defrag.workloads.kueue.membership import refuse_unseen, workload_name
 from defrag.workloads.kueue.objects import GROUP, ClusterQueue, Cohort, Flavor, LocalQueue, Topology, Workload
+from defrag.workloads.kueue.pod_sets import PodSets
 from defrag.workloads.kueue.promises import Promises
 from defrag.workloads.kueue.queues import PHRASES, Queues
 from defrag.workloads.kueue.requeue import Readmissions
@@ -35,7 +35,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     named = grouped(snapshot.all(Pod), workload_name)
     workloads = [each for each in snapshot.all(Workload) if not each.over]
     owned = Counter(owner.uid for each in workloads if (owner := each.controller))
-    demands, promises, queues = Demands(snapshot), Promises(snapshot), Queues(snapshot)
+    pod_sets, promises, queues = PodSets(snapshot), Promises(snapshot), Queues(snapshot)
     readmissions = Readmissions(snapshot, queues)
     for workload in workloads:
         owner = workload.controller
@@ -50,7 +50,7 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
         if workload.status.holds("Admitted") or (workload.status.admission and gang.members):
             yield _admitted(gang, workload, queues, readmissions, snapshot)
         else:
-            yield _waiting(gang, workload, demands)
+            yield _waiting(gang, workload, pod_sets)
     yield from _without_workload(named, snapshot)
 
 
@@ -73,18 +73,18 @@ def _outline(workload: Workload, job: Ref | None, members: tuple[Pod, ...]) -> G
     return Gang(ref, len(members), members, ids=ids, since=since, priority=workload.spec.priority)
 
 
-def _waiting(gang: Gang, workload: Workload, demands: Demands) -> Gang:
-    demand = demands.of(workload, gang.ref.name, [pod for pod in gang.members if pod.pending])
-    gang = replace(gang, size=len(demand.pods), not_created=demand.pods)
+def _waiting(gang: Gang, workload: Workload, pod_sets: PodSets) -> Gang:
+    needs = pod_sets.needs(workload, gang.ref.name, [pod for pod in gang.members if pod.pending])
+    gang = replace(gang, size=len(needs.pods), not_created=needs.pods)
     if workload.status.admission:
         return replace(
             gang, hold=Refusal(Reason.GATED, "it has quota, and waits for Kueue's admission checks")
         )
-    hold = demand.hold
+    hold = needs.hold
     if _REPLACES in workload.metadata.annotations:
         hold = Refusal(Reason.UNMODELLED_RULE, "it is an elastic job that waits to grow")
     return replace(
-        gang, confinements=demand.confinements, allowances=demand.allowances, hold=hold, queued=True
+        gang, confinements=needs.confinements, quotas_left=needs.quotas_left, hold=hold, queued=True
     )
 
 
@@ -129,12 +129,12 @@ def watched_nodes(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
 
 
 def readmission(workload: Workload, snapshot: Snapshot) -> tuple[Requeue, Sequence[Confinement]] | Refusal:
-    """What Kueue will do with a running Workload that is deactivated and then activated again."""
+    """Predicts what Kueue will do with a running Workload that is deactivated and then activated again."""
     if is_elastic(workload) or any(each.min_count is not None for each in workload.spec.pod_sets):
         return Refusal(Reason.QUEUE_PLACED, "Kueue could admit it again at another size")
     if isinstance(requeue := Readmissions(snapshot, Queues(snapshot)).of(workload), Refusal):
         return requeue
-    return requeue, list(Demands(snapshot).confinements_of_running(workload))
+    return requeue, list(PodSets(snapshot).confinements_of_running(workload))
 
 
 def _without_workload(named: _Named, snapshot: Snapshot) -> Iterator[Gang]:

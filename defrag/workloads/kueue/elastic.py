@@ -1,4 +1,4 @@
-"""Kueue's elastic Jobs. Kueue stops any other job of its own that changes size."""
+"""Kueue lets its elastic jobs change size, and stops any other that does."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -24,7 +24,7 @@ def is_elastic(job: Resource) -> bool:
 
 
 def refuse_resizing(job: Resource, snapshot: Snapshot, *, follows: bool = False) -> Refusal | None:
-    """For a job that is marked elastic. `follows`: Kueue would see its size even if another job owns it."""
+    """Only a job marked elastic is refused. With `follows`, Kueue sees its size even if another owns it."""
     owners = {each.uid for each in snapshot.lineage(job)}
     for workload in snapshot.within(Workload, job.namespace) if is_elastic(job) else ():
         if workload.over or not (owner := workload.controller) or owner.uid not in owners:
@@ -54,7 +54,7 @@ def workers(job: Job, snapshot: Snapshot) -> Iterator[Workers]:
 
 
 def _least_settled_first(pods: Sequence[Pod]) -> Sequence[Sequence[Pod]]:
-    """The Job controller's order. Where it goes on to compare restarts and ages, we make one batch."""
+    """This is the Job controller's order. Where it goes on to compare restarts and ages, we make one batch."""
 
     def unsettled(pod: Pod) -> tuple[bool, bool, bool, bool, datetime]:
         since = pod.status.condition("Ready").last_transition_time if pod.ready else None

@@ -35,7 +35,7 @@ def refuse_unseen(snapshot: Snapshot, pod: Pod) -> Refusal | None:
 
 
 def _workload_owners(snapshot: Snapshot) -> Set[str]:
-    """The UIDs of the objects that have a live Workload. Every pod asks, so they are gathered once."""
+    """Returns the UIDs of the objects with a live Workload. Every pod asks, so they are gathered once."""
     if snapshot not in _owners_by_snapshot:
         live = (each for each in snapshot.all(Workload) if not each.over)
         _owners_by_snapshot[snapshot] = {ref.uid for each in live for ref in each.metadata.owner_references}

@@ -1,4 +1,4 @@
-"""Kueue's objects, in v1beta1 and v1beta2."""
+"""These types read Kueue's objects in both v1beta1 and v1beta2."""
 
 from collections.abc import Iterator
 
@@ -105,9 +105,9 @@ class Slice(Struct):
 class TopologyAssignment(Struct):
     levels: tuple[str, ...] = ()
     domains: tuple[Domain, ...] = ()
-    """In v1beta1."""
+    """Only v1beta1 has this list."""
     slices: tuple[Slice, ...] = ()
-    """In v1beta2: the same, by column."""
+    """In v1beta2 this holds the domains, by column."""
 
     def decoded(self) -> Iterator[Domain]:
         yield from self.domains
@@ -158,7 +158,7 @@ class Workload(Resource):
         return self.status.holds("Finished")
 
     def finished_pods(self, pod_set: str) -> int:
-        """How many of that set have succeeded, and will not be made again."""
+        """Returns how many of that set have succeeded, and will not be made again."""
         return sum(each.count for each in self.status.reclaimable_pods if each.name == pod_set)
 
     @property
@@ -187,7 +187,7 @@ class LocalQueue(Resource):
 
 
 class ResourceQuota(Struct):
-    """A quota in the spec, or its use in the status."""
+    """This is a quota in the spec, and its use in the status."""
 
     name: str = ""
     nominal_quota: Quantity | None = None
@@ -278,7 +278,7 @@ class Cohort(Resource):
 
     @property
     def cohort(self) -> str:
-        """The name of the cohort above it."""
+        """This names the cohort above it."""
         return self.spec.parent_name or self.spec.parent
 
 

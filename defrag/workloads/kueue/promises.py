@@ -1,4 +1,4 @@
-"""The nodes that Kueue has assigned to a Workload, and the room on them that no bound pod holds."""
+"""Finds the nodes that Kueue has assigned to a Workload, and the room on them that no bound pod holds."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -8,7 +8,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.quantities import amount
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Allowance
+from defrag.workloads.adapter import QuotaLeft
 from defrag.workloads.kueue.objects import ClusterQueue, Flavor, FlavorQuotas, LocalQueue, Workload
 
 # The condition's reason is the same for quota and for topology, so only its message tells them apart.
@@ -45,7 +45,7 @@ class Queues:
         return None
 
     def refuse_waiting(self, workload: Workload) -> Refusal | None:
-        """Why Kueue would not admit it even if its nodes had room."""
+        """Returns why Kueue would not admit it even if its nodes had room."""
         message, queue = _message(workload), self.cluster_queue(workload)
         local = self._snapshot.get(LocalQueue, workload.spec.queue_name, workload.namespace)
         if refusal := self.refuse_leaving(workload):
@@ -66,14 +66,14 @@ class Queues:
 
     def flavors(
         self, workload: Workload, pods: Sequence[Pod], by_topology: bool
-    ) -> list[tuple[Flavor, Allowance]]:
-        """Those that would take these pods, with the quota that is left in each."""
+    ) -> list[tuple[Flavor, QuotaLeft]]:
+        """Returns the flavors that would take these pods, with the quota that is left in each."""
         if not (queue := self.cluster_queue(workload)):
             return []
         exhausted = {flavor for _, flavor in _NO_QUOTA.findall(_message(workload))}
         wanted = {r for pod in pods for r in pod.requests}
         return [
-            (flavor, _allowance(queue, quotas))
+            (flavor, _quota_left(queue, quotas))
             for group in queue.spec.resource_groups
             if wanted.intersection(group.covered_resources)
             for quotas in group.flavors
@@ -93,7 +93,7 @@ class Queues:
 
     @cached_property
     def _lines(self) -> Mapping[str, list[Workload]]:
-        """The waiting Workloads of each ClusterQueue, in Kueue's order."""
+        """Maps each ClusterQueue to its waiting Workloads, in Kueue's order."""
         lines: dict[str, list[Workload]] = {}
         waiting = (
             w for w in self._snapshot.all(Workload) if w.spec.active and not (w.over or w.status.admission)
@@ -120,15 +120,12 @@ def suits(pod: Pod, flavor: Flavor) -> bool:
     )
 
 
-def _allowance(queue: ClusterQueue, quotas: FlavorQuotas) -> Allowance:
-    reserved = (each for each in queue.status.flavors_reservation if each.name == quotas.name)
-    used = {resource.name: resource.total or 0 for each in reserved for resource in each.resources}
+def _quota_left(queue: ClusterQueue, quotas: FlavorQuotas) -> QuotaLeft:
     left = {
-        each.name: amount(
-            each.name, (each.nominal_quota or 0) + (each.borrowing_limit or 0) - used.get(each.name, 0)
-        )
+        each.name: amount(each.name, (each.nominal_quota or 0) + (each.borrowing_limit or 0))
+        - queue.reserved(quotas.name, each.name)
         for each in quotas.resources
-        # What a cohort can lend is Kueue's to judge.
+        # What a cohort can lend is Kueue's to decide.
         if not (queue.cohort and each.borrowing_limit is None)
     }
-    return Allowance(f"flavor {quotas.name} of queue {queue.name}", left)
+    return QuotaLeft(f"flavor {quotas.name} of queue {queue.name}", left)

@@ -1,4 +1,4 @@
-"""Kueue's arithmetic of quota: what a ClusterQueue has of its own, and what its cohorts can lend it."""
+"""Computes, as Kueue does, what a ClusterQueue has of its own, and what its cohorts can lend it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,12 @@ _Member = ClusterQueue | Cohort
 
 @dataclass(frozen=True)
 class Balance:
-    """The quota and use of one resource in one flavor, for a queue or for a cohort with all below it."""
+    """A balance is of one resource in one flavor, for a queue or for a cohort with all below it."""
 
     quota: int
     used: int
     guaranteed: int
-    """The part of the quota that it does not lend."""
+    """It does not lend this part of its quota."""
     borrowing_limit: int | None
 
 
@@ -30,7 +30,7 @@ class Quotas:
         self._balances: dict[tuple[type, str, str, str], Balance] = {}
 
     def cohorts(self, member: _Member) -> Sequence[Cohort]:
-        """The cohorts above it, nearest first. Kueue admits nothing in a cycle, so that gives none."""
+        """Returns the cohorts above it, nearest first, or none in a cycle, where Kueue admits nothing."""
         chain: dict[str, Cohort] = {}
         while name := member.cohort:
             if name in chain:
@@ -40,13 +40,13 @@ class Quotas:
         return list(chain.values())
 
     def sharers(self, queue: ClusterQueue) -> Sequence[ClusterQueue]:
-        """The queues that can draw on the same quota, this one included."""
+        """Returns the queues that can draw on the same quota, this one included."""
         if not (cohorts := self.cohorts(queue)):
             return [queue]
         return self._queues_by_root[cohorts[-1].name]
 
     def fits(self, queue: ClusterQueue, flavor: str, resource: str, extra: int) -> bool:
-        """True if the queue may use this much more than it does. With zero: may it use what it does?"""
+        """True if the queue may use `extra` more than it does, which may be zero."""
         members: list[_Member] = [queue, *self.cohorts(queue)]
         for member in members:
             balance = self.balance(member, flavor, resource)

@@ -23,12 +23,12 @@ from defrag.workloads.kueue.quota import Quotas
 
 _TRY_NEXT = "TryNextFlavor"
 _Extra = Counter[tuple[str, str]]
-"""A change to a queue's use, by flavor and resource."""
+"""This is a change to a queue's use, by flavor and resource."""
 
 
 @dataclass(frozen=True)
 class _Charge:
-    """What one pod set takes from one flavor. Kueue chooses a flavor for each of these."""
+    """One pod set takes this much from one flavor. Kueue chooses a flavor for each charge."""
 
     pod_set: PodSet
     flavor: str

@@ -1,4 +1,4 @@
-"""The pods of a Workload that Kueue has not admitted, and the topology that they need."""
+"""Predicts the pods of a Workload that Kueue has not admitted, and the topology that they need."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,64 +7,65 @@ from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Allowance, Confinement, capped
+from defrag.workloads.adapter import Confinement, QuotaLeft, capped
 from defrag.workloads.kueue.objects import GROUP, POD_SET, ROLE_HASH, Flavor, PodSet, Topology, Workload
 from defrag.workloads.kueue.queues import Queues
 
 
 @dataclass(frozen=True)
-class Demand:
+class PodSetNeeds:
     pods: tuple[Pod, ...]
     confinements: tuple[Confinement, ...] = ()
     hold: Refusal | None = None
-    allowances: tuple[Allowance, ...] = ()
+    quotas_left: tuple[QuotaLeft, ...] = ()
 
 
-class Demands:
+class PodSets:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._queues = snapshot, Queues(snapshot)
         self._domains: dict[object, Mapping[str, str]] = {}
 
-    def of(self, workload: Workload, name: str, gated: Sequence[Pod]) -> Demand:
+    def needs(self, workload: Workload, name: str, gated: Sequence[Pod]) -> PodSetNeeds:
         by_set = [(each, _pods(workload, each, name, gated)) for each in workload.spec.pod_sets]
         pods = tuple(pod for _, made in by_set for pod in made)
         if hold := self._queues.refuse_waiting(workload):
-            return Demand(pods, hold=hold)
+            return PodSetNeeds(pods, hold=hold)
         made_by_pods = (gated and not workload.controller) or any(
             owner.kind == "Pod" for owner in workload.metadata.owner_references
         )
         if made_by_pods and len(gated) < len(pods):
-            return Demand(
+            return PodSetNeeds(
                 pods, hold=Refusal(Reason.MISSING_MEMBERS, f"only {len(gated)} of its {len(pods)} pods exist")
             )
         admitted: list[Pod] = []
         confinements: list[Confinement] = []
-        charged: dict[str, tuple[Allowance, list[Pod]]] = {}
+        charged: dict[str, tuple[QuotaLeft, list[Pod]]] = {}
         for group in _groups(by_set):
             members = [pod for _, made in group for pod in made]
             by_topology = any(each.topology_request.is_made for each, _ in group)
             # Kueue does not look at a waiting Workload again when others use up the quota.
-            offers = [
-                (flavor, allowance)
-                for flavor, allowance in self._queues.flavors(workload, members, by_topology)
-                if allowance.covers([*charged.get(allowance.name, (allowance, []))[1], *members])
+            choices = [
+                (flavor, quota)
+                for flavor, quota in self._queues.flavors(workload, members, by_topology)
+                if quota.covers([*charged.get(quota.name, (quota, []))[1], *members])
             ]
-            if not offers and self._queues.cluster_queue(workload):
-                return Demand(
+            if not choices and self._queues.cluster_queue(workload):
+                return PodSetNeeds(
                     pods, hold=Refusal(Reason.QUOTA, "no flavor of its queue has the quota for it now")
                 )
-            tolerations = offers[0][0].spec.tolerations if offers else ()
-            for _, allowance in offers[:1]:
-                charged.setdefault(allowance.name, (allowance, []))[1].extend(members)
+            tolerations = choices[0][0].spec.tolerations if choices else ()
+            if choices:
+                quota = choices[0][1]
+                charged.setdefault(quota.name, (quota, []))[1].extend(members)
             admitted += (pod.with_spec(tolerations=(*pod.spec.tolerations, *tolerations)) for pod in members)
             confinements += self._confinements(
-                group, [f for f, _ in offers if f.spec.tolerations == tolerations]
+                group, [f for f, _ in choices if f.spec.tolerations == tolerations]
             )
-        whole = tuple(allowance for allowance, paying in charged.values() if len(paying) == len(pods))
-        return Demand(tuple(admitted), tuple(confinements), allowances=whole)
+        whole = tuple(quota for quota, paying in charged.values() if len(paying) == len(pods))
+        return PodSetNeeds(tuple(admitted), tuple(confinements), quotas_left=whole)
 
     def confinements_of_running(self, workload: Workload) -> Iterator[Confinement]:
-        """For the pods that it has now. Slices are taken to need one domain together, which is stricter."""
+        """These cover its present pods. Slices are taken to need one domain together, which is stricter."""
         flavors = list(filter(None, (self._snapshot.get(Flavor, name) for name in sorted(workload.flavors))))
         for group in _groups([(each, [Pod()]) for each in workload.spec.pod_sets]):
             requests = [each.topology_request for each, _ in group]
@@ -94,7 +95,7 @@ class Demands:
         """A domain is a flavor and all levels down to this one, since rack names repeat across blocks."""
         for flavor in reversed(flavors or [Flavor()]):
             topology = self._snapshot.get(Topology, flavor.spec.topology_name)
-            levels = topology.spec.labels if topology else [level] * bool(level)
+            levels = topology.spec.labels if topology else [level] if level else []
             if level and level not in levels:
                 continue
             wider = levels[: levels.index(level) + 1] if level else []
@@ -105,20 +106,20 @@ class Demands:
 
 
 def _pods(workload: Workload, pod_set: PodSet, name: str, gated: Sequence[Pod]) -> list[Pod]:
-    """As Kueue will release them: without its gates. With partial admission, the fewest that it accepts."""
+    """Returns the pods as Kueue will release them, and under partial admission the fewest that it accepts."""
     count = min(pod_set.count - workload.finished_pods(pod_set.name), pod_set.min_count or pod_set.count)
     alone = len(workload.spec.pod_sets) == 1
     real = [pod.name for pod in gated if alone or pod.metadata.annotations.get(ROLE_HASH) == pod_set.name]
     stem = name if alone else f"{name}-{pod_set.name}"
     names = [*real, *(f"{stem}-{index}" for index in range(len(real), capped(count)))][:count]
-    return [ungated(pod_set.template.pod(workload.namespace, each)) for each in names]
+    return [_ungated(pod_set.template.pod(workload.namespace, each)) for each in names]
 
 
 def _in_pod_sets(names: Collection[str]) -> Callable[[Pod], bool]:
     return lambda pod: (name := pod.labels.get(POD_SET)) is None or name in names
 
 
-def ungated(pod: Pod) -> Pod:
+def _ungated(pod: Pod) -> Pod:
     gates = pod.spec.scheduling_gates
     return pod.with_spec(scheduling_gates=tuple(each for each in gates if not each.name.startswith(GROUP)))
 
