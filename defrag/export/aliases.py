@@ -16,9 +16,7 @@ _PART = re.compile(r"[^/_]+")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ADDRESS = r"[0-9]{1,3}(?:-[0-9]{1,3}){3}"
-_WORD = re.compile(
-    rf"(?:{_UUID}|{_ADDRESS}|(?P<kept>(?<=-)[0-9]{{1,4}}|^{_IMPLICIT}(?=-))|[^-.]+)(?![^-.])",
-)
+_WORD = re.compile(rf"(?:{_UUID}|{_ADDRESS}|(?P<kept>(?<=-)[0-9]{{1,4}}|^{_IMPLICIT}(?=-))|[^-.]+)(?![^-.])")
 
 
 def aliases(names: Collection[str]) -> dict[str, str]:

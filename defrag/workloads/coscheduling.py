@@ -30,8 +30,4 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
             yield Gang(group.ref, group.spec.min_member, members)
 
 
-ADAPTER = Adapter(
-    kinds=(PodGroup,),
-    gangs=gangs,
-    vocabulary=Vocabulary(keys=(_LABEL,)),
-)
+ADAPTER = Adapter(kinds=(PodGroup,), gangs=gangs, vocabulary=Vocabulary(keys=(_LABEL,)))

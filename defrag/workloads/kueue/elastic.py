@@ -54,7 +54,7 @@ def workers(job: Job, snapshot: Snapshot) -> Iterator[Workers]:
 
 
 def _least_settled_first(pods: Sequence[Pod]) -> Sequence[Sequence[Pod]]:
-    """This is the Job controller's order. Where it goes on to compare restarts and ages, we make one batch."""
+    """Sorts as the Job controller does. Where it goes on to compare restarts and ages, we make one batch."""
 
     def unsettled(pod: Pod) -> tuple[bool, bool, bool, bool, datetime]:
         since = pod.status.condition("Ready").last_transition_time if pod.ready else None
