@@ -27,6 +27,7 @@ class Reason(StrEnum):
     UNBOUND_VOLUME = "UnboundVolume"
     UNMODELLED_RULE = "UnmodelledRule"
     OTHER_HARDWARE = "OtherHardware"
+    UNREADABLE = "Unreadable"
 
     # Why a pod stays.
     OWN_POD = "OwnPod"

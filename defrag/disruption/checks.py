@@ -25,6 +25,10 @@ _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _MAX_EXECUTION_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 
 
+def refuse_uncertain(pod: Pod, context: Context) -> Refusal | None:
+    return context.state.uncertainty.refuse_victim(pod)
+
+
 def refuse_own(pod: Pod, context: Context) -> Refusal | None:
     if (
         pod.namespace == context.settings.own_namespace
@@ -141,7 +145,7 @@ def refuse_cooling_down(pod: Pod, context: Context) -> Refusal | None:
 
 
 CHECKS = (
-    *(refuse_own, refuse_marked, refuse_opted_out, refuse_notebook, refuse_by_framework),
+    *(refuse_own, refuse_uncertain, refuse_marked, refuse_opted_out, refuse_notebook, refuse_by_framework),
     *(
         refuse_gang_member,
         refuse_unowned,

@@ -9,6 +9,7 @@ from defrag.kube.pods import Container, Pod, PodSpec, Resources
 from defrag.kube.policies import Quota, Scope
 from defrag.kube.quantities import Amounts, amounts, printed
 from defrag.kube.snapshot import Snapshot
+from defrag.kube.unreadable import Unreadable
 from defrag.reasons import Reason, Refusal
 from planner import Limit
 
@@ -35,6 +36,9 @@ def quota_limits(snapshot: Snapshot, victim: Pod, replacement: Pod) -> Iterator[
 
 def refuse_over_quota(snapshot: Snapshot, pods: Sequence[Pod]) -> Refusal | None:
     """Pods that do not exist yet have still to get past the quotas."""
+    for odd in snapshot.within(Unreadable, pods[0].namespace) if pods else ():
+        if odd.is_a(Quota):
+            return odd.refusal
     for quota in snapshot.within(Quota, pods[0].namespace) if pods else ():
         taken = sum((_usage(pod) for pod in pods if _covers(quota, pod)), Counter[str]())
         used, hard = _account(quota)

@@ -1,4 +1,4 @@
-"""Between JSON and our typed objects."""
+"""Converts between JSON and our typed objects."""
 
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -11,8 +11,18 @@ from defrag.kube.quantities import Quantity, quantity
 
 T = TypeVar("T")
 
+_YEARS = range(1900, 9000)  # Durations and zones can be added to these without leaving the calendar.
+
 
 def decode(data: bytes | str | msgspec.Raw, kind: type[T]) -> T:
+    """Raises `msgspec.DecodeError`, which is a ValueError, for any input that is not such a value."""
+    try:
+        return _decode(data, kind)
+    except (RecursionError, UnicodeError) as error:
+        raise msgspec.DecodeError(str(error)) from error
+
+
+def _decode(data: bytes | str | msgspec.Raw, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=kind, dec_hook=_from_json)
     except msgspec.ValidationError:
@@ -43,6 +53,8 @@ def _from_json(kind: type[Any], value: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _time(text: str) -> Time:
     time = Time.fromisoformat(text)
+    if time.year not in _YEARS:
+        raise ValueError(f"year {time.year} is out of range")
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
@@ -13,9 +13,10 @@ from defrag.errors import InputError
 from defrag.kube.codec import decode
 from defrag.kube.documents import MAX_BYTES, documents, label, read_utf8
 from defrag.kube.nodes import Node
-from defrag.kube.objects import Resource, Struct, Time
+from defrag.kube.objects import Kind, Resource, Struct, Time
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
+from defrag.kube.unreadable import Unreadable, decode_object, set_aside
 
 log = structlog.get_logger()
 
@@ -40,31 +41,49 @@ class _Head(Struct):
 
 def read_files(paths: Sequence[Path], kinds: Iterable[type[Resource]], now: datetime) -> Snapshot:
     """The snapshot's time is the latest that the files record, or `now` if none does."""
-    known = {(kind.KIND.group, kind.KIND.name): kind for kind in kinds}
-    found: dict[tuple[type[Resource], str], tuple[Resource, Path]] = {}
+    readable: list[type[Resource]] = [*kinds, Unreadable]
+    known = {(kind.KIND.group, kind.KIND.name): kind for kind in readable}
+    found: dict[tuple[str, str, str], tuple[Resource, Path]] = {}
     times: set[datetime] = set()
     for path in _expand(paths):
         for resource in _read_file(path, known):
             if isinstance(resource, datetime):
                 times.add(resource)
                 continue
-            first, origin = found.setdefault((type(resource), resource.key), (resource, path))
+            ref = resource.ref
+            first, origin = found.setdefault((ref.group, ref.kind, resource.key), (resource, path))
             if first is not resource and first != resource:
                 raise InputError(
                     f"{label(path)}: {resource.ref} differs from its copy in {label(origin)}; keep only one"
                 )
-    snapshot = Snapshot.of((resource for resource, _ in found.values()), max(times, default=now))
+    resources = [resource for resource, _ in found.values()]
+    snapshot = Snapshot.of(resources if times else _unaged(resources, now), max(times, default=now))
     if len(times) > 1:
         log.warning("snapshot_times_differ", detail=f"ages count up to the latest, {snapshot.now}")
     if not snapshot.all(Node):
+        if odd := next((each for each in snapshot.unreadable if each.is_a(Node)), None):
+            raise InputError(f"{', '.join(map(label, paths))}: no Node can be read; {odd.ref}: {odd.message}")
         raise InputError(f"{', '.join(map(label, paths))}: no Node objects; add `kubectl get nodes -o json`")
     if not snapshot.all(Pod):
         log.warning("no_pods_in_files", detail="every node counts as empty")
-    if absent := {pod.node for pod in snapshot.all(Pod) if pod.node and not snapshot.get(Node, pod.node)}:
+    used = {pod.node for pod in snapshot.all(Pod) if pod.node}
+    if absent := {node for node in used if ("", Node.KIND.name, node) not in found}:
         log.warning(
             "nodes_absent", detail="pods run on nodes that are not in the files", nodes=sorted(absent)[:10]
         )
     return snapshot
+
+
+def _unaged(resources: Sequence[Resource], now: datetime) -> Iterator[Resource]:
+    """A terminating pod stays as overdue as it was when the newest pod was made, as the file ages."""
+    newest = max((each.created for each in resources if isinstance(each, Pod)), default=now)
+    for each in resources:
+        due = each.metadata.deletion_timestamp
+        if isinstance(each, Pod) and due and due < now and newest < now:
+            shifted = Time.fromtimestamp((now - max(newest - due, timedelta())).timestamp(), UTC)
+            yield replace(each, metadata=replace(each.metadata, deletion_timestamp=shifted))
+        else:
+            yield each
 
 
 def _expand(paths: Sequence[Path]) -> Iterator[Path]:
@@ -117,19 +136,19 @@ def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resou
     if not (name and api_version and head.metadata and head.metadata.name):
         raise ValueError("an object lacks its apiVersion, kind or name; is the file truncated?")
     if kind := known.get((api_version.rpartition("/")[0], name)):
-        try:
-            yield _completed(decode(raw, kind))
-        except (msgspec.ValidationError, ValueError) as error:
-            raise ValueError(f"{name} {head.metadata.name}: {error}") from error
+        resource = decode_object(raw, kind)
+        if isinstance(resource, Pod) and not resource.spec.containers:
+            if not parent.kind:  # Only a list shows that it is whole.
+                raise ValueError(f"Pod {resource.name}: it has no containers; is the file truncated?")
+            resource = set_aside(raw, kind, "it has no containers")
+        yield _completed(resource, kind.KIND)
 
 
-def _completed(resource: Resource) -> Resource:
-    """Refuses what the API server would never hold, and fills in what it would."""
-    if isinstance(resource, Pod) and not resource.spec.containers:
-        raise ValueError("it has no containers; is the file truncated?")
-    if resource.KIND.namespaced and not resource.namespace:
+def _completed(resource: Resource, kind: Kind) -> Resource:
+    """Fills in what the API server would."""
+    if kind.namespaced and not resource.namespace:
         resource = replace(resource, metadata=replace(resource.metadata, namespace="default"))
     if not resource.uid:
-        uid = f"{resource.KIND.name}:{resource.key}"
+        uid = f"{kind.name}:{resource.key}"
         resource = replace(resource, metadata=replace(resource.metadata, uid=uid))
     return resource

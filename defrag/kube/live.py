@@ -1,7 +1,7 @@
 """Reads a snapshot from the API server."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Generic, TypeVar
@@ -13,6 +13,7 @@ from defrag.kube.api import Api, ApiError, path, retrying
 from defrag.kube.codec import decode
 from defrag.kube.objects import Resource, Struct
 from defrag.kube.snapshot import Snapshot
+from defrag.kube.unreadable import Unreadable, decode_object
 
 R = TypeVar("R", bound=Resource)
 
@@ -49,14 +50,17 @@ class Listing(Generic[R]):
     url: str
     items: list[R]
     version: str
+    unreadable: list[Unreadable] = field(default_factory=list)
 
 
 def read_cluster(api: Api, kinds: Iterable[type[Resource]]) -> Snapshot:
     listings = list_kinds(api, kinds)
-    return Snapshot.of((item for listing in listings for item in listing.items), datetime.now(UTC))
+    found = (item for listing in listings for item in (*listing.items, *listing.unreadable))
+    return Snapshot.of(found, datetime.now(UTC))
 
 
 def labelled(api: Api, kinds: Iterable[type[R]], label: str) -> list[R]:
+    """Returns the readable objects with the label. `list_kinds` gives the others too."""
     return [item for listing in list_kinds(api, kinds, {"labelSelector": label}) for item in listing.items]
 
 
@@ -102,9 +106,14 @@ def list_all(
 
 def _list_pages(api: Api, kind: type[R], url: str, query: dict[str, str]) -> Listing[R]:
     items: list[R] = []
+    unreadable: list[Unreadable] = []
     while True:
         page = decode(api.read(url, query), _Page)
-        items += (decode(item, kind) for item in page.items or ())
+        for raw in page.items or ():
+            if isinstance(item := decode_object(raw, kind), Unreadable):
+                unreadable.append(item)
+            else:
+                items.append(item)
         if not page.metadata.next_page:
-            return Listing(kind, url, items, page.metadata.resource_version)
+            return Listing(kind, url, items, page.metadata.resource_version, unreadable)
         query["continue"] = page.metadata.next_page

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from defrag.kube.objects import Kind, Resource, Status, Struct
-from defrag.kube.quantities import Amounts, Quantity, amounts
+from defrag.kube.quantities import Amounts, Quantity, amounts, check_size
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -46,6 +46,9 @@ class Node(Resource, dict=True):
 
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
+
+    def check(self) -> None:
+        check_size(self.allocatable)
 
     @cached_property
     def allocatable(self) -> Amounts:

@@ -100,6 +100,9 @@ class Resource(Struct):
     api_version: str = ""
     metadata: Metadata = Metadata()
 
+    def check(self) -> None:
+        """Raises ValueError if the object decodes but makes no sense. It is then set aside."""
+
     @property
     def name(self) -> str:
         return self.metadata.name

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from defrag.kube.nodes import Taint, Toleration
 from defrag.kube.objects import Kind, Metadata, Resource, Status, Struct, Time
-from defrag.kube.quantities import Amounts, Quantity, amounts, largest, total
+from defrag.kube.quantities import Amounts, Quantity, amounts, check_size, largest, total
 from defrag.kube.security import Handler, Lifecycle, SecurityContext
 from defrag.kube.selectors import NodeSelector, Selector
 
@@ -215,6 +215,11 @@ class Pod(Resource, dict=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
+    def check(self) -> None:
+        check_size(self.requests)
+        if self.status.holds("PodResizePending"):  # It may hold less than it asks for.
+            Pod(spec=self.spec).check()
+
     @property
     def node(self) -> str:
         return self.spec.node_name
@@ -318,6 +323,10 @@ def without_random_part(name: str) -> str:
 class Template(Struct):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
+
+    def __post_init__(self) -> None:
+        """An absurd template makes its owner unreadable, wherever in the owner it is."""
+        Pod(spec=self.spec).check()
 
     def pod(self, namespace: str, name: str, labels: dict[str, str] | None = None) -> Pod:
         """A pod that does not exist yet."""

@@ -9,6 +9,9 @@ from kubernetes.utils.quantity import parse_quantity
 Amounts = Mapping[str, int]
 """By resource: CPU in thousandths of a core, everything else in whole units."""
 
+MAX_AMOUNT = 2**50
+"""No pod or node may have more of a resource, so that the planner's 64-bit sums cannot overflow."""
+
 
 class Quantity(int):
     """In thousandths."""
@@ -31,6 +34,12 @@ def amount(resource: str, value: int) -> int:
 
 def amounts(quantities: Mapping[str, int]) -> dict[str, int]:
     return {resource: amount(resource, value) for resource, value in quantities.items()}
+
+
+def check_size(size: Amounts) -> None:
+    for resource, value in size.items():
+        if value > MAX_AMOUNT:
+            raise ValueError(f"its amount of {resource} is out of range")
 
 
 def total(first: Amounts, second: Amounts) -> dict[str, int]:

@@ -15,6 +15,7 @@ from defrag.kube.policies import Budget, Namespace, PriorityClass, Quota
 from defrag.kube.services import Service
 from defrag.kube.slices import ResourceSlice
 from defrag.kube.storage import Claim, CsiNode, PersistentVolume
+from defrag.kube.unreadable import Unreadable
 
 R = TypeVar("R", bound=Resource)
 _Inheritance = tuple[Sequence[Resource], Mapping[str, str], Mapping[str, str]]
@@ -33,7 +34,7 @@ def is_placeholder(pod: Pod) -> bool:
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     objects: Mapping[type[Resource], Mapping[str, Resource]]
-    """By type, then by `Resource.key`."""
+    """They are by type, then by `Resource.key`. The key of an `Unreadable` starts with its kind."""
     now: datetime
 
     def __post_init__(self) -> None:
@@ -45,10 +46,30 @@ class Snapshot:
     @classmethod
     def of(cls, resources: Iterable[Resource], now: datetime) -> "Snapshot":
         objects: dict[type[Resource], dict[str, Resource]] = defaultdict(dict)
+        unreadable = []
         # In a fixed order, so that the order of a file does not change the plan.
         for resource in sorted(resources, key=lambda each: each.key):
-            objects[type(resource)][resource.key] = resource
-        return cls(dict(objects), now)
+            if isinstance(resource, Unreadable):
+                unreadable.append(resource)
+            else:
+                objects[type(resource)][resource.key] = resource
+        return cls.of_kinds(objects, unreadable, now)
+
+    @classmethod
+    def of_kinds(
+        cls,
+        objects: Mapping[type[Resource], Mapping[str, Resource]],
+        unreadable: Iterable[Unreadable],
+        now: datetime,
+    ) -> "Snapshot":
+        """The mapping of each kind is shared, not copied, so the caller must not change it afterwards."""
+        aside = {f"{each.ref.kind}.{each.ref.group} {each.key}": each for each in unreadable}
+        return cls({**objects, Unreadable: aside} if aside else dict(objects), now)
+
+    @property
+    def unreadable(self) -> Collection[Unreadable]:
+        """These objects exist, although `all`, `get` and `find` do not return them."""
+        return self.all(Unreadable)
 
     def all(self, kind: type[R]) -> Collection[R]:
         return cast(Collection[R], self.objects.get(kind, {}).values())

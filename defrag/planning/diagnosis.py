@@ -7,6 +7,7 @@ from itertools import islice
 from defrag import keys
 from defrag.disruption.candidate import Candidate
 from defrag.disruption.eligibility import Eligibility
+from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.planning import shortage
 from defrag.planning.decision import Decision, Verdict
@@ -18,7 +19,7 @@ from defrag.state.demand import Demand
 
 ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
 _MOST_EXAMINED = 100
-_UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES)
+_UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES, Reason.UNREADABLE)
 
 
 def refuse_hopeless(demand: Demand, context: Context, occupancy: Occupancy, freed: int = 0) -> list[Refusal]:
@@ -168,6 +169,8 @@ def blind_spots(context: Context) -> Iterator[Refusal]:
     """Room that may exist, but that we do not count on."""
     left_out = context.fit.left_out.items()
     yield from summary(((name, why) for name, why in left_out if why.reason in _UNCOUNTED), "left out node")
+    odd_nodes = ((odd.name, odd.refusal) for odd in context.snapshot.unreadable if odd.is_a(Node))
+    yield from summary(odd_nodes, "left out node")
     stuck = Refusal(Reason.PODS_TERMINATING, "it is stuck terminating, so its room counts as taken")
     yield from summary(((pod.key, stuck) for pod in context.state.stuck if context.state.gpus(pod)), "pod")
 

@@ -34,6 +34,11 @@ def refuse_held(demand: Demand, context: Context) -> Refusal | None:
 def _refuse_unready(demand: Demand, context: Context) -> Refusal | None:
     if refusal := scope.refuse_member(demand.pods[0], context):
         return refusal
+    uncertainty = context.state.uncertainty
+    if refusal := next(filter(None, map(uncertainty.refuse_pod, demand.pods)), None):
+        return refusal
+    if refusal := uncertainty.refuse_gang(demand.gang):
+        return refusal
     if demand.gang.size > MAX_GANG:
         return Refusal(Reason.BAD_GANG, f"it has more than the limit of {MAX_GANG:,} pods")
     if demand.gang.hold:

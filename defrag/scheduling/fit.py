@@ -37,6 +37,7 @@ class Fit:
                 or devices.refuse_uncounted_node(node, occupancy.residents(name), drivers.get(name, ()))
             )
         }
+        self._unusable |= {node: odd.refusal for odd in self._snapshot.unreadable for node in odd.nodes}
         self.left_out = self._left_out(Selector(), ())
         """We neither fill nor empty these nodes."""
 

@@ -7,17 +7,18 @@ from datetime import timedelta
 from functools import cached_property
 
 from defrag import keys
-from defrag.kube.objects import LONG_AGO
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.scheduling import volumes
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.seats import SeatedOccupancy, seated
+from defrag.state.uncertainty import Uncertainty
 from defrag.workloads import kueue
 from defrag.workloads.adapter import Gang
 from defrag.workloads.autoscaling import PodEvent
 from defrag.workloads.elastic import Workers
+from defrag.workloads.kueue.objects import Workload
 from defrag.workloads.registry import find_gangs, find_workers
 
 _STUCK_AFTER = timedelta(minutes=5)
@@ -54,12 +55,10 @@ class ClusterState:
     @cached_property
     def leaving(self) -> Sequence[Pod]:
         """The terminating pods, bar those that are stuck on a dead node or a finalizer."""
-        # By the cluster's own activity too, so that the pods in a file do not get stuck as the file ages.
-        now = min(self.snapshot.now, max((pod.created for pod in self.snapshot.all(Pod)), default=LONG_AGO))
         return [
             pod
             for pod in self.actual.pods()
-            if (due := pod.metadata.deletion_timestamp) and now - due < _STUCK_AFTER
+            if (due := pod.metadata.deletion_timestamp) and self.snapshot.now - due < _STUCK_AFTER
         ]
 
     @cached_property
@@ -76,9 +75,18 @@ class ClusterState:
         return {pod.uid: gang for gang in self.gangs for pod in gang.members}
 
     @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.snapshot, self.gang_of)
+
+    @cached_property
     def watched_nodes(self) -> Sequence[tuple[str, str]]:
         """Kueue would evict each of these Workloads, given by node and UID, if the node were tainted."""
-        return list(kueue.watched_nodes(self.snapshot))
+        watched = list(kueue.watched_nodes(self.snapshot))
+        if any(odd.is_a(Workload) for odd in self.snapshot.unreadable):
+            # An unreadable Workload may be assigned to any node that its pods are on.
+            doubted = (pod for pod in self.actual.pods() if pod.node and self.uncertainty.refuse_pod(pod))
+            watched += ((pod.node, pod.uid) for pod in doubted)
+        return watched
 
     @cached_property
     def pod_events(self) -> Mapping[str, Sequence[PodEvent]]:
