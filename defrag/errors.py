@@ -14,3 +14,7 @@ class Interrupted(BaseException):
 
     Like KeyboardInterrupt, it passes through handlers that would take it for a failure and undo the plan.
     """
+
+
+class LeaseLost(Interrupted):
+    """The Lease ran out, in an outage or a freeze, but nobody else is known to have it. It may return."""

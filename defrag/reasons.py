@@ -80,6 +80,7 @@ class Reason(StrEnum):
     NO_FENCE = "NoFence"
     SCALING_UP = "ScalingUp"
     NOT_WORTH_IT = "NotWorthIt"
+    IN_PROGRESS = "InProgress"
 
     # Why a gang has no plan, or needs none.
     NO_MATCHING_NODE = "NoMatchingNode"
@@ -96,6 +97,7 @@ class Reason(StrEnum):
     GANG_STARTED = "GangStarted"
     GANG_GONE = "GangGone"
     NOT_NEEDED = "NotNeeded"
+    OUTRANKED = "Outranked"
     NODE_GONE = "NodeGone"
     SLOT_TAKEN = "SlotTaken"
     TIMED_OUT = "TimedOut"

@@ -84,6 +84,9 @@ windows: []
 # Of the schedule and the windows.
 time-zone: UTC
 
+# The most plans under way at once.
+max-plans: 8
+
 # The most evictions in any hour.
 max-evictions-per-hour: 128
 

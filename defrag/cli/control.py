@@ -15,8 +15,8 @@ from defrag.controllers.cleanup import (
     cancel,
     list_plans,
     plans_if_installed,
+    read_marked,
     restore_all,
-    resume_gangs,
     sweep,
 )
 from defrag.controllers.store import Store
@@ -123,7 +123,7 @@ def release(
     reserved = {node.name for node in _reserved_nodes(api)}
     why = Refusal(Reason.CANCELLED, "released by an operator")
     cancelled = [ended for each in chosen if not each.finished and (ended := cancel(api, each.name, why))]
-    sweep(api)
+    still_suspended = sweep(api, lambda: read_marked(api))
     freed = sorted(reserved - {node.name for node in _reserved_nodes(api)})
     document = {"version": 1, "freed": freed, "migrations": [plans.migration_entry(p) for p in cancelled]}
     summary = f"Cancelled {plural(len(cancelled), 'plan')} and freed {plural(len(freed), 'node')}."
@@ -136,4 +136,5 @@ def release(
         document["shrunk"] = [named(ref) for ref in shrunk]
         summary += f" Still shrunk, until `defrag run` finds room: {', '.join(map(str, shrunk))}."
     show(output, document, [text(summary), *plans.migrations_view(cancelled)])
-    resume_gangs(api)
+    if still_suspended:
+        raise still_suspended

@@ -12,11 +12,12 @@ from defrag.cli import check, control, explain, logs, plans, report, simulate, s
 from defrag.cli.options import Files, Format, GangName, Invocation, Output, with_invocation
 from defrag.cli.terminal import plural, printable, progress, show, text
 from defrag.controllers.headroom import decide_headroom
-from defrag.daemon.cycle import Cycle
+from defrag.daemon.engine import Engine
 from defrag.daemon.loop import Daemon
 from defrag.daemon.once import run_once
 from defrag.errors import ClusterError, InputError, Interrupted
 from defrag.explain.what_if import Size, plan_virtual
+from defrag.migration.record import MigrationPlan, Outcome
 from defrag.planning.decide import decide
 from defrag.planning.document import document
 from defrag.state.demand import select
@@ -94,16 +95,17 @@ def run(
             raise InputError("--gang needs --once")
         Daemon(invocation.connect(), invocation.settings).serve()
         return
-    cycle = Cycle(invocation.connect(), invocation.settings, gang)
-    if holder := run_once(cycle):
+    ended: list[MigrationPlan] = []
+    engine = Engine(invocation.connect(), invocation.settings, on_ended=ended.append, only=gang)
+    if holder := run_once(engine):
         if gang:
             raise ClusterError(f"{holder} holds the Lease, so nothing was done for {gang}")
         show(output, document(()) | {"migrations": []}, [text(f"Nothing to do: {holder} holds the Lease.")])
         return
-    decisions = cycle.decided
-    result = document(decisions) | {"migrations": [plans.migration_entry(p) for p in cycle.migrations]}
-    show(output, result, chain(plans.view(decisions, gang), plans.migrations_view(cycle.migrations)))
-    if any(migration.failed for migration in cycle.migrations):
+    decisions = engine.planning.decided
+    result = document(decisions) | {"migrations": [plans.migration_entry(p) for p in ended]}
+    show(output, result, chain(plans.view(decisions, gang), plans.migrations_view(ended)))
+    if any(migration.outcome is Outcome.FAILED for migration in ended):
         raise typer.Exit(1)
 
 

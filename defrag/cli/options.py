@@ -18,8 +18,8 @@ from defrag.kube.files import read_files
 from defrag.kube.live import read_cluster
 from defrag.kube.objects import Resource
 from defrag.kube.snapshot import Snapshot
-from defrag.migration import history
-from defrag.migration.record import KINDS, MigrationPlan
+from defrag.migration.in_flight import context_of
+from defrag.migration.record import KINDS
 from defrag.state.context import Context
 
 _FLAGS_OF = {
@@ -68,9 +68,7 @@ class Invocation:
         return read_files(files, kinds, datetime.now(UTC)) if files else read_cluster(self.connect(), kinds)
 
     def context(self, files: list[Path] | None) -> Context:
-        snapshot = self.snapshot(files)
-        rate_limits = history.rate_limits(snapshot.all(MigrationPlan), self.settings, snapshot.now)
-        return Context.of(snapshot, self.settings, rate_limits=rate_limits)
+        return context_of(self.snapshot(files), self.settings)
 
 
 def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -81,6 +81,7 @@ def migration_entry(plan: MigrationPlan) -> dict[str, Any]:
         "gang": named(plan.spec.gang),
         "phase": status.phase,
         "evictions": status.evictions,
+        "evictionsInVain": plan.evictions_in_vain if plan.finished else 0,
         "reason": status.reason,
         "message": status.message,
     }

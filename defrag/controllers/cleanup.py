@@ -1,27 +1,32 @@
-"""Undoes reservations without the step function: it needs only the plans and the nodes."""
+"""Undoes what plans have marked, without the step function and without the Lease."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
+from itertools import chain
+from typing import Any
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
 from defrag import keys
 from defrag.controllers.restore import in_full
-from defrag.disruption.methods import suspend
-from defrag.disruption.methods.evict import retrack
+from defrag.disruption.effects import Amend, MarkNode, MarkPod
 from defrag.errors import ClusterError
-from defrag.kube.api import Api, ApiError, path
-from defrag.kube.live import labelled, list_all
+from defrag.kube.api import OVERTAKEN, Api, ApiError, path, retrying
+from defrag.kube.codec import decode
+from defrag.kube.live import list_all, read_cluster
 from defrag.kube.nodes import Node
+from defrag.kube.objects import Resource
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.migration import notices, reservation
+from defrag.migration import leftovers, writes
 from defrag.migration.events import announce
-from defrag.migration.performer import perform
+from defrag.migration.leftovers import Undo
 from defrag.migration.record import MigrationPlan
 from defrag.reasons import Refusal
 from defrag.workloads.registry import SHRINKABLE, SWITCHES
@@ -31,14 +36,10 @@ log = structlog.get_logger()
 _ATTEMPTS = 8
 
 
-class StillSuspended(ClusterError):
-    """A gang that we suspended could not be resumed."""
-
-
 def list_plans(api: Api) -> list[MigrationPlan]:
-    """Oldest first."""
+    """Returns them oldest first."""
     try:
-        return sorted(list_all(api, MigrationPlan).items, key=lambda plan: plan.status.started_at)
+        return sorted(list_all(api, MigrationPlan).items, key=lambda plan: plan.seniority)
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
             raise ApiError(
@@ -47,29 +48,132 @@ def list_plans(api: Api) -> list[MigrationPlan]:
         raise
 
 
+def plans_if_installed(api: Api) -> list[MigrationPlan]:
+    return sorted(read_cluster(api, [MigrationPlan]).all(MigrationPlan), key=lambda plan: plan.seniority)
+
+
 def delete(api: Api, plan: MigrationPlan) -> None:
     with suppress(ApiError):  # The next cycle tries again.
         api.send("DELETE", path(plan.KIND, name=plan.name))
 
 
-def noticed_victims(api: Api, plan: MigrationPlan) -> list[Pod]:
-    refs = (move.pod for move in plan.spec.moves if move.notice_seconds)
-    return [pod for ref in refs if (pod := api.get(Pod, ref.name, ref.namespace))]
-
-
-def withdraw_notices(api: Api, plan: MigrationPlan) -> None:
-    perform(api, notices.withdraw(plan, Snapshot.of(noticed_victims(api, plan), datetime.now(UTC))))
-
-
 def cancel(api: Api, name: str, why: Refusal) -> MigrationPlan | None:
     """The record changes first, so that a process that is still at work on it fails its next write."""
-    releasing = _amend(api, name, lambda plan: plan.releasing(why))
-    sweep(api)
-    if releasing:
-        withdraw_notices(api, releasing)
+    if not (releasing := _amend(api, name, lambda plan: plan.releasing(why))):
+        return None
+    sweep(api, lambda: read_marked(api, releasing))
     if closed := _amend(api, name, lambda plan: _with_true_count(api, plan).closed(datetime.now(UTC))):
         announce(api, releasing, closed)
     return closed
+
+
+def read_marked(api: Api, plan: MigrationPlan | None = None) -> Snapshot:
+    """Reads all that may bear our marks. A notice has no label, so it is found only through its plan."""
+    victims = (move.pod for move in (plan.spec.moves if plan else ()) if move.notice_seconds)
+    found = chain(
+        list_all(api, Node).everything,
+        list_all(api, Pod, {"labelSelector": keys.UNTRACKED_BY}).items,
+        *(each.values() for each in read_cluster(api, SWITCHES, keys.SUSPENDED_BY).objects.values()),
+        *(each.values() for each in read_cluster(api, [MigrationPlan], keys.ACTIVE).objects.values()),
+        *(
+            list_all(api, Pod, {"fieldSelector": f"metadata.name={p.name}"}, namespace=p.namespace).items
+            for p in victims
+        ),
+    )
+    return Snapshot.of(found, datetime.now(UTC))
+
+
+def sweep(
+    api: Api, read: Callable[[], Snapshot], check: Callable[[], None] = lambda: None
+) -> ClusterError | None:
+    """Undoes the marks that no live plan owns.
+
+    It raises if a node stays reserved. For a gang that stays suspended it only returns the error, since one
+    job's webhook must not stop the work for all others.
+    """
+
+    def find() -> list[Undo]:
+        marked = _with_unreadable(api, read(), check)
+        if not any(leftovers.leftovers(marked, leftovers.live(marked.all(MigrationPlan)))):
+            return []
+        return list(leftovers.leftovers(marked, leftovers.live(plans_if_installed(api))))
+
+    still_suspended = None
+    for target, detail in _settle(api, find, check):
+        if isinstance(target, Node):
+            raise ClusterError(f"cannot release nodes: {detail}")
+        if isinstance(target, Pod):
+            log.error("pod_not_retracked", pod=target.key, detail=detail)
+        else:
+            still_suspended = ClusterError(f"cannot resume a gang: {detail}")
+            log.error("gang_not_resumed", detail=str(still_suspended))
+    return still_suspended
+
+
+def restore_all(api: Api) -> None:
+    """Every job gets its size back at once. The workers that find no room wait, as any pod does."""
+    for target, detail in _settle(api, lambda: in_full(read_cluster(api, SHRINKABLE, keys.SHRUNK))):
+        log.error("workers_not_given_back", workload=str(target.ref), detail=detail)
+
+
+def _settle(
+    api: Api, find: Callable[[], Iterable[Undo]], check: Callable[[], None] = lambda: None
+) -> Sequence[tuple[Resource, str]]:
+    """Writes until nothing is left to write. Returns the objects that stay as they were, and why."""
+    refused: dict[str, tuple[Resource, str]] = {}
+    for attempt in range(_ATTEMPTS):
+        if not (left := [each for each in find() if _target(each).uid not in refused]):
+            return list(refused.values())
+        for write in left:
+            target = _target(write)
+            if refusal := writes.perform(partial(writes.send, api), [write], check):
+                refused[target.uid] = target, refusal.detail
+            elif isinstance(write, MarkNode) and not attempt:
+                log.info("node_swept", node=target.name)
+        time.sleep(0.1 * (attempt + 1))
+    unchanged = (
+        (_target(each), f"{_target(each).ref} is unchanged after {_ATTEMPTS} attempts") for each in find()
+    )
+    return list(unchanged)
+
+
+def _target(write: Undo) -> Resource:
+    match write:
+        case MarkNode(target) | MarkPod(target) | Amend(target):
+            return target
+
+
+def _with_unreadable(api: Api, marked: Snapshot, check: Callable[[], None]) -> Snapshot:
+    """Takes down the fence of each plan that nobody can finish, and adds the marks of unreadable nodes."""
+    nodes = {}
+    for each in marked.unreadable:
+        if each.is_a(Node) and keys.RESERVATION in each.metadata.annotations:
+            raw = decode(api.read(path(Node.KIND, name=each.name)), dict[str, msgspec.Raw])
+            nodes[each.key] = decode(
+                msgspec.json.encode({name: raw[name] for name in ("metadata", "spec")}), Node
+            )
+        elif each.is_a(MigrationPlan) and keys.ACTIVE in each.metadata.labels:
+            check()
+            retrying(partial(_disarm, api, each.name), also=[HTTPStatus.CONFLICT])
+    if not nodes:
+        return marked
+    return Snapshot({**marked.objects, Node: {**marked.objects.get(Node, {}), **nodes}}, marked.now)
+
+
+def _disarm(api: Api, name: str) -> None:
+    stored = decode(api.read(url := path(MigrationPlan.KIND, name=name)), dict[str, Any])
+    if stored["metadata"].get("labels", {}).pop(keys.ACTIVE, None):
+        stored["status"] |= {"fence": {}, "steered": {}}
+        api.send("PUT", url, stored)
+        log.warning("plan_disarmed", plan=name, detail="it cannot be read, so it holds no node any more")
+
+
+def _amend(api: Api, name: str, change: Callable[[MigrationPlan], MigrationPlan]) -> MigrationPlan | None:
+    def attempt() -> MigrationPlan | None:
+        plan = api.get(MigrationPlan, name)
+        return plan if plan is None or plan.finished else api.update(change(plan))
+
+    return retrying(attempt, also=OVERTAKEN)
 
 
 def _with_true_count(api: Api, plan: MigrationPlan) -> MigrationPlan:
@@ -81,98 +185,3 @@ def _with_true_count(api: Api, plan: MigrationPlan) -> MigrationPlan:
             stopped = not (pod and pod.uid == move.pod.uid and pod.live)
             progress[move.pod.uid] = replace(plan.progress(move), stopped=stopped)
     return plan.with_status(progress=progress, evictions=sum(each.evicted for each in progress.values()))
-
-
-def sweep(api: Api) -> list[str]:
-    """Undoes what no live plan owns, on nodes, gangs and pods. Returns the names of the nodes."""
-    try:
-        return _free_nodes(api)
-    finally:
-        try:
-            resume_gangs(api)
-        except StillSuspended as error:
-            # One job's webhook must not stop the work for all others.
-            log.error("gang_not_resumed", detail=str(error))
-        _retrack_pods(api)
-
-
-def _retrack_pods(api: Api) -> None:
-    for attempt in range(_ATTEMPTS):
-        pods = list_all(api, Pod, {"labelSelector": keys.UNTRACKED_BY}).items
-        if not (any(retrack(pods)) and (amendments := list(retrack(pods, _live_plans(api))))):
-            return
-        time.sleep(0.1 * attempt)
-        for amendment in amendments:
-            if refusal := perform(api, [amendment]):
-                log.error("pod_not_retracked", pod=amendment.target.key, detail=refusal.detail)
-
-
-def resume_gangs(api: Api) -> None:
-    for attempt in range(_ATTEMPTS):
-        # As with nodes, each label seen here has its plan listed afterwards.
-        if not (suspended := labelled(api, SWITCHES, keys.SUSPENDED_BY)):
-            return
-        live = _live_plans(api)
-        if not (left := [each for each in suspended if each.metadata.labels[keys.SUSPENDED_BY] not in live]):
-            return
-        time.sleep(0.1 * attempt)
-        # One by one, so that a webhook's objection to one does not keep the rest suspended.
-        if refusals := list(filter(None, [perform(api, [suspend.undo(each)]) for each in left])):
-            raise StillSuspended(f"cannot resume a gang: {refusals[0].detail}")
-    raise StillSuspended(f"{left[0].ref} is still suspended after {_ATTEMPTS} attempts")
-
-
-def restore_all(api: Api) -> None:
-    """Every job gets its size back at once. The workers that find no room wait, as any pod does."""
-    for attempt in range(_ATTEMPTS):
-        if not (lenders := labelled(api, SHRINKABLE, keys.SHRUNK)):
-            return
-        time.sleep(0.1 * attempt)
-        for amendment in in_full(Snapshot.of(lenders, datetime.now(UTC))):
-            if refusal := perform(api, [amendment]):
-                log.error("workers_not_given_back", workload=str(amendment.target.ref), detail=refusal.detail)
-
-
-def _live_plans(api: Api) -> list[str]:
-    return [plan.name for plan in plans_if_installed(api) if reservation.held_nodes(plan)]
-
-
-def _free_nodes(api: Api) -> list[str]:
-    freed: dict[str, None] = {}
-    for attempt in range(_ATTEMPTS):
-        # Nodes first: a plan is recorded before it marks any, so each mark seen here has its plan listed.
-        nodes = list_all(api, Node).items
-        if not any(reservation.sweep(nodes, ())):
-            return list(freed)
-        if not (marks := list(reservation.sweep(nodes, _live_plans(api)))):
-            return list(freed)
-        time.sleep(0.1 * attempt)
-        if refusal := perform(api, marks):
-            raise ClusterError(f"cannot release nodes: {refusal.detail}")
-        for mark in marks:
-            log.info("node_swept", node=mark.node.name)
-            freed[mark.node.name] = None
-    raise ClusterError(f"nodes are still reserved after {_ATTEMPTS} attempts: {', '.join(freed)}")
-
-
-def plans_if_installed(api: Api) -> list[MigrationPlan]:
-    try:
-        return list_plans(api)
-    except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return []
-        raise
-
-
-def _amend(api: Api, name: str, change: Callable[[MigrationPlan], MigrationPlan]) -> MigrationPlan | None:
-    for attempt in range(_ATTEMPTS):
-        plan = api.get(MigrationPlan, name)
-        if plan is None or plan.finished:
-            return plan
-        try:
-            return api.update(change(plan))
-        except ApiError as error:
-            if not (error.transient or error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)):
-                raise
-            time.sleep(0.1 * attempt)
-    raise ClusterError(f"MigrationPlan {name} could not be updated in {_ATTEMPTS} attempts")

@@ -15,10 +15,12 @@ from defrag.state.context import Context
 log = structlog.get_logger()
 
 
-def tend(store: Store, context: Context, decisions: Mapping[str, Decision], *, paused: bool) -> None:
+def reconcile(store: Store, context: Context, decisions: Mapping[str, Decision], *, paused: bool) -> None:
     with _logging_failure():
         existing = store.placeholders()
-        store.apply(placeholders.reconcile(existing, context, may_create=not paused))
+        # One could land on a node that a plan is about to reserve.
+        may_create = not (paused or context.in_flight.plans)
+        store.apply(placeholders.reconcile(existing, context, may_create=may_create))
     with _logging_failure():
         ours = store.requests()
         if ours is None and context.settings.provisioning_class and any(map(lacks_nodes, decisions.values())):
@@ -28,8 +30,8 @@ def tend(store: Store, context: Context, decisions: Mapping[str, Decision], *, p
         _apply_each(store, provisioning.reconcile(left, context, decisions, may_create=may_create))
 
 
-def tidy(store: Store) -> None:
-    """For a cycle that took no snapshot: no gang waits, and no headroom is asked for."""
+def clear(store: Store) -> None:
+    """It is enough when no gang waits, and no headroom is asked for."""
     with _logging_failure():
         store.clear("nothing needs it any more")
 

@@ -11,7 +11,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.storage import Claim
 from defrag.planning import shortage
 from defrag.planning.headroom import slots_of
-from defrag.planning.problem import Question
+from defrag.planning.problem import SlotProblem
 from defrag.planning.scale_ups import digest
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.cluster_state import ClusterState, keep_promises
@@ -125,4 +125,4 @@ def _lacks_only_room(demand: Demand, state: ClusterState) -> bool:
 def _place(demand: Demand, context: Context, occupancy: Occupancy) -> Sequence[tuple[Pod, str]]:
     if not shortage.has_room(demand, context.eligible_nodes(demand), occupancy):
         return ()
-    return Question(context, occupancy, demand).solve(_SECONDS).placements
+    return SlotProblem(context, occupancy, demand).solve(_SECONDS).placements

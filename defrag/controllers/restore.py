@@ -1,4 +1,4 @@
-"""Gives borrowed workers back, as room and quota return."""
+"""Restores shrunk jobs to their size, as room and quota return."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from defrag.disruption.quotas import refuse_over_quota
 from defrag.disruption.replacement import predict
 from defrag.kube.pods import Pod, Template
 from defrag.kube.snapshot import Snapshot
-from defrag.planning.problem import Question
+from defrag.planning.problem import SlotProblem
 from defrag.planning.queue import refuse_held
 from defrag.scheduling.occupancy import Occupancy
 from defrag.state.context import Context
@@ -32,17 +32,18 @@ def restorations(context: Context, planned_at: datetime | None = None) -> Iterat
     """
     surplus = _Surplus(context, planned_at or context.snapshot.now)
 
-    def affordable(workers: Workers, owed: int) -> int:
+    def affordable(workers: Workers, missing: int) -> int:
         # The room of workers that it has been given, and has yet to start, still looks free.
         steady = workers.running == workers.size and not is_winding_down(workers.owner, context.snapshot)
-        return surplus.take(workers, owed) if steady else 0
+        return surplus.take(workers, missing) if steady else 0
 
-    return _restorations(context.snapshot, affordable)
+    busy = {uid for plan in context.in_flight.plans for uid in plan.changed_jobs}
+    return (each for each in _restorations(context.snapshot, affordable) if each.target.uid not in busy)
 
 
 def in_full(snapshot: Snapshot) -> Iterator[Amend]:
     """Room or not, for an uninstall. Again one write for each job."""
-    return _restorations(snapshot, lambda _, owed: owed)
+    return _restorations(snapshot, lambda _, missing: missing)
 
 
 def _restorations(snapshot: Snapshot, grant: Callable[[Workers, int], int]) -> Iterator[Amend]:
@@ -50,13 +51,15 @@ def _restorations(snapshot: Snapshot, grant: Callable[[Workers, int], int]) -> I
     for owner in (each for kind in SHRINKABLE for each in snapshot.all(kind)):
         if keys.SHRUNK not in owner.metadata.labels:
             continue
-        lent = [each for each in groups if each.owner is owner and each.name in shrink_marks.marks_of(owner)]
-        if not lent or len(lent) < len(shrink_marks.marks_of(owner)):
-            yield Amend(owner, shrink_marks.forget(owner, [each.name for each in lent]))
+        shrunk = [
+            each for each in groups if each.owner is owner and each.name in shrink_marks.marks_of(owner)
+        ]
+        if not shrunk or len(shrunk) < len(shrink_marks.marks_of(owner)):
+            yield Amend(owner, shrink_marks.forget(owner, [each.name for each in shrunk]))
             continue
-        for workers in lent:
-            owed = shrink_marks.to_restore(workers)
-            if (count := owed and grant(workers, owed)) or not owed:
+        for workers in shrunk:
+            missing = shrink_marks.to_restore(workers)
+            if (count := missing and grant(workers, missing)) or not missing:
                 yield Amend(owner, shrink_marks.restore(workers, count))
                 break
 
@@ -107,11 +110,15 @@ class _Surplus:
     @cached_property
     def _room(self) -> tuple[Occupancy, set[str]]:
         """What is left once the gangs that fit have theirs, and the nodes of those yet to be planned for."""
-        context, room, contested = self._context, self._context.settled.copy(), set[str]()
+        context, room, contested = (
+            self._context,
+            self._context.settled.copy(),
+            set(self._context.in_flight.nodes),
+        )
         for demand in find_demands(context.state):
             if refuse_held(demand, context) or demand.gang.moves_only:
                 continue
-            placements = Question(context, room, demand).solve(_SECONDS).placements
+            placements = SlotProblem(context, room, demand).solve(_SECONDS).placements
             if not placements and self._planned_at - demand.since < context.settings.min_pending:
                 contested |= context.eligible_nodes(demand)
             for pod, node in placements:

@@ -1,4 +1,4 @@
-"""Runs cycles on a schedule until the process is told to stop."""
+"""Runs cycles on a schedule, and plans between them as the cluster changes, until it is told to stop."""
 
 import os
 import signal
@@ -8,93 +8,100 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 import structlog
-from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from defrag.daemon.cron import cron_trigger
 from defrag.daemon.cycle import Cycle
+from defrag.daemon.engine import TICK_SECONDS, Engine
 from defrag.daemon.monitor import Monitor
 from defrag.errors import ClusterError, Interrupted
 from defrag.kube.api import Api
-from defrag.kube.lease import Leadership
 from defrag.metrics.capacity import CapacityCollector
-from defrag.migration.record import MigrationPlan
 from defrag.settings import Settings
 
 log = structlog.get_logger()
 
 _STOP_SECONDS = 5
 _HUNG_SECONDS = 1800
+_LEAST_GAP_SECONDS = 1.0
+_GAP_IN_PASSES = 4
+"""A cluster that never rests keeps planning busy for at most a fifth of the time."""
 
 
 class Daemon:
     def __init__(self, api: Api, settings: Settings) -> None:
-        self._api, self._settings = api, settings
-        self._leader = Leadership(api, settings)
-        self._monitor = Monitor(self._is_healthy)
+        self._settings, self._monitor = settings, Monitor(self._is_healthy)
         self._activity = self._monitor.activity
-        self._activity.follow_lease(lambda: self._leader.held)
+        self._engine = Engine(api, settings, self._activity.decided, self._activity.ended)
+        self._planning, self._leadership = self._engine.planning, self._engine.leadership
+        self._activity.follow_lease(lambda: bool(self._leadership and self._leadership.held))
         self._interval = IntervalTrigger(seconds=settings.interval.total_seconds(), timezone=UTC)
         self._cron = cron_trigger(settings.schedule, settings.time_zone) if settings.schedule else None
-        self._job_started = 0.0
-        self._deleted: list[MigrationPlan] = []
-        self._working = threading.Lock()
-        # One worker, so jobs never overlap. Ticks that a cycle outlasts are dropped; a late one still runs.
+        # Ticks that a cycle outlasts make one, and a late one still runs.
         self._scheduler = BackgroundScheduler(
-            timezone=UTC,
-            executors={"default": ThreadPoolExecutor(1)},
-            job_defaults={"max_instances": 1, "coalesce": True, "misfire_grace_time": None},
+            timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None}
         )
+        self._cycle_is_due, self._sweep_is_due = threading.Event(), threading.Event()
+        self._working = threading.Lock()
+        self._planned_version, self._next_pass = -1, 0.0
 
     def serve(self) -> None:
-        settings, scheduler, stop = self._settings, self._scheduler, threading.Event()
+        settings, engine, stop = self._settings, self._engine, threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stop.set())
         if self._cron:
-            scheduler.add_job(self._work, self._cron, [self._cycle])
+            self._scheduler.add_job(self._cycle_is_due.set, self._cron)
         # A reservation must not wait for the schedule's next turn to be released.
-        regular = scheduler.add_job(
-            self._work, self._interval, [self._recover if self._cron else self._cycle]
-        )
+        regular = self._sweep_is_due if self._cron else self._cycle_is_due
+        self._scheduler.add_job(regular.set, self._interval)
         self._expect_cycle()
         if settings.listen:
-            self._monitor.registry.register(collector := CapacityCollector(self._api, settings))
+            self._monitor.registry.register(CapacityCollector(engine.cache, settings))
             self._monitor.listen(*settings.listen)
-            collector.start()
-        scheduler.start()
+        engine.cache.keep_syncing()
+        engine.start()
+        self._scheduler.start()
         log.info("daemon_started", dry_run=settings.dry_run)
-
-        def start_now() -> None:
-            regular.modify(next_run_time=datetime.now(UTC))
-
-        if settings.dry_run:
-            start_now()
+        if self._leadership:
+            self._leadership.keep(on_taken=regular.set)
         else:
-            self._leader.keep(on_taken=start_now)
+            regular.set()
+        threading.Thread(target=self._plan, args=[stop], name="planning", daemon=True).start()
         stop.wait()
         self._stop()
 
     def _is_healthy(self) -> bool:
-        """Not when a job hangs: it would keep the Lease, and perhaps a reservation, for ever."""
-        quiet = time.monotonic() - max(self._job_started, self._leader.last_checked)
-        return not self._working.locked() or quiet < _HUNG_SECONDS + self._settings.time_limit.total_seconds()
+        """A thread that hangs would keep the Lease, and perhaps a reservation, for ever."""
+        beats = [self._planning.progressed_at, *([self._engine.stepped_at] if self._leadership else [])]
+        return time.monotonic() - min(beats) < _HUNG_SECONDS + self._settings.time_limit.total_seconds()
 
     def _stop(self) -> None:
-        self._leader.stop()
         self._scheduler.shutdown(wait=False)
-        idle = self._working.acquire(timeout=_STOP_SECONDS)
-        self._leader.resign()
+        is_quiet = self._engine.stop(_STOP_SECONDS / 2) and self._working.acquire(timeout=_STOP_SECONDS / 2)
+        if self._leadership:
+            self._leadership.resign()
         log.info("daemon_stopped")
-        if not idle:
+        if not is_quiet:
             os._exit(0)  # It is in a long request or search, and the journal allows dying at any point.
-        self._working.release()
+
+    def _plan(self, stop: threading.Event) -> None:
+        while not stop.wait(TICK_SECONDS):
+            self._planning.progressed_at = time.monotonic()
+            if self._leadership and not self._leadership.held:
+                self._activity.stand_by()
+            elif self._cycle_is_due.is_set():
+                self._work(self._cycle)
+            elif self._sweep_is_due.is_set():
+                self._work(self._sweep)
+            elif self._pass_is_due():
+                self._work(self._pass)
 
     def _work(self, job: Callable[[], None]) -> None:
-        self._job_started = time.monotonic()
         with self._working:
             try:
                 job()
+                return
             except Interrupted as error:
                 log.warning("cycle_interrupted", detail=str(error))
             except ClusterError as error:
@@ -103,26 +110,41 @@ class Daemon:
             except Exception:
                 log.exception("cycle_crashed")
                 self._activity.cycle_failed()
+        time.sleep(_LEAST_GAP_SECONDS)
 
     def _cycle(self) -> None:
-        cycle = self._new_cycle()
-        if self._settings.dry_run:
-            cycle.observe()
-        elif self._leader.held:
-            cycle.run(self._leader)
-        else:
-            self._activity.stand_by()
-            return
-        self._monitor.report(cycle)
+        self._cycle_is_due.clear()
+        cycle = Cycle(self._engine, is_batch=bool(self._cron))
+        cycle.run()
+        self._monitor.report(self._planning)
+        self._activity.cycle_succeeded(paused=cycle.paused)
         self._expect_cycle()
 
-    def _recover(self) -> None:
-        if self._leader.held:
-            self._new_cycle().recover(self._leader)
+    def _sweep(self) -> None:
+        self._sweep_is_due.clear()
+        cycle = Cycle(self._engine, is_batch=True)
+        cycle.fill_cache()
+        cycle.sweep()
 
-    def _new_cycle(self) -> Cycle:
-        decided, ended = self._activity.decided, self._activity.ended
-        return Cycle(self._api, self._settings, deleted=self._deleted, on_decided=decided, on_ended=ended)
+    def _pass_is_due(self) -> bool:
+        planning, cache = self._planning, self._engine.cache
+        if cache.behind():
+            return False
+        if planning.is_awaited or planning.was_cut_short:
+            return True
+        has_ripened = planning.ripens_at is not None and planning.ripens_at <= datetime.now(UTC)
+        has_changed = cache.version != self._planned_version and time.monotonic() >= self._next_pass
+        return not self._cron and (has_ripened or has_changed)
+
+    def _pass(self) -> None:
+        self._planned_version, started = self._engine.cache.version, time.monotonic()
+        try:
+            self._planning.run()
+        finally:
+            spent = time.monotonic() - started
+            self._next_pass = started + spent + max(_LEAST_GAP_SECONDS, _GAP_IN_PASSES * spent)
+        if not self._cron:
+            self._monitor.report(self._planning)
 
     def _expect_cycle(self) -> None:
         if due := (self._cron or self._interval).get_next_fire_time(None, datetime.now(UTC)):

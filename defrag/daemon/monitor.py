@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, disable_created_metrics, generate_latest
 
-from defrag.daemon.cycle import Cycle
+from defrag.controllers.planning import Planning
 from defrag.errors import InputError
 from defrag.metrics.activity import Activity
 from defrag.planning.document import document
@@ -25,9 +25,9 @@ class Monitor:
         self.registry = CollectorRegistry()
         self.activity = Activity(self.registry)
 
-    def report(self, cycle: Cycle) -> None:
-        self._plans = document(cycle.decided)
-        self.activity.cycle_succeeded(cycle)
+    def report(self, planning: Planning) -> None:
+        self._plans = document(planning.decided)
+        self.activity.show(planning.decisions.values(), planning.waiting)
 
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         match path.partition("?")[0]:

@@ -19,7 +19,8 @@ from defrag.kube.codec import decode
 from defrag.kube.objects import Kind, Metadata, Ref, Struct
 from defrag.kube.pods import Pod
 from defrag.kube.policies import PriorityClass
-from defrag.migration.performer import FENCE, FenceBinding, fence_is_installed, fence_works
+from defrag.migration import fence
+from defrag.migration.fence import FenceBinding
 from defrag.migration.record import MigrationPlan, Phase, Spec, Status
 from defrag.reasons import Reason
 from defrag.workloads.autoscaling import ProvisioningRequest
@@ -124,7 +125,7 @@ def _needed(kinds: Sequence[Kind], namespace: str) -> Iterator[_Access]:
     for kind in (Pod.KIND, PodTemplate.KIND, ProvisioningRequest.KIND):
         for verb in ("list", "create", "delete"):
             yield _Access(verb, kind.plural, kind.group, namespace=namespace)
-    yield _Access("get", FenceBinding.KIND.plural, FenceBinding.KIND.group, name=FENCE)
+    yield _Access("get", FenceBinding.KIND.plural, FenceBinding.KIND.group, name=fence.NAME)
     for kind, name in ((lease.Lease.KIND, lease.NAME), (pause.ConfigMap.KIND, pause.NAME)):
         yield _Access("create", kind.plural, kind.group, namespace=namespace)
         for verb in ("get", "update"):
@@ -138,8 +139,8 @@ def _is_allowed(api: Api, access: _Access) -> bool:
 
 def _fence(api: Api, patience: timedelta) -> Finding:
     try:
-        if not fence_is_installed(api):
-            return Finding("fence", False, "absent", [f"no ValidatingAdmissionPolicyBinding {FENCE}"])
+        if not fence.is_installed(api):
+            return Finding("fence", False, "absent", [f"no ValidatingAdmissionPolicyBinding {fence.NAME}"])
         if _probe(api, patience):
             return Finding("fence", True, "working", ["it refused a binding to a reserved node"])
     except ApiError as error:
@@ -151,10 +152,10 @@ def _fence(api: Api, patience: timedelta) -> Finding:
 def _probe(api: Api, patience: timedelta) -> bool:
     name = f"gpu-defrag-check-{secrets.token_hex(4)}"  # Of the plan, and of a node that does not exist.
     try:
-        api.create(_decoy(name))
+        decoy = api.create(_decoy(name))
         log.info("fence_probing", seconds=patience.total_seconds())
         deadline = time.monotonic() + patience.total_seconds()
-        while not fence_works(api, name, node=name):
+        while not fence.enforces(api, decoy):
             if time.monotonic() >= deadline:
                 return False
             time.sleep(_PROBE_PAUSE_SECONDS)

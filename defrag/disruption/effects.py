@@ -69,9 +69,5 @@ class Rehearse:
     effect: Evict | Tolerate | Bind
 
 
-@dataclass(frozen=True)
-class Reread:
-    """The next observation must be read afresh, not taken from the watches."""
-
-
-Effect = MarkNode | MarkPod | Tolerate | Bind | Evict | Amend | Rehearse | Reread
+Write = MarkNode | MarkPod | Tolerate | Bind | Evict | Amend
+Effect = Write | Rehearse

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -23,6 +23,9 @@ T = TypeVar("T")
 _TIMEOUT_SECONDS = (5.0, 30.0)
 _ATTEMPTS = 4
 _LONGEST_PAUSE_SECONDS = 60
+
+OVERTAKEN = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+"""The object has changed, or gone, since it was read."""
 
 
 class ApiError(ClusterError):
@@ -46,13 +49,13 @@ class _Failure(Struct):
     details: _Details | None = None
 
 
-def retrying(call: Callable[[], T]) -> T:
-    """Tries a few times, for a call that is safe to repeat."""
+def retrying(call: Callable[[], T], also: Collection[int] = ()) -> T:
+    """Tries a call that is safe to repeat a few times, after a passing error or one of these statuses."""
     for attempt in range(_ATTEMPTS - 1):
         try:
             return call()
         except ApiError as error:
-            if not error.transient or error.status == HTTPStatus.GONE:
+            if error.status == HTTPStatus.GONE or not (error.transient or error.status in also):
                 raise
             time.sleep(max(0.25 * 2**attempt, error.retry_after))
     return call()
@@ -121,12 +124,13 @@ class Api:
             return bytes(self._open(method, url, body, query, media, _TIMEOUT_SECONDS).data)
 
     def watch(self, url: str, version: str, seconds: int, fields: str = "") -> Iterator[bytes]:
-        """The events after `version`, a line each, until the server ends the watch."""
+        """Yields an empty line once connected, and then each event after `version` until the watch ends."""
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         query["timeoutSeconds"] = str(seconds)
         if fields:
             query["fieldSelector"] = fields
         with self._reaching(), self._open("GET", url, None, query, "", (5.0, seconds + 10.0)) as response:
+            yield b""
             yield from response
 
     def _write(self, method: str, url: str, resource: R) -> R:

@@ -1,10 +1,11 @@
-"""A snapshot that watches keep current."""
+"""Keeps one copy of the cluster current with watches. Planning, plans and metrics all read it."""
 
 import threading
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 import msgspec
 import structlog
@@ -14,11 +15,18 @@ from defrag.kube.api import Api, ApiError
 from defrag.kube.codec import decode
 from defrag.kube.live import Listing, list_all, list_kinds
 from defrag.kube.objects import Resource, Struct
+from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
+from defrag.kube.unreadable import Unreadable, decode_object
 
 log = structlog.get_logger()
 
-_WATCH_SECONDS = 20  # Also how long an idle watch outlives `close`.
+_FIRST = ("Node", "MigrationPlan")
+_WATCH_SECONDS = 20
+_STALE_SECONDS = 5
+"""A watch that has merely expired is replaced within this time."""
+_DISCOVERY_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 30
 
 
 class _Event(Struct):
@@ -26,103 +34,180 @@ class _Event(Struct):
     object: msgspec.Raw
 
 
+@dataclass(eq=False)
+class _Informer:
+    """It follows one kind."""
+
+    url: str
+    objects: dict[str, Resource]
+    broken_since: float | None = None
+    frozen: tuple[Mapping[str, Resource], list[Unreadable]] | None = field(default=None, repr=False)
+    """Snapshots share this copy until an object changes."""
+
+    def freeze(self) -> tuple[Mapping[str, Resource], list[Unreadable]]:
+        """The objects are sorted, so that ties between plans break as `defrag plan` shows."""
+        if not self.frozen:
+            readable = {key: self.objects[key] for key in sorted(self.objects)}
+            aside = [each for each in readable.values() if isinstance(each, Unreadable)]
+            for each in aside:
+                del readable[each.key]
+            self.frozen = readable, aside
+        return self.frozen
+
+    @property
+    def api_version(self) -> str:
+        return self.url.split("/")[-2]
+
+
 class Cache:
-    """May lag behind the cluster, so nothing is evicted on its word alone."""
+    """It may lag behind the cluster, so nothing is evicted on its word alone."""
 
-    def __init__(
-        self,
-        api: Api,
-        kinds: Iterable[type[Resource]],
-        keep: Callable[[Resource], bool] = lambda _: True,
-        longest_pause_seconds: float = 1,
-    ) -> None:
-        """A watch that keeps breaking waits twice as long each time, up to `longest_pause_seconds`."""
-        self._api, self._kinds, self._keep = api, tuple(kinds), keep
-        self._longest_pause = longest_pause_seconds
-        self._closed = threading.Event()
-        self._changed = threading.Event()
-        self._lock = threading.Lock()
-        self._objects: dict[type[Resource], dict[str, Resource]] = {}
-        self._followed: dict[type[Resource], Listing[Resource]] = {}
-        self._broken_since: dict[type[Resource], float] = {}
-        self.discover()
+    def __init__(self, api: Api, kinds: Iterable[type[Resource]]) -> None:
+        # What shows reservations comes first, so that it is followed even if another kind is denied.
+        self._api, self._kinds = (
+            api,
+            sorted(kinds, key=lambda kind: (kind is Pod, kind.KIND.name not in _FIRST)),
+        )
+        self._informers: dict[type[Resource], _Informer] = {}
+        self._unread = set(self._kinds)
+        self._changed, self._syncing = threading.Condition(), threading.Lock()
+        self.version = 0
+        """It grows with every change."""
 
-    def discover(self) -> None:
-        """Takes up the kinds that the cluster has begun to serve, and drops those that it has ceased to."""
-        with self._lock:
-            doubtful = [kind for kind in self._broken_since if kind.KIND.optional]
-            kinds = [kind for kind in self._kinds if kind not in self._followed or kind in doubtful]
-        listings = list_kinds(self._api, kinds) if kinds else []
-        with self._lock:
-            for kind in kinds:
-                for by_kind in (self._objects, self._followed, self._broken_since):
-                    by_kind.pop(kind, None)
-            for listing in listings:
-                self._store(listing)
-                self._followed[listing.kind] = followed = replace(listing, items=[])
-                threading.Thread(target=self._follow, args=(followed,), daemon=True).start()
+    def sync(self) -> None:
+        """Takes up the kinds that the cluster has begun to serve, and drops those that it has ceased to.
 
-    def snapshot(self) -> Snapshot:
-        with self._lock:
-            self._changed.clear()
-            return Snapshot({kind: dict(items) for kind, items in self._objects.items()}, datetime.now(UTC))
+        It raises if a kind cannot be listed, but keeps those before it.
+        """
+        with self._syncing:
+            followed = {
+                k for k, each in self._informers.items() if not (k.KIND.optional and each.broken_since)
+            }
+            wanted = [kind for kind in self._kinds if kind not in followed]
+            for kind, listing in list_kinds(self._api, wanted):
+                self._follow(kind, listing)
 
-    def behind(self, seconds: float) -> list[str]:
-        """The kinds whose watch has been broken for longer than this."""
-        with self._lock:
-            now = time.monotonic()
-            return [str(kind.KIND) for kind, since in self._broken_since.items() if now - since > seconds]
+    def keep_syncing(self) -> None:
+        def run() -> None:
+            pause = 1
+            while True:
+                try:
+                    self.sync()
+                    self.require_current()
+                except Exception as error:
+                    log.warning(
+                        "metrics_blind", error=str(error), exc_info=not isinstance(error, ClusterError)
+                    )
+                    time.sleep(pause)
+                    pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                else:
+                    pause = 1
+                    time.sleep(_DISCOVERY_SECONDS)
 
-    def wait(self, seconds: float) -> None:
-        """Until something has changed since the last snapshot."""
-        self._changed.wait(seconds)
+        threading.Thread(target=run, name="discovery", daemon=True).start()
 
-    def close(self) -> None:
-        self._closed.set()
+    def require_current(self) -> None:
+        if behind := self.behind():
+            raise ApiError(0, f"cannot watch {', '.join(sorted(str(kind.KIND) for kind in behind))}")
 
-    def _follows(self, listing: Listing[Resource]) -> bool:
-        return not self._closed.is_set() and self._followed.get(listing.kind) is listing
+    def behind(self) -> set[type[Resource]]:
+        """Returns the kinds that have yet to be listed, or whose watches are broken."""
+        with self._changed:
+            since = time.monotonic() - _STALE_SECONDS
+            broken = (k for k, each in self._informers.items() if (each.broken_since or since) < since)
+            return self._unread.union(broken)
 
-    def _follow(self, listing: Listing[Resource]) -> None:
-        version, pause = listing.version, 1.0
-        while self._follows(listing):
+    @property
+    def has_synced(self) -> bool:
+        return not self._unread
+
+    def snapshot(self, kinds: Collection[type[Resource]] = ()) -> Snapshot:
+        with self._changed:
+            frozen = {k: each.freeze() for k, each in self._informers.items() if k in (kinds or self._kinds)}
+        objects = {kind: readable for kind, (readable, _) in frozen.items()}
+        return Snapshot.of_kinds(
+            objects, (each for _, aside in frozen.values() for each in aside), datetime.now(UTC)
+        )
+
+    def api_version(self, kind: type[Resource]) -> str | None:
+        """Returns None if the cluster does not serve the kind."""
+        return informer.api_version if (informer := self._informers.get(kind)) else None
+
+    def put(self, kind: type[Resource], resource: Resource, *, deleted: bool = False) -> None:
+        """Also takes the answers to our own writes, which a lagging watch must not then overwrite."""
+        with self._changed:
+            if not (informer := self._informers.get(kind)):
+                return
+            known = informer.objects.get(resource.key)
+            if known and _revision(known) > _revision(resource):
+                return
+            if deleted:
+                informer.objects.pop(resource.key, None)
+            else:
+                informer.objects[resource.key] = resource
+            informer.frozen = None
+            self._announce()
+
+    def wait(self, version: int, seconds: float) -> None:
+        """Waits until the cache is past this version."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.version != version, seconds)
+
+    def _announce(self) -> None:
+        self.version += 1
+        self._changed.notify_all()
+
+    def _follow(self, kind: type[Resource], listing: Listing[Resource] | None) -> None:
+        with self._changed:
+            self._unread.discard(kind)
+            if listing:
+                informer = self._informers[kind] = _Informer(
+                    listing.url, {each.key: each for each in listing.everything}
+                )
+                threading.Thread(
+                    target=self._inform, args=(kind, informer, listing.version), daemon=True
+                ).start()
+            if listing or self._informers.pop(kind, None):
+                self._announce()
+
+    def _inform(self, kind: type[Resource], informer: _Informer, version: str) -> None:
+        pause = 0.5
+        while self._informers.get(kind) is informer:
             try:
-                version, pause = self._watch(listing, version or self._list_again(listing)), 1
+                version = version or self._list_again(kind, informer)
+                for line in self._api.watch(informer.url, version, _WATCH_SECONDS, kind.KIND.fields):
+                    informer.broken_since, pause = None, 0.5
+                    version = self._take(kind, decode(line, _Event)) if line else version
             except (ClusterError, msgspec.DecodeError) as error:
-                log.debug("watch_broken", kind=str(listing.kind.KIND), error=str(error))
-                with self._lock:
-                    if self._follows(listing):
-                        self._broken_since.setdefault(listing.kind, time.monotonic())
-                self._closed.wait(pause)
-                version, pause = "", min(2 * pause, self._longest_pause)
+                log.debug("watch_broken", kind=str(kind.KIND), error=str(error))
+                informer.broken_since = informer.broken_since or time.monotonic()
+                # After a lost connection the watch goes on where it was, which spares a list of everything.
+                if isinstance(error, ApiError) and not error.status:
+                    pause = 0.5
+                else:
+                    version, pause = "", min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                time.sleep(pause)
 
-    def _list_again(self, old: Listing[Resource]) -> str:
-        listing = list_all(self._api, old.kind, version=old.url.split("/")[-2])
-        with self._lock:
-            if self._follows(old):
-                self._store(listing)
-                self._changed.set()
+    def _take(self, kind: type[Resource], event: _Event) -> str:
+        if event.type == "ERROR":
+            raise ApiError(HTTPStatus.GONE, "the watch expired")
+        if event.type == "BOOKMARK":
+            return decode(event.object, Resource).metadata.resource_version
+        resource = decode_object(event.object, kind)
+        self.put(kind, resource, deleted=event.type == "DELETED")
+        return resource.metadata.resource_version
+
+    def _list_again(self, kind: type[Resource], informer: _Informer) -> str:
+        listing = list_all(self._api, kind, version=informer.api_version, known=informer.objects)
+        with self._changed:
+            newer = {
+                key: each for key, each in informer.objects.items() if _revision(each) > int(listing.version)
+            }
+            informer.objects, informer.frozen = {each.key: each for each in listing.everything} | newer, None
+            self._announce()
         return listing.version
 
-    def _store(self, listing: Listing[Resource]) -> None:
-        self._objects[listing.kind] = {item.key: item for item in listing.items if self._keep(item)}
-        self._broken_since.pop(listing.kind, None)
 
-    def _watch(self, listing: Listing[Resource], version: str) -> str:
-        for line in self._api.watch(listing.url, version, _WATCH_SECONDS, listing.kind.KIND.fields):
-            event = decode(line, _Event)
-            if event.type == "ERROR":
-                raise ApiError(410, "the watch expired")
-            resource = decode(event.object, Resource if event.type == "BOOKMARK" else listing.kind)
-            version = resource.metadata.resource_version
-            with self._lock:
-                if not self._follows(listing):
-                    break
-                if event.type == "BOOKMARK":
-                    continue
-                if event.type == "DELETED" or not self._keep(resource):
-                    self._objects[listing.kind].pop(resource.key, None)
-                else:
-                    self._objects[listing.kind][resource.key] = resource
-                self._changed.set()
-        return version
+def _revision(resource: Resource) -> int:
+    """The resource versions of one kind are integers that grow."""
+    return int(resource.metadata.resource_version or 0)

@@ -12,11 +12,9 @@ from http import HTTPStatus
 import structlog
 from msgspec.structs import replace
 
-from defrag.errors import ClusterError, Interrupted
+from defrag.errors import ClusterError, Interrupted, LeaseLost
 from defrag.kube.api import Api, ApiError, retrying
 from defrag.kube.objects import Kind, Metadata, Resource, Struct
-from defrag.migration.reconciler import LeaseLost
-from defrag.settings import Settings
 
 log = structlog.get_logger()
 
@@ -44,12 +42,12 @@ class Lease(Resource):
 class Leadership:
     """Judges a holder dead when its Lease has not changed for its duration, so clocks need not agree."""
 
-    def __init__(self, api: Api, settings: Settings) -> None:
-        self._api, self._namespace = api, settings.own_namespace
-        self._seconds = math.ceil(settings.lease_duration.total_seconds())
+    def __init__(self, api: Api, namespace: str, duration: timedelta) -> None:
+        self._api, self._namespace = api, namespace
+        self._seconds = math.ceil(duration.total_seconds())
         self.identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self.last_checked = 0.0
         self.term = 0
+        """It grows each time that the Lease is gained anew."""
         self._ousted = False
         self._stopping = threading.Event()
         self._lock = threading.Lock()
@@ -63,8 +61,7 @@ class Leadership:
         return max(time.monotonic() - steady, time.time() - wall) < self._seconds * 2 / 3
 
     def check(self, term: int | None = None) -> None:
-        """Called before every write."""
-        self.last_checked = time.monotonic()
+        """Raises `Interrupted` unless we may write, and have held the Lease without a break since `term`."""
         if self._stopping.is_set():
             raise Interrupted("told to stop")
         if self._ousted:

@@ -1,6 +1,6 @@
 """Reads a snapshot from the API server."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -52,47 +52,58 @@ class Listing(Generic[R]):
     version: str
     unreadable: list[Unreadable] = field(default_factory=list)
 
-
-def read_cluster(api: Api, kinds: Iterable[type[Resource]]) -> Snapshot:
-    listings = list_kinds(api, kinds)
-    found = (item for listing in listings for item in (*listing.items, *listing.unreadable))
-    return Snapshot.of(found, datetime.now(UTC))
+    @property
+    def everything(self) -> list[Resource]:
+        return [*self.items, *self.unreadable]
 
 
-def labelled(api: Api, kinds: Iterable[type[R]], label: str) -> list[R]:
-    """Returns the readable objects with the label. `list_kinds` gives the others too."""
-    return [item for listing in list_kinds(api, kinds, {"labelSelector": label}) for item in listing.items]
+def read_cluster(api: Api, kinds: Iterable[type[Resource]], label: str = "") -> Snapshot:
+    """With a label, it reads only the objects that have it."""
+    listings = (
+        each for _, each in list_kinds(api, kinds, {"labelSelector": label} if label else None) if each
+    )
+    return Snapshot.of((item for listing in listings for item in listing.everything), datetime.now(UTC))
+
+
+def labelled(api: Api, kinds: Collection[type[Resource]], label: str) -> list[Resource]:
+    snapshot = read_cluster(api, kinds, label)
+    return [each for kind in kinds for each in snapshot.all(kind)]
 
 
 def list_kinds(
     api: Api, kinds: Iterable[type[R]], query: Mapping[str, str] | None = None
-) -> list[Listing[R]]:
-    """A kind that the cluster does not serve is left out. One that it will not show us is an error."""
+) -> Iterator[tuple[type[R], Listing[R] | None]]:
+    """A kind that the cluster does not serve has no listing. One that it will not show us is an error."""
     retrying(api.require_ready)  # Or a missing PodGroup kind would make a gang look like lone pods.
     served = {g.name: {v.version for v in g.versions} for g in decode(api.read("/apis"), _Groups).groups}
-    listings = []
     for kind in kinds:
-        api_kind = kind.KIND
+        api_kind, listing = kind.KIND, None
         for version in api_kind.versions:
-            if api_kind.optional and version not in served.get(api_kind.group, ()):
+            if listing or (api_kind.optional and version not in served.get(api_kind.group, ())):
                 continue
             try:
-                listings.append(list_all(api, kind, query, version))
-                break
+                listing = list_all(api, kind, query, version)
             except ApiError as error:
                 if not (api_kind.optional and error.status == HTTPStatus.NOT_FOUND):
                     raise
-    return listings
+        yield kind, listing
 
 
 def list_all(
-    api: Api, kind: type[R], query: Mapping[str, str] | None = None, version: str = ""
+    api: Api,
+    kind: type[R],
+    query: Mapping[str, str] | None = None,
+    version: str = "",
+    namespace: str = "",
+    known: Mapping[str, Resource] | None = None,
 ) -> Listing[R]:
-    url, restarts = path(kind.KIND, version=version), _RESTARTS
-    query = {"fieldSelector": kind.KIND.fields, **(query or {})} if kind.KIND.fields else query
+    """An object that is among the `known` and has not changed is shared, so as not to be in memory twice."""
+    url, restarts, query = path(kind.KIND, namespace, version=version), _RESTARTS, dict(query or {})
+    query["fieldSelector"] = ",".join(filter(None, (kind.KIND.fields, query.get("fieldSelector"))))
+    query = {name: value for name, value in query.items() if value}
     while True:
         try:
-            return _list_pages(api, kind, url, {**(query or {}), "limit": str(_PAGE_SIZE)})
+            return _list_pages(api, kind, url, {**query, "limit": str(_PAGE_SIZE)}, known or {})
         except ApiError as error:
             # 410: the list's place in the history expired between two pages.
             if error.status != HTTPStatus.GONE or not restarts:
@@ -104,7 +115,9 @@ def list_all(
             raise ClusterError(f"cannot read {kind.KIND}: {error}") from error
 
 
-def _list_pages(api: Api, kind: type[R], url: str, query: dict[str, str]) -> Listing[R]:
+def _list_pages(
+    api: Api, kind: type[R], url: str, query: dict[str, str], known: Mapping[str, Resource]
+) -> Listing[R]:
     items: list[R] = []
     unreadable: list[Unreadable] = []
     while True:
@@ -112,6 +125,8 @@ def _list_pages(api: Api, kind: type[R], url: str, query: dict[str, str]) -> Lis
         for raw in page.items or ():
             if isinstance(item := decode_object(raw, kind), Unreadable):
                 unreadable.append(item)
+            elif isinstance(old := known.get(item.key), kind) and old.metadata == item.metadata:
+                items.append(old)
             else:
                 items.append(item)
         if not page.metadata.next_page:

@@ -1,36 +1,17 @@
 """The metrics of what this process decides and does."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
-from enum import StrEnum
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from defrag.daemon.cycle import Cycle
-from defrag.migration.record import MigrationPlan
+from defrag.migration.record import MigrationPlan, Outcome
 from defrag.planning.cause import Cause, cause_of
 from defrag.planning.decision import Decision, Verdict
-from defrag.reasons import Reason
 
 _SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _EVICTIONS = (0, 1, 2, 4, 8, 16, 32)
-
-
-class Outcome(StrEnum):
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-    NEEDLESS = "needless"
-    """The gang went or found room by itself, or the window closed."""
-
-    @classmethod
-    def of(cls, plan: MigrationPlan) -> "Outcome":
-        if plan.succeeded:
-            return cls.SUCCEEDED
-        if plan.failed:
-            return cls.FAILED
-        return cls.CANCELLED if plan.status.reason == Reason.CANCELLED else cls.NEEDLESS
 
 
 class Activity:
@@ -82,20 +63,23 @@ class Activity:
             self._gap.observe(len(decision.moves) - decision.lower_bound)
 
     def ended(self, plan: MigrationPlan) -> None:
-        self._plans.labels(Outcome.of(plan)).inc()
-        self._evictions.labels(Outcome.of(plan)).inc(plan.status.evictions)
+        unused = plan.evictions_in_vain if plan.outcome is Outcome.SUCCEEDED else 0
+        self._plans.labels(plan.outcome).inc()
+        self._evictions.labels(plan.outcome).inc(plan.status.evictions - unused)
+        self._evictions.labels(Outcome.NEEDLESS).inc(unused)
 
-    def cycle_succeeded(self, cycle: Cycle) -> None:
-        decisions = cycle.decisions.values()
+    def show(self, decisions: Collection[Decision], waiting: Collection[str]) -> None:
+        """`waiting` has the keys of the gangs that have not started since."""
         verdicts = collections.Counter(decision.verdict for decision in decisions)
         for verdict in Verdict:
             self._gangs.labels(verdict).set(verdicts[verdict])
-        started = {plan.spec.gang_key for plan in cycle.migrations if plan.succeeded}
-        causes = collections.Counter(cause_of(each) for each in decisions if each.demand.key not in started)
+        causes = collections.Counter(cause_of(each) for each in decisions if each.demand.key in waiting)
         for cause in Cause:
             self._demand.labels(cause).set(causes[cause])
         self._planned.set(sum(len(decision.moves) for decision in decisions))
-        self._paused.set(cycle.paused)
+
+    def cycle_succeeded(self, *, paused: bool) -> None:
+        self._paused.set(paused)
         self._last.set_to_current_time()
 
     def cycle_failed(self) -> None:

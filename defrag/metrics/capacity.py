@@ -11,12 +11,11 @@ from prometheus_client.registry import Collector
 
 from defrag.capacity.survey import KINDS, survey
 from defrag.capacity.topology import CLUSTER
-from defrag.kube.api import Api
+from defrag.kube.cache import Cache
 from defrag.kube.nodes import Node
-from defrag.kube.snapshot import Snapshot
 from defrag.metrics import slots
-from defrag.metrics.feed import Feed
 from defrag.metrics.reservations import Reservations
+from defrag.metrics.unreadable import unreadable_gauge
 from defrag.migration.record import MigrationPlan
 from defrag.settings import Settings
 
@@ -29,19 +28,12 @@ _Gauges = Sequence[GaugeMetricFamily]
 
 
 class CapacityCollector(Collector):
-    def __init__(self, api: Api, settings: Settings) -> None:
+    def __init__(self, cache: Cache, settings: Settings) -> None:
         self._settings = replace(settings, level=(CLUSTER, *settings.level)) if settings.level else settings
-        # Apart, so that reservations still show when pods or a framework's objects cannot be read.
-        self._nodes = Feed(api, (Node, MigrationPlan))
-        self._tenants = Feed(api, (kind for kind in KINDS if kind is not Node))
-        self._reservations = Reservations()
+        self._cache, self._reservations = cache, Reservations()
         self._lock = threading.Lock()
         self._slots: _Gauges = ()
         self._slots_expire = 0.0
-
-    def start(self) -> None:
-        self._nodes.start()
-        self._tenants.start()
 
     def collect(self) -> _Gauges:
         with self._lock:
@@ -50,17 +42,20 @@ class CapacityCollector(Collector):
         current = GaugeMetricFamily("defrag_metrics_current", meaning, labels=["of"])
         for name, gauges in parts.items():
             current.add_metric([name], bool(gauges))
-        return [current, *(gauge for gauges in parts.values() for gauge in gauges)]
+        unreadable = unreadable_gauge(self._cache.snapshot())
+        return [current, unreadable, *(gauge for gauges in parts.values() for gauge in gauges)]
 
     def _count_reservations(self) -> _Gauges:
-        return list(self._reservations.gauges(nodes)) if (nodes := self._nodes.snapshot()) else ()
+        """They still show when pods, or a framework's objects, cannot be read."""
+        if self._cache.behind().intersection(kinds := (Node, MigrationPlan)):
+            return ()
+        return list(self._reservations.gauges(self._cache.snapshot(kinds)))
 
     def _count_slots(self) -> _Gauges:
-        if not ((nodes := self._nodes.snapshot()) and (tenants := self._tenants.snapshot())):
+        if self._cache.behind().intersection(KINDS):
             return ()
         if (started := time.monotonic()) >= self._slots_expire:
-            snapshot = Snapshot({**nodes.objects, **tenants.objects}, tenants.now)
-            self._slots = slots.gauges(survey(snapshot, self._settings))
+            self._slots = slots.gauges(survey(self._cache.snapshot(KINDS), self._settings))
             spent = time.monotonic() - started
             self._slots_expire = started + max(_CACHE_SECONDS, _CACHE_IN_COUNTS * spent)
         return self._slots

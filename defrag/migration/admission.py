@@ -1,6 +1,8 @@
 """Lets the gang into its slot, all of its pods together, once the room is empty."""
 
-from defrag.migration.record import MigrationPlan
+from collections.abc import Sequence
+
+from defrag.migration.record import MigrationPlan, Success
 from defrag.migration.tracking import lingering_victims
 from defrag.migration.validate import place_gang, with_replacements
 from defrag.reasons import Reason, Refusal
@@ -9,7 +11,9 @@ from defrag.state.context import Context
 from defrag.state.demand import Demand
 
 
-def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPlan | Refusal:
+def admit(
+    plan: MigrationPlan, demand: Demand, context: Context, others: Sequence[MigrationPlan]
+) -> MigrationPlan | Success | Refusal:
     """The plan is unchanged while there is something to wait for."""
     status, snapshot, queued = plan.status, context.snapshot, demand.gang.queued
     if status.opened and not queued:
@@ -18,12 +22,15 @@ def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPla
         return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, context)
     if plan.is_for_headroom:
         busy = lingering_victims(plan, snapshot) or plan.unhoused()
-        return plan if busy else Refusal(Reason.GANG_STARTED, "the slots are free")
+        return plan if busy else Success("the slots are free")
     if status.opened or (not queued and all(pod.key in status.admitted for pod in demand.pods)):
         return plan
     # Where the gang's pods pick their own nodes, they could pick a replacement's.
     if plan.unhoused() and (queued or scheduler_of(demand.pods[0]).filters_by_role):
         return plan
+    if queued and (ahead := [other for other in others if _opens_first(other, plan)]):
+        patience = max(other.status.deadline for other in ahead) + context.settings.startup_allowance
+        return plan.with_status(deadline=max(status.deadline, patience))
     placements = place_gang(plan, demand, context, with_replacements(plan, context.actual)).placements
     existing = {pod.key for pod in demand.gang.members}
     admitted = {pod.key: node for pod, node in placements if pod.key in existing}
@@ -32,6 +39,11 @@ def admit(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPla
         allowed = snapshot.now + context.settings.startup_allowance
         plan = plan.with_status(deadline=max(status.deadline, allowed))
     return plan.with_status(admitted=status.admitted | admitted, opened=opened)
+
+
+def _opens_first(other: MigrationPlan, plan: MigrationPlan) -> bool:
+    """A queue sees no fence, so it is shown one slot at a time, or it would give each to the wrong gang."""
+    return other.goes_on and other.spec.queued and (other.status.opened or other.seniority < plan.seniority)
 
 
 def _slot_taken(plan: MigrationPlan, context: Context) -> Refusal:

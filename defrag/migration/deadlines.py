@@ -1,11 +1,15 @@
 """When a wait is given more time, and what it was for once it has run out."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from defrag.kube.snapshot import Snapshot
-from defrag.migration.record import MigrationPlan, Move, Phase
+from defrag.migration.notices import evict_after
+from defrag.migration.record import MigrationPlan, Move, Phase, Review, victim_of
 from defrag.migration.tracking import lingering_victims, replacement_of
 from defrag.reasons import Reason, Refusal
+
+_LONGEST_REST = timedelta(seconds=2)
+"""Steering must be renewed, and deadlines extended, well before they run out."""
 
 
 def extended(
@@ -32,9 +36,17 @@ def _is_starting(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> bool:
     return pod is not None and not pod.ready and not pod.has_restarted
 
 
+def next_moment(plan: MigrationPlan, snapshot: Snapshot) -> datetime:
+    """Returns when the plan needs a step even if nothing in the cluster changes."""
+    victims = filter(None, (victim_of(move, snapshot) for move in plan.spec.moves))
+    moments = (plan.status.not_before, plan.status.deadline, *(evict_after(plan, pod) for pod in victims))
+    return min([snapshot.now + _LONGEST_REST, *(each for each in moments if each and each > snapshot.now)])
+
+
 def timed_out(plan: MigrationPlan, snapshot: Snapshot) -> Refusal:
     awaited = plan.status.message or _awaited(plan, snapshot)
-    return Refusal(Reason.TIMED_OUT, f"{plan.status.phase.lower()} took too long: {awaited}")
+    reason = Reason.TIME_LIMIT if plan.status.review is Review.REQUESTED else Reason.TIMED_OUT
+    return Refusal(reason, f"{plan.status.phase.lower()} took too long: {awaited}")
 
 
 def _awaited(plan: MigrationPlan, snapshot: Snapshot) -> str:

@@ -8,7 +8,7 @@ import structlog
 
 from defrag.kube.api import Api, ApiError
 from defrag.kube.objects import Kind, Metadata, Ref, Resource, Struct
-from defrag.migration.record import MigrationPlan, Move
+from defrag.migration.record import MigrationPlan, Move, Outcome
 
 log = structlog.get_logger()
 
@@ -40,7 +40,7 @@ def announce(api: Api, before: MigrationPlan | None, after: MigrationPlan) -> No
             # The API server takes the Events of a cluster-scoped object in `default`.
             metadata=Metadata(f"{after.name}.{digest}", subject.namespace or "default"),
             involved_object=subject,
-            type="Warning" if after.failed else "Normal",
+            type="Warning" if after.outcome is Outcome.FAILED else "Normal",
             reason=reason,
             message=f"{message} (MigrationPlan {after.name})"[:1024],
             source=Source("gpu-defrag"),
@@ -70,7 +70,7 @@ def news(before: MigrationPlan | None, after: MigrationPlan) -> Iterator[tuple[R
         if before and (landing := _landing(before, after, move)):
             yield from ((each, "MoveLanded", landing) for each in dict.fromkeys((move.owner, move.workload)))
     if gang and after.finished and not (before and before.finished):
-        outcome = "RoomMade" if after.succeeded else "RoomNotMade"
+        outcome = "RoomMade" if after.outcome is Outcome.SUCCEEDED else "RoomNotMade"
         yield gang, outcome, f"{status.reason} after {status.evictions} eviction(s): {status.message}"
 
 

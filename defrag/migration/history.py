@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from defrag.migration.record import MigrationPlan
+from defrag.kube.objects import key
+from defrag.migration.record import MigrationPlan, Outcome
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings, spoken
 from defrag.state.rate_limits import RateLimits
@@ -14,20 +15,31 @@ _MOST_DOUBLINGS = 5
 _MOST_KEPT = 500
 
 
-def rate_limits(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -> RateLimits:
-    """The cool-downs and back-offs."""
+def rate_limits(
+    plans: Iterable[MigrationPlan], settings: Settings, now: datetime, cycle_began: datetime | None = None
+) -> RateLimits:
+    """Returns the cool-downs and back-offs.
+
+    The plans of one cycle may each take pods of one workload, as `defrag plan` shows, but no pod twice.
+    """
     cooling_down, by_gang = dict[str, Refusal](), dict[str, list[MigrationPlan]]()
     for plan in _in_order(plans):
         by_gang.setdefault(plan.spec.gang_identity, []).append(plan)
-        if (left := _ended(plan, now) + settings.cool_down - now) > timedelta():
-            why = Refusal(
-                Reason.COOLING_DOWN, f"plan {plan.name} moved its workload; it rests for {spoken(left)}"
-            )
-            cooling_down |= {
-                move.workload.uid: why for move in plan.spec.moves if plan.progress(move).requested
-            }
+        moved = [move for move in plan.spec.moves if plan.progress(move).requested]
+        if cycle_began and plan.status.started_at >= cycle_began:
+            why = Refusal(Reason.COOLING_DOWN, "it has just been moved")
+            cooling_down |= {key(move.pod.namespace, plan.progress(move).replacement): why for move in moved}
+        elif (left := _ended(plan, now) + settings.cool_down - now) > timedelta():
+            detail = f"plan {plan.name} moved its workload; it rests for {spoken(left)}"
+            cooling_down |= {move.workload.uid: Refusal(Reason.COOLING_DOWN, detail) for move in moved}
     backed_off = {gang: wait for gang, own in by_gang.items() if (wait := _back_off(own, settings, now))}
     return RateLimits(cooling_down, backed_off)
+
+
+def evictions_committed(plans: Sequence[MigrationPlan], now: datetime) -> int:
+    """Adds the evictions that the plans in flight have yet to ask for to those of the last hour."""
+    to_come = (each for plan in plans if plan.goes_on for each in plan.status.progress.values())
+    return evictions_in_last_hour(plans, now) + sum(not (each.requested or each.stopped) for each in to_come)
 
 
 def evictions_in_last_hour(plans: Iterable[MigrationPlan], now: datetime) -> int:
@@ -38,11 +50,8 @@ def evictions_in_last_hour(plans: Iterable[MigrationPlan], now: datetime) -> int
 
 def failures_in_a_row(plans: Iterable[MigrationPlan], since: datetime) -> list[MigrationPlan]:
     """Latest first. A plan that became needless neither counts nor ends the run."""
-    judged = (
-        p
-        for p in reversed(_in_order(plans))
-        if p.status.started_at >= since and (p.succeeded or _is_a_failure(p))
-    )
+    recent = (plan for plan in reversed(_in_order(plans)) if plan.status.started_at >= since)
+    judged = (plan for plan in recent if plan.outcome is Outcome.SUCCEEDED or _is_a_failure(plan))
     return list(takewhile(_is_a_failure, judged))
 
 
@@ -57,10 +66,8 @@ def expired(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -
 
 def _back_off(plans: Sequence[MigrationPlan], settings: Settings, now: datetime) -> Refusal | None:
     # A cancelled plan counts, or the next cycle would undo what the operator did.
-    def in_vain(plan: MigrationPlan) -> bool:
-        return _is_a_failure(plan) or plan.status.reason == Reason.CANCELLED
-
-    if not (run := list(takewhile(in_vain, reversed(plans)))):
+    judged = (p for p in reversed(plans) if p.outcome is not Outcome.NEEDLESS or _is_a_failure(p))
+    if not (run := list(takewhile(lambda p: _is_a_failure(p) or p.outcome is Outcome.CANCELLED, judged))):
         return None
     left = _ended(run[0], now) + settings.back_off * 2 ** min(len(run) - 1, _MOST_DOUBLINGS) - now
     detail = f"plan {run[0].name} ended with {run[0].status.reason}; the next try is in {spoken(left)}"
@@ -68,9 +75,9 @@ def _back_off(plans: Sequence[MigrationPlan], settings: Settings, now: datetime)
 
 
 def _is_a_failure(plan: MigrationPlan) -> bool:
-    """Also one that became needless after it had evicted."""
-    wasted = plan.status.evictions > 0 and plan.status.reason != Reason.CANCELLED
-    return plan.failed or (plan.finished and not plan.succeeded and wasted)
+    """So is a plan that evicted in vain, unless its gang found other room, which nobody could foresee."""
+    wasted = plan.status.evictions > 0 and plan.status.reason != Reason.NOT_NEEDED
+    return plan.outcome is Outcome.FAILED or (plan.outcome is Outcome.NEEDLESS and wasted)
 
 
 def _in_order(plans: Iterable[MigrationPlan]) -> list[MigrationPlan]:

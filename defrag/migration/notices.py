@@ -1,20 +1,19 @@
 """Gives a victim the time that it asked for to checkpoint. The notice is on the pod, where it can read it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from defrag import keys
 from defrag.disruption.effects import MarkPod
 from defrag.kube.pods import Pod
-from defrag.kube.snapshot import Snapshot
-from defrag.migration.record import MigrationPlan, Move, victim_of
+from defrag.migration.record import MigrationPlan, Move
 
 _FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 
 def give(plan: MigrationPlan, due: Iterable[tuple[Move, Pod]], now: datetime) -> Iterator[MarkPod]:
     for move, pod in due:
-        if move.notice_seconds and _evict_after(plan, pod) is None:
+        if move.notice_seconds and evict_after(plan, pod) is None:
             after = (now + timedelta(seconds=move.notice_seconds + 1)).astimezone(UTC).strftime(_FORMAT)
             # An answer to an earlier notice is no answer to this one.
             yield MarkPod(
@@ -25,18 +24,17 @@ def give(plan: MigrationPlan, due: Iterable[tuple[Move, Pod]], now: datetime) ->
 def is_served(plan: MigrationPlan, move: Move, pod: Pod, now: datetime) -> bool:
     if not move.notice_seconds:
         return True
-    after = _evict_after(plan, pod)
+    after = evict_after(plan, pod)
     return after is not None and (now >= after or pod.metadata.annotations.get(keys.READY_TO_MOVE) == "true")
 
 
-def withdraw(plan: MigrationPlan, snapshot: Snapshot) -> Iterator[MarkPod]:
-    for move in plan.spec.moves:
-        pod = victim_of(move, snapshot)
-        if pod and pod.live and pod.metadata.annotations.get(keys.NOTICE_FROM) == plan.name:
+def withdraw(pods: Iterable[Pod], live_plans: Collection[str]) -> Iterator[MarkPod]:
+    for pod in pods:
+        if pod.metadata.annotations.get(keys.NOTICE_FROM) not in (None, *live_plans) and pod.live:
             yield MarkPod(pod, dict.fromkeys((keys.EVICT_AFTER, keys.NOTICE_FROM, keys.READY_TO_MOVE)))
 
 
-def _evict_after(plan: MigrationPlan, pod: Pod) -> datetime | None:
+def evict_after(plan: MigrationPlan, pod: Pod) -> datetime | None:
     annotations = pod.metadata.annotations
     if annotations.get(keys.NOTICE_FROM) != plan.name:
         return None

@@ -1,178 +1,194 @@
-"""Drives one plan to its end: observe, step, store the record, perform the effects."""
+"""Takes every active plan one step further: observe, step, store the record, perform the effects.
 
-import time
-from collections.abc import Callable
-from contextlib import closing
-from datetime import UTC, datetime, timedelta
+It never sleeps, and leaves every search for victims to planning, so one slow plan holds up no other.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from http import HTTPStatus
-from typing import Protocol, TypeVar
 
 import structlog
 
-from defrag.controllers.cleanup import cancel, noticed_victims, sweep, withdraw_notices
-from defrag.disruption.effects import PROBE, Evict, Reread
-from defrag.errors import ClusterError, Interrupted
-from defrag.kube.api import Api, ApiError
-from defrag.kube.cache import Cache
-from defrag.kube.live import list_all, read_cluster
-from defrag.kube.nodes import Node
-from defrag.kube.objects import LONG_AGO
+from defrag.disruption.effects import Effect
+from defrag.errors import ClusterError
+from defrag.kube.api import OVERTAKEN, ApiError
+from defrag.kube.lease import Leadership
 from defrag.kube.snapshot import Snapshot
-from defrag.migration.events import announce
-from defrag.migration.performer import fence_works, perform
+from defrag.migration import leftovers, reread
+from defrag.migration.deadlines import next_moment
+from defrag.migration.in_flight import active
+from defrag.migration.port import Cluster
 from defrag.migration.record import MigrationPlan, Phase, resumed
-from defrag.migration.step import Observation, step
+from defrag.migration.step import Observation, needs_fresh_look, step
+from defrag.migration.writes import perform
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
-from defrag.workloads.registry import KINDS
+from defrag.state.cluster_state import ClusterState
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
-
-_TICK_SECONDS = 0.5
-_PACE_SECONDS = 0.05
-_OUTAGE_ALLOWANCE = timedelta(minutes=1)
+_RETRY = timedelta(seconds=0.5)
+_IDLE = timedelta(seconds=10)
 
 
-class LeaseLost(Interrupted):
-    """The mandate ran out, in an outage or a freeze, but nobody else is known to have it. It may return."""
-
-
-class Mandate(Protocol):
-    """This process's right to write."""
-
-    identity: str
-    term: int
-    """Grows each time it is gained anew."""
-
-    def check(self, term: int | None = None) -> None:
-        """Raises `Interrupted` unless it holds now, and has held without a break since `term`."""
-
-
-def record(api: Api, plan: MigrationPlan, mandate: Mandate) -> MigrationPlan:
-    """The first write of every migration."""
-
-    def create() -> MigrationPlan:
-        try:
-            return api.create(plan.with_status(holder=mandate.identity))
-        except ApiError as error:
-            # An earlier attempt was applied, and its reply was lost.
-            stored = api.get(MigrationPlan, plan.name) if error.status == HTTPStatus.CONFLICT else None
-            if stored and stored.status.holder == mandate.identity:
-                return stored
-            raise
-
-    recorded = _insist(create, mandate)
-    announce(api, None, recorded)
-    return recorded
-
-
-def _insist(call: Callable[[], T], mandate: Mandate, deadline: datetime = LONG_AGO) -> T:
-    """Repeats a call through an outage, until a while after now or the deadline, whichever is later."""
-    give_up = max(deadline, datetime.now(UTC)) + _OUTAGE_ALLOWANCE
-    while True:
-        try:
-            mandate.check()
-            return call()
-        except (ApiError, LeaseLost) as error:
-            passing = isinstance(error, LeaseLost) or error.transient or error.status == HTTPStatus.CONFLICT
-            if not passing or datetime.now(UTC) > give_up:
-                raise
-            log.warning("step_deferred", error=str(error))
-            time.sleep(_TICK_SECONDS)
-
-
-def carry_out(api: Api, plan: MigrationPlan, settings: Settings, mandate: Mandate) -> MigrationPlan:
-    """Takes a recorded plan to its end. If that fails it tries to release; if interrupted, it leaves it."""
-    with structlog.contextvars.bound_contextvars(plan=plan.name):
-        try:
-            with closing(_insist(lambda: Cache(api, KINDS), mandate)) as mirror:
-                plan = _Runner(api, mirror, plan, settings, mandate).run()
-        except KeyboardInterrupt:
-            cancel(api, plan.name, Refusal(Reason.CANCELLED, "interrupted at the keyboard"))
-            raise
-        except Exception as error:
-            reason = Reason.API_REFUSED if isinstance(error, ClusterError) else Reason.INTERNAL_ERROR
-            mandate.check()
-            cancel(api, plan.name, Refusal(reason, str(error)))
-            raise
-        # Someone who cancelled or deleted the plan may have swept before our last write to a node.
-        _insist(lambda: sweep(api), mandate)
-        _insist(lambda: withdraw_notices(api, plan), mandate)
-        status = plan.status
-        log.info("plan_ended", phase=status.phase, reason=status.reason, detail=status.message)
-        return plan
-
-
-class _Runner:
+class Reconciler:
     def __init__(
-        self, api: Api, mirror: Cache, plan: MigrationPlan, settings: Settings, mandate: Mandate
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        leadership: Leadership,
+        on_ended: Callable[[MigrationPlan], None] = lambda _: None,
+        may_start: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._api, self._mirror, self._plan, self._settings = api, mirror, plan, settings
-        self._mandate = mandate
-        self._reread = False
-        self._refused: Refusal | None = None
+        """`may_start` is asked about a plan that another process left before its first eviction."""
+        self._cluster, self._settings, self._leadership = cluster, settings, leadership
+        self._on_ended, self._may_start = on_ended, may_start
+        self._plans: dict[str, MigrationPlan] = {}
+        """Each is as it was last seen, and stays until all its marks are gone."""
+        self._refused: dict[str, Refusal] = {}
+        self.error: ClusterError | None = None
+        """It is what kept a plan from its step in the last round, if anything did."""
 
-    def run(self) -> MigrationPlan:
-        while not self._plan.finished:
-            try:
-                _insist(self._take_step, self._mandate, self._plan.status.deadline)
-            except ApiError as error:
-                # A plan that was deleted in the middle of a step is closed by the next.
-                if error.status != HTTPStatus.NOT_FOUND or self._api.get(MigrationPlan, self._plan.name):
-                    raise
-            time.sleep(_PACE_SECONDS)
-            if not self._reread:
-                self._mirror.wait(_TICK_SECONDS)
-        return self._plan
+    @property
+    def plans(self) -> list[MigrationPlan]:
+        """It has yet to finish these, or to clean up after them."""
+        return list(self._plans.values())
 
-    def _take_step(self) -> None:
-        # What was decided before a break in the mandate is void, even if the mandate has since returned.
-        check = partial(self._mandate.check, self._mandate.term)
-        stored = self._api.get(MigrationPlan, self._plan.name)
-        if stored and stored.status.holder == self._plan.status.holder:
-            self._adopt(stored)  # The reply to our last write may have been lost.
-        if stored is None or stored.finished:
-            deleted = self._plan.releasing(Refusal(Reason.CANCELLED, "the MigrationPlan was deleted"))
-            self._plan = stored or deleted.closed(datetime.now(UTC))
-            return
-        if stored.status.holder != self._mandate.identity:
-            # From here on, every write of the last holder fails.
-            check()
-            self._plan = self._api.update(resumed(stored, self._mandate.identity, datetime.now(UTC)))
-            log.info("plan_resumed", phase=stored.status.phase, wave=stored.status.wave)
-            return
-        plan, effects = step(stored, self._observe(stored), self._settings)
+    def reconcile(self) -> timedelta:
+        """Returns how long it may rest unless the cache changes. Raises `Interrupted` without the Lease."""
+        for plan in active(self._cluster.plans()):
+            self._plans.setdefault(plan.name, plan)
+        if not self._plans:
+            return _IDLE
+        state, rest, error = ClusterState(self._cluster.snapshot(), self._settings.is_gpu), _IDLE, None
+        for name in list(self._plans):
+            with structlog.contextvars.bound_contextvars(plan=name):
+                try:
+                    rest = min(rest, self._reconcile(name, state))
+                except ClusterError as failure:
+                    log.warning("step_deferred", error=str(failure))
+                    rest, error = min(rest, _RETRY), failure
+        self.error = error
+        return rest
+
+    def _reconcile(self, name: str, state: ClusterState) -> timedelta:
+        # What was decided before a break in leadership is void, even if the Lease has since returned.
+        check = partial(self._leadership.check, self._leadership.term)
         check()
-        # Before an eviction, write even if nothing changed: it fails if the plan was cancelled or taken over.
-        if plan != stored or any(isinstance(effect, Evict) for effect in effects):
-            plan = self._api.update(plan)
-        if (plan.status.phase, plan.status.wave) != (stored.status.phase, stored.status.wave):
+        plans, now = {plan.name: plan for plan in self._cluster.plans()}, state.snapshot.now
+        if (plan := plans.pop(name, None)) is None:
+            plan = self._plans[name].deleted(now)
+        self._note(plan)
+        try:
+            if plan.finished:
+                return self._clean_up(plan, state.snapshot, check)
+            if plan.status.holder != self._leadership.identity:
+                return self._take_over(plan, now)
+            return self._step(plan, list(plans.values()), state, check)
+        except ApiError as error:
+            if error.status in OVERTAKEN:
+                return _RETRY
+            if error.transient or plan.finished or plan.status.phase is Phase.RELEASING:
+                raise
+            why = Refusal(Reason.API_REFUSED, str(error))
+        except Exception as error:
+            if plan.finished or plan.status.phase is Phase.RELEASING:
+                raise
+            log.exception("step_crashed")
+            why = Refusal(Reason.INTERNAL_ERROR, str(error))
+        check()
+        self._note(self._cluster.store(self._plans[name].releasing(why)))
+        return timedelta()
+
+    def _take_over(self, plan: MigrationPlan, now: datetime) -> timedelta:
+        """From this write on, every write of the last holder fails."""
+        ours = resumed(plan, self._leadership.identity, now)
+        if not (plan.began_evicting or self._may_start()):
+            ours = ours.releasing(
+                Refusal(Reason.NOT_NEEDED, "it was left before its first eviction, and may not start now")
+            )
+        self._leadership.check()
+        self._note(self._cluster.store(ours))
+        log.info("plan_resumed", phase=plan.status.phase, wave=plan.status.wave)
+        return timedelta()
+
+    def _step(
+        self,
+        stored: MigrationPlan,
+        others: Sequence[MigrationPlan],
+        state: ClusterState,
+        check: Callable[[], None],
+    ) -> timedelta:
+        plan, effects = step(stored, self._observe(stored, others, state, fresh=False), self._settings)
+        if needs_fresh_look(stored, plan, effects):
+            plan, effects = step(stored, self._observe(stored, others, state, fresh=True), self._settings)
+        changed = plan != stored
+        if changed or effects:
+            # Even if nothing has changed: the write fails if the plan was cancelled or taken over.
+            check()
+            self._note(plan := self._cluster.store(plan))
+        if refusal := perform(self._cluster.send, effects, check):
+            if stored.status.phase is Phase.RELEASING:
+                raise ApiError(HTTPStatus.FORBIDDEN, f"cannot release nodes: {refusal.detail}")
+            self._refused[plan.name] = refusal
+        elif changed:
+            self._refused.pop(plan.name, None)
+        if changed or effects or plan.status.fence_down_since:
+            return timedelta() if changed or refusal else _RETRY
+        return next_moment(plan, state.snapshot) - state.snapshot.now
+
+    def _observe(
+        self, plan: MigrationPlan, others: Sequence[MigrationPlan], state: ClusterState, *, fresh: bool
+    ) -> Observation:
+        if (
+            fresh
+            and (snapshot := self._reread(reread.touched_by(plan, state), state.snapshot))
+            is not state.snapshot
+        ):
+            state = ClusterState(snapshot, self._settings.is_gpu)
+        probes = (
+            plan.spec.fenced and plan.status.phase is Phase.MOVING and (fresh or plan.status.fence_down_since)
+        )
+        fence_works = not probes or self._cluster.fence_works(plan)
+        return Observation(state, others, fence_works, self._refused.get(plan.name), self._blindness())
+
+    def _blindness(self) -> Refusal | None:
+        try:
+            self._cluster.require_current()
+        except ApiError as error:
+            return Refusal(Reason.API_REFUSED, str(error))
+        return None
+
+    def _reread(self, queries: Iterable[reread.Query], snapshot: Snapshot) -> Snapshot:
+        return reread.overlaid(
+            snapshot, [(each, self._cluster.read(each)) for each in dict.fromkeys(queries)]
+        )
+
+    def _clean_up(self, plan: MigrationPlan, cached: Snapshot, check: Callable[[], None]) -> timedelta:
+        """Whoever cancelled or deleted the plan may have swept before our last write."""
+        queries = dict.fromkeys(reread.marked_by(plan, cached))
+        marked = Snapshot.of((each for query in queries for each in self._cluster.read(query)), cached.now)
+        effects: list[Effect] = [*leftovers.leftovers(marked, leftovers.live(self._cluster.plans()))]
+        # What a webhook refuses is left to the sweep of each cycle.
+        refusals = [perform(self._cluster.send, [effect], check) for effect in effects]
+        if not all(refusals):
+            return _RETRY
+        del self._plans[plan.name]
+        self._refused.pop(plan.name, None)
+        if plan.status.holder == self._leadership.identity:
+            log.info(
+                "plan_ended", phase=plan.status.phase, reason=plan.status.reason, detail=plan.status.message
+            )
+            self._on_ended(plan)
+        return _IDLE
+
+    def _note(self, plan: MigrationPlan) -> None:
+        before, self._plans[plan.name] = self._plans[plan.name], plan
+        if plan is before or plan.status.holder != self._leadership.identity:
+            return
+        if (plan.status.phase, plan.status.wave) != (before.status.phase, before.status.wave):
             log.info("plan_advanced", phase=plan.status.phase, wave=plan.status.wave)
-        if plan.status.fence_down_since and not stored.status.fence_down_since:
+        if plan.status.fence_down_since and not before.status.fence_down_since:
             log.info("fence_awaited")
-        self._refused = perform(self._api, effects, check) or (self._refused if plan == stored else None)
-        if self._refused and plan.status.phase is Phase.RELEASING and stored.status.phase is Phase.RELEASING:
-            raise ClusterError(f"cannot release nodes: {self._refused.detail}")
-        self._reread = Reread() in effects
-        self._adopt(plan)
-
-    def _adopt(self, plan: MigrationPlan) -> None:
-        announce(self._api, self._plan, plan)
-        self._plan = plan
-
-    def _observe(self, plan: MigrationPlan) -> Observation:
-        if plan.status.phase is Phase.RELEASING:
-            held = (*list_all(self._api, Node).items, *noticed_victims(self._api, plan))
-            return Observation(Snapshot.of(held, datetime.now(UTC)), fresh=True)
-        snapshot = read_cluster(self._api, KINDS) if self._reread else self._mirror.snapshot()
-        probe = plan.spec.fenced and plan.status.phase is Phase.MOVING
-        return Observation(snapshot, self._reread, not probe or self._fence_works(plan), self._refused)
-
-    def _fence_works(self, plan: MigrationPlan) -> bool:
-        """The fence sees a record whole, so one stem shows whether it knows them all."""
-        if stem := next(iter(plan.status.steered), None):
-            return fence_works(self._api, plan.name, PROBE, pod=f"{stem}probe")
-        return fence_works(self._api, plan.name, plan.slot[0])
+        self._cluster.announce(before, plan)

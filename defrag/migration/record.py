@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import astuple
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -39,6 +39,37 @@ class Phase(StrEnum):
     RELEASING = "Releasing"
     SUCCEEDED = "Succeeded"
     ABORTED = "Aborted"
+
+
+class Review(StrEnum):
+    """Before a wave's evictions, planning compares the plan with the present queue and cluster."""
+
+    NONE = ""
+    REQUESTED = "Requested"
+    CLEARED = "Cleared"
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    NEEDLESS = "needless"
+    """The cluster overtook the plan, or its window closed."""
+
+
+@dataclass(frozen=True)
+class Success:
+    detail: str
+    unused: tuple[str, ...] = ()
+    """The gang took none of the room on these nodes of its slot."""
+
+
+_NEEDLESS = (
+    *(Reason.NOT_NEEDED, Reason.GANG_GONE, Reason.OUTRANKED),
+    *(Reason.OUTSIDE_WINDOW, Reason.SCALING_UP, Reason.NOT_WORTH_IT),
+)
+_FAULTS = (Reason.API_REFUSED, Reason.INTERNAL_ERROR, Reason.TIMED_OUT)
+"""Any other obstacle before the first eviction is a lost race, which the next plan will see."""
 
 
 class Move(Struct):
@@ -115,6 +146,8 @@ class Spec(Struct):
     """Gets the Events of a gang that has no object of its own."""
     gang_gpus: int | None = None
     """The loss allowance rests on this many GPUs."""
+    queued: bool = False
+    """A queue, such as Kueue, will choose the gang's nodes."""
 
 
 class Siblings(Struct):
@@ -181,6 +214,9 @@ class Status(Struct):
     steered_until: datetime | None = None
     """After this the fence steers nobody, so that a process that has died keeps no pod from starting."""
     fence_down_since: datetime | None = None
+    review: Review = Review.NONE
+    unused: tuple[str, ...] = ()
+    """The gang started without the room on these nodes of its slot."""
     reason: str = ""
     message: str = ""
     finished_at: datetime | None = None
@@ -205,21 +241,30 @@ class MigrationPlan(Resource, kw_only=True):
         return any(progress.requested for progress in self.status.progress.values())
 
     @property
-    def succeeded(self) -> bool:
-        return self.status.phase is Phase.SUCCEEDED
+    def goes_on(self) -> bool:
+        """True until it has given up, or its gang has started."""
+        return self.status.phase in (Phase.RESERVING, Phase.MOVING, Phase.ADMITTING)
 
     @property
-    def failed(self) -> bool:
-        """Not when the gang or an operator made the plan needless."""
-        needless = (
-            Reason.NOT_NEEDED,
-            Reason.GANG_GONE,
-            Reason.CANCELLED,
-            Reason.OUTSIDE_WINDOW,
-            Reason.SCALING_UP,
-            Reason.NOT_WORTH_IT,
-        )
-        return self.status.phase is Phase.ABORTED and self.status.reason not in needless
+    def seniority(self) -> tuple[datetime, str]:
+        return self.status.started_at, self.name
+
+    @property
+    def outcome(self) -> Outcome | None:
+        reason = self.status.reason
+        if self.status.phase is not Phase.ABORTED:
+            return Outcome.SUCCEEDED if self.finished else None
+        if reason == Reason.CANCELLED:
+            return Outcome.CANCELLED
+        lost_race = not self.began_evicting and reason not in _FAULTS
+        return Outcome.NEEDLESS if reason in _NEEDLESS or lost_race else Outcome.FAILED
+
+    @property
+    def evictions_in_vain(self) -> int:
+        """Counts the evictions of a finished plan whose room its gang did not use."""
+        if self.status.phase is not Phase.SUCCEEDED:
+            return self.status.evictions
+        return sum(self.progress(m).evicted and m.source in self.status.unused for m in self.spec.moves)
 
     @property
     def slot(self) -> list[str]:
@@ -250,10 +295,27 @@ class MigrationPlan(Resource, kw_only=True):
     def with_status(self, **changes: Any) -> "MigrationPlan":
         return replace(self, status=replace(self.status, **changes))
 
+    def unwinding(self, why: Refusal | Success) -> "MigrationPlan":
+        """While no eviction is to come, the fence holds no pod of the victims' owners."""
+        plan = self.standing_down().with_status(phase=Phase.UNWINDING, message=why.detail)
+        if isinstance(why, Success):
+            return plan.with_status(reason=Reason.GANG_STARTED, unused=why.unused)
+        return plan.with_status(reason=why.reason)
+
+    def standing_down(self) -> "MigrationPlan":
+        """Takes back the preparations for evictions that are not about to be sent after all."""
+        running = [move for move in self.spec.moves if not self.progress(move).stopped]
+        return self.with_progress(running, steered=False).with_status(review=Review.NONE)
+
     def releasing(self, why: Refusal) -> "MigrationPlan":
         """The first reason to stop is the one that is kept."""
-        reason, message = (self.status.reason, self.status.message) if self.status.reason else astuple(why)
-        return self.with_status(phase=Phase.RELEASING, fence={}, steered={}, reason=reason, message=message)
+        plan = self if self.status.reason else self.with_status(reason=why.reason, message=why.detail)
+        return plan.with_status(phase=Phase.RELEASING, fence={}, steered={}, review=Review.NONE)
+
+    def deleted(self, now: datetime) -> "MigrationPlan":
+        """Returns how the plan counts once its record has gone."""
+        why = Refusal(Reason.CANCELLED, "the MigrationPlan was deleted")
+        return self if self.finished else self.releasing(why).closed(now)
 
     def closed(self, now: datetime) -> "MigrationPlan":
         phase = Phase.SUCCEEDED if self.status.reason == Reason.GANG_STARTED else Phase.ABORTED
@@ -264,7 +326,7 @@ class MigrationPlan(Resource, kw_only=True):
 
 
 KINDS: tuple[type[Resource], ...] = (*registry.KINDS, MigrationPlan)
-"""All that a decision needs."""
+"""A decision needs all of these."""
 
 
 def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
@@ -272,9 +334,8 @@ def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
     if plan.status.holder == holder or plan.finished:
         return plan
     notice = timedelta(seconds=max((move.notice_seconds for move in plan.spec.moves), default=0))
-    return plan.with_status(
-        holder=holder, deadline=max(plan.status.deadline, now + _TIME_TO_RESERVE + notice)
-    )
+    deadline = max(plan.status.deadline, now + _TIME_TO_RESERVE + notice)
+    return plan.with_status(holder=holder, deadline=deadline, review=Review.NONE)
 
 
 def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
@@ -307,6 +368,7 @@ def new_plan(decision: Decision, context: Context, suffix: str) -> MigrationPlan
         decision.demand.identity,
         next((pod.ref for pod in decision.demand.gang.members), None),
         allowance_of(decision.demand, context).gpus,
+        decision.demand.gang.queued,
     )
     status = Status(
         Phase.RESERVING,

@@ -1,6 +1,6 @@
-"""The protocol, as a pure function: a record and an observation in, a record and effects out.
+"""Is the protocol, as a pure function from a record and an observation to a record and effects.
 
-The runner stores the record before it performs the effects, and only if nobody has changed it meanwhile.
+The reconciler stores the record before it performs the effects, and only if nobody has changed it meanwhile.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from defrag.disruption.candidate import Candidate
-from defrag.disruption.effects import Effect, Evict, Rehearse, Reread
+from defrag.disruption.effects import Effect, Evict, Rehearse
 from defrag.disruption.kinds import Restart
 from defrag.disruption.methods import dispatch, suspend
 from defrag.disruption.methods.evict import retrack
@@ -18,12 +18,14 @@ from defrag.kube.snapshot import Snapshot
 from defrag.migration import notices, reservation, steering
 from defrag.migration.admission import admit
 from defrag.migration.deadlines import extended, timed_out
-from defrag.migration.demand import fate_of_gang, find_gang
+from defrag.migration.demand import fate_of_gang, find_demand
 from defrag.migration.record import (
     MigrationPlan,
     Move,
     Phase,
+    Review,
     Siblings,
+    Success,
     victim_of,
     wave_deadline,
     with_untainted,
@@ -32,6 +34,7 @@ from defrag.migration.tracking import track
 from defrag.migration.validate import Holds, NotYet, RoomAlready, leaves_room, validate
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
+from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 from defrag.state.demand import Demand
 
@@ -40,54 +43,55 @@ SETTLE = timedelta(seconds=1)
 FENCE_PATIENCE = timedelta(seconds=45)
 """A policy that was just installed is inert for a while."""
 
-Outcome = tuple[MigrationPlan, list[Effect]]
+Step = tuple[MigrationPlan, list[Effect]]
 
 
 @dataclass(frozen=True)
 class Observation:
-    snapshot: Snapshot
-    """Only its nodes, and the victims that were given notice, are needed once the plan is releasing."""
-    fresh: bool
-    """Read from the API server just now, rather than from watches that may lag."""
+    state: ClusterState
+    others: Sequence[MigrationPlan] = ()
     fence_works: bool = True
     refused: Refusal | None = None
     """An effect failed in a way that trying again will not mend."""
+    blind: Refusal | None = None
+    """A watch is broken, so the state may be far behind."""
 
 
-def step(plan: MigrationPlan, seen: Observation, settings: Settings) -> Outcome:
+def step(plan: MigrationPlan, seen: Observation, settings: Settings) -> Step:
     if plan.status.phase is Phase.RELEASING:
-        return _release(plan, seen)
-    after, effects = _Step(plan, seen, settings).take()
-    gives_up = after.status.reason not in (plan.status.reason, Reason.GANG_STARTED)
-    if not seen.fresh and (gives_up or any(isinstance(effect, Evict) for effect in effects)):
-        return plan, [Reread()]
-    return after, effects
+        return _release(plan, seen.state.snapshot)
+    return _Step(plan, seen, settings).take()
 
 
-def _release(plan: MigrationPlan, seen: Observation) -> Outcome:
-    if not seen.fresh:
-        return plan, [Reread()]
-    marks: list[Effect] = [*notices.withdraw(plan, seen.snapshot), *reservation.mark(plan, seen.snapshot)]
-    if marks:
-        return plan, [*marks, Reread()]
-    return plan.closed(seen.snapshot.now), []
+def needs_fresh_look(before: MigrationPlan, after: MigrationPlan, effects: Sequence[Effect]) -> bool:
+    """True if the step cannot be undone, and so must not rest on watches that may lag."""
+    gives_up = after.status.reason not in (before.status.reason, Reason.GANG_STARTED)
+    return gives_up or before.status.phase is Phase.RELEASING or any(isinstance(e, Evict) for e in effects)
+
+
+def _release(plan: MigrationPlan, snapshot: Snapshot) -> Step:
+    victims = filter(None, (victim_of(move, snapshot) for move in plan.spec.moves))
+    noticed = (pod for pod in victims if notices.evict_after(plan, pod))
+    marks: list[Effect] = [*notices.withdraw(noticed, ()), *reservation.mark(plan, snapshot)]
+    return (plan, marks) if marks else (plan.closed(snapshot.now), [])
 
 
 class _Step:
     def __init__(self, plan: MigrationPlan, seen: Observation, settings: Settings) -> None:
-        self.seen, self.snapshot, self.now, self.settings = seen, seen.snapshot, seen.snapshot.now, settings
-        self.plan = extended(plan, track(plan, seen.snapshot), seen.snapshot, settings.startup_allowance)
+        snapshot, began = seen.state.snapshot, plan.status.started_at
+        self.seen, self.snapshot, self.now, self.settings = seen, snapshot, snapshot.now, settings
+        self.others = [each for each in seen.others if (each.status.finished_at or self.now) > began]
+        """These plans have run at the same time as this one."""
+        self.plan = extended(plan, track(plan, snapshot, self.others), snapshot, settings.startup_allowance)
         fenced = plan.spec.fenced and seen.fence_works
-        self.context = Context.of(
-            seen.snapshot, settings, fenced=fenced, reserved_for_us=plan.nodes, working_for=plan.spec.gang_key
-        )
-        self.demand = find_gang(self.plan, self.context)
+        self.context = Context(seen.state, settings, fenced, plan.nodes, plan.spec.gang_key)
+        self.demand = find_demand(self.plan, self.context, self.others)
         self.evictions: list[Effect] = []
         self.notices: list[Effect] = []
 
-    def take(self) -> Outcome:
+    def take(self) -> Step:
         if self.plan.status.phase is not Phase.UNWINDING and (why := self.seen.refused or self._advance()):
-            self._stand_down(phase=Phase.UNWINDING, reason=why.reason, message=why.detail)
+            self.plan = self.plan.unwinding(why)
         status = self.plan.status
         late = self.now >= status.deadline
         if status.phase is Phase.UNWINDING:
@@ -96,10 +100,10 @@ class _Step:
                 m for m in self.plan.unhoused() if m.name_stem or not self.context.refuse_node(m.destination)
             )
             if late or self.seen.refused or not any(helped):
-                return self._stop_holding(), [Reread()]
+                return self._stop_holding(), []
         elif late and not self.evictions:
             why = timed_out(self.plan, self.snapshot)
-            return self.plan.with_status(message="").releasing(why), [Reread()]
+            return self.plan.with_status(message="").releasing(why), []
         plan, effects = steering.steer(self.plan, self._passes(), self.context)
         effects += self._resumptions()
         if not self.evictions:
@@ -117,8 +121,10 @@ class _Step:
             )
         return plan
 
-    def _advance(self) -> Refusal | None:
-        """Moves the record on. Returns the reason to stop, which may be success."""
+    def _advance(self) -> Success | Refusal | None:
+        """Moves the record on, or returns how the plan ends."""
+        if not self.plan.began_evicting and (senior := next(filter(self._comes_first, self.others), None)):
+            return Refusal(Reason.NOT_NEEDED, f"plan {senior.name} has its gang or one of its nodes")
         self.plan = with_untainted(self.plan, self.context)
         if not self.demand:
             return fate_of_gang(self.plan, self.context)
@@ -139,7 +145,13 @@ class _Step:
             return self._move(self.demand)
         return None
 
-    def _move(self, demand: Demand) -> Refusal | None:
+    def _comes_first(self, other: MigrationPlan) -> bool:
+        """Plans overlap only if one was made before its maker had seen the other."""
+        held = reservation.held_nodes(other)
+        overlaps = other.spec.gang_key == self.plan.spec.gang_key or not set(held).isdisjoint(self.plan.nodes)
+        return bool(held) and overlaps and (other.began_evicting or other.seniority < self.plan.seniority)
+
+    def _move(self, demand: Demand) -> Success | Refusal | None:
         plan, wave = self.plan, self.plan.status.wave
         moves = [move for move in plan.spec.moves if move.wave == wave]
         if not all(plan.progress(move).stopped for move in moves):
@@ -147,12 +159,11 @@ class _Step:
                 self._evict(demand) if self.now >= plan.status.not_before and self._fence_is_known() else None
             )
         if all(move.wave <= wave for move in plan.spec.moves):
-            self._update(phase=Phase.ADMITTING)
+            self._update(phase=Phase.ADMITTING, review=Review.NONE)
             return self._admit(demand)
         if all(plan.progress(move).done for move in moves):
-            self._update(
-                wave=wave + 1, deadline=wave_deadline(plan.spec.moves, wave + 1, self.now, self.settings)
-            )
+            deadline = wave_deadline(plan.spec.moves, wave + 1, self.now, self.settings)
+            self._update(wave=wave + 1, deadline=deadline, review=Review.NONE)
         return None
 
     def _fence_is_known(self) -> bool:
@@ -167,21 +178,17 @@ class _Step:
     def _evict(self, demand: Demand) -> Refusal | None:
         if not (self.plan.status.evictions or self.settings.is_in_window(self.now)):
             return Refusal(Reason.OUTSIDE_WINDOW, "the maintenance window closed before the first eviction")
-        match validate(self.plan, demand, self.context):
+        blind = self.seen.blind
+        match NotYet(blind) if blind else validate(self.plan, demand, self.context, self.others):
             case Refusal() as refusal:
                 return refusal
             case NotYet(why):
-                self._stand_down(message=why.detail)
+                self.plan = self.plan.standing_down().with_status(message=why.detail)
             case RoomAlready():
-                self._stand_down(phase=Phase.ADMITTING, message="")
+                self.plan = self.plan.standing_down().with_status(phase=Phase.ADMITTING, message="")
             case Holds(victims):
                 self._request_evictions(demand, victims)
         return None
-
-    def _stand_down(self, **changes: object) -> None:
-        """While no eviction is about to be sent, the fence holds no pod of the victims' owners."""
-        running = [move for move in self.plan.spec.moves if not self.plan.progress(move).stopped]
-        self.plan = self.plan.with_progress(running, steered=False).with_status(**changes)
 
     def _request_evictions(self, demand: Demand, victims: Mapping[str, Candidate]) -> None:
         plan, status = self.plan, self.plan.status
@@ -196,6 +203,11 @@ class _Step:
             self.notices += notices.give(plan, due, self.now)
             return
         if not any(plan.progress(move).requested for move, _ in due):
+            if status.review is not Review.CLEARED:
+                self._update(
+                    review=Review.REQUESTED, message="it is being compared with what the cluster now allows"
+                )
+                return
             self._update(deadline=wave_deadline(plan.spec.moves, status.wave, self.now, self.settings))
         elif self.now >= status.deadline:
             return
@@ -229,8 +241,8 @@ class _Step:
                 if suspend.suspended_by(target) == plan.name:
                     yield suspend.undo(target)
 
-    def _admit(self, demand: Demand) -> Refusal | None:
-        if isinstance(outcome := admit(self.plan, demand, self.context), Refusal):
+    def _admit(self, demand: Demand) -> Success | Refusal | None:
+        if not isinstance(outcome := admit(self.plan, demand, self.context, self.others), MigrationPlan):
             return outcome
         self.plan = outcome
         return None

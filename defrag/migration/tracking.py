@@ -1,5 +1,7 @@
 """Follows victims out and their replacements in."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from defrag.disruption.kinds import Restart
@@ -12,14 +14,16 @@ from defrag.migration.record import MigrationPlan, Move, Progress, victim_of
 from defrag.workloads.adapter import Controller
 
 
-def track(plan: MigrationPlan, snapshot: Snapshot) -> MigrationPlan:
+def track(plan: MigrationPlan, snapshot: Snapshot, others: Sequence[MigrationPlan] = ()) -> MigrationPlan:
+    """No pod counts as the replacement of two victims, even if they are different plans'."""
     progress = dict(plan.status.progress)
+    taken = {(m.pod.namespace, other.progress(m).replacement) for other in others for m in other.spec.moves}
     for move in plan.spec.moves:
         if not progress[move.pod.uid].done:
-            claimed = {
+            own = {
                 (m.pod.namespace, progress[m.pod.uid].replacement) for m in plan.spec.moves if m is not move
             }
-            progress[move.pod.uid] = _advance(plan, move, snapshot, claimed)
+            progress[move.pod.uid] = _advance(plan, move, snapshot, own | taken)
     return plan.with_status(progress=progress, evictions=sum(p.evicted for p in progress.values()))
 
 

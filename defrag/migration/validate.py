@@ -15,7 +15,7 @@ from defrag.migration.tracking import expected_pod, lingering_victims
 from defrag.planning import problem
 from defrag.planning.allowance import allowance_of
 from defrag.planning.fallbacks.waves import run_wave
-from defrag.planning.problem import Question, Result
+from defrag.planning.problem import Result, SlotProblem
 from defrag.planning.protection import refuse_unfenced
 from defrag.planning.queue import refuse_held
 from defrag.reasons import Reason, Refusal
@@ -49,7 +49,7 @@ def place_gang(plan: MigrationPlan, demand: Demand, context: Context, occupancy:
     """On the reserved nodes, evicting nobody. A pod that is already admitted keeps its node."""
     admitted = plan.status.admitted
     only_on = {pod.uid: [admitted[pod.key]] if pod.key in admitted else plan.nodes for pod in demand.pods}
-    return Question(context, occupancy, demand, only_on=only_on).solve(_SECONDS)
+    return SlotProblem(context, occupancy, demand, only_on=only_on).solve(_SECONDS)
 
 
 def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
@@ -60,7 +60,9 @@ def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
     return occupancy
 
 
-def validate(plan: MigrationPlan, demand: Demand, context: Context) -> Holds | RoomAlready | NotYet | Refusal:
+def validate(
+    plan: MigrationPlan, demand: Demand, context: Context, others: Sequence[MigrationPlan]
+) -> Holds | RoomAlready | NotYet | Refusal:
     if refusal := refuse_held(demand, context) or refuse_unfenced(demand, context, plan.nodes):
         return refusal
     start = with_replacements(plan, context.settled)
@@ -69,7 +71,7 @@ def validate(plan: MigrationPlan, demand: Demand, context: Context) -> Holds | R
             start.remove(pod)  # Its framework has yet to stop it.
     if place_gang(plan, demand, context, start).placements:
         return RoomAlready()
-    victims = _judge_again(plan, demand, context)
+    victims = _judge_again(plan, demand, context, others)
     if not isinstance(victims, dict):
         return victims
     if refusal := _refuse_loss(plan, demand, context, victims):
@@ -79,7 +81,7 @@ def validate(plan: MigrationPlan, demand: Demand, context: Context) -> Holds | R
         return refusal
     if refusal := replay.on(_without_our_victims(plan, with_replacements(plan, context.actual))):
         return NotYet(Refusal(Reason.PODS_TERMINATING, f"terminating pods hold room: {refusal.detail}"))
-    return next(_exceeded_limits(plan, victims), Holds(victims))
+    return next(_exceeded_limits(plan, victims, _unseen_evictions(others, context)), Holds(victims))
 
 
 def leaves_room(
@@ -96,7 +98,7 @@ def leaves_room(
 
 
 def _judge_again(
-    plan: MigrationPlan, demand: Demand, context: Context
+    plan: MigrationPlan, demand: Demand, context: Context, others: Sequence[MigrationPlan] = ()
 ) -> dict[str, Candidate] | NotYet | Refusal:
     left = [(m, victim_of(m, context.snapshot)) for m in plan.spec.moves if not plan.progress(m).stopped]
     if early := next(_gone_early(plan, left), None):
@@ -110,7 +112,7 @@ def _judge_again(
     for move, pod in due:
         if isinstance(verdict := verdicts.get(pod.uid), Candidate):
             victims[pod.uid] = verdict
-        elif verdict and _will_pass(verdict, move, plan):
+        elif verdict and _will_pass(verdict, move, (plan, *others)):
             closed = NotYet(verdict.about(f"pod {pod.key}"))
         elif verdict:
             return verdict.about(f"pod {pod.key}")
@@ -143,24 +145,43 @@ def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) ->
             yield move
 
 
-def _will_pass(refusal: Refusal, move: Move, plan: MigrationPlan) -> bool:
-    """Could it be the passing result of our own evictions?"""
+def _will_pass(refusal: Refusal, move: Move, plans: Sequence[MigrationPlan]) -> bool:
+    """True if it could be the passing result of our own evictions."""
+    evicted = [each for plan in plans for each in plan.spec.moves if plan.progress(each).evicted]
     if refusal.reason in _SIBLING_IS_DOWN:
-        siblings = (plan.progress(each) for each in plan.spec.moves if each.workload == move.workload)
-        return any(each.evicted for each in siblings)
+        return any(each.workload == move.workload for each in evicted)
     # A budget reopens a little after the pods of the last wave are Ready.
-    return refusal.reason in _CLOSED_BUDGET and plan.status.evictions > 0
+    return refusal.reason in _CLOSED_BUDGET and any(
+        each.pod.namespace == move.pod.namespace for each in evicted
+    )
 
 
-def _exceeded_limits(plan: MigrationPlan, victims: Mapping[str, Candidate]) -> Iterator[NotYet | Refusal]:
+def _unseen_evictions(others: Sequence[MigrationPlan], context: Context) -> Counter[str]:
+    """Counts, for each limit, the pods that other plans have asked to stop and that still look untouched."""
+    asked = (
+        move
+        for other in others
+        if other.goes_on
+        for move in other.spec.moves
+        if other.progress(move).requested
+    )
+    running = (move for move in asked if (pod := victim_of(move, context.snapshot)) and pod.live)
+    return Counter(name for move in running for name in move.limits)
+
+
+def _exceeded_limits(
+    plan: MigrationPlan, victims: Mapping[str, Candidate], unseen: Counter[str]
+) -> Iterator[NotYet | Refusal]:
     taken = Counter[tuple[str, int]]()
     for move in plan.spec.moves:
         for limit in victims[move.pod.uid].terms.limits if move.pod.uid in victims else ():
             span = (limit.name, move.wave if limit.per_wave else 0)
             taken[span] += 1
+            refusal = Refusal(Reason.EVICTION_LIMIT, f"{limit.name}: only {limit.evictions} may go now")
             if taken[span] > limit.evictions:
-                refusal = Refusal(Reason.EVICTION_LIMIT, f"{limit.name}: only {limit.evictions} may go now")
                 yield NotYet(refusal) if limit.per_wave and plan.status.evictions else refusal
+            elif taken[span] + unseen[limit.name] > limit.evictions:
+                yield NotYet(refusal)
 
 
 def _without_our_victims(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:

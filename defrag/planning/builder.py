@@ -1,4 +1,4 @@
-"""Turns a question about pods into the planner's `Problem`."""
+"""Turns pods and nodes into the planner's `Problem`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ _Group = tuple[frozenset[str], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Facts:
+class SlotInputs:
     """Who waits, on what cluster, and who may move for it."""
 
     context: Context
@@ -34,13 +34,15 @@ class Facts:
     """The victims may lose this many GPU-minutes of work."""
     later: timedelta = timedelta()
     """Their work is counted as it will stand after this time."""
+    avoid: frozenset[str] = frozenset()
+    """No pod goes to one of these nodes."""
 
 
 class Builder:
-    def __init__(self, question: Facts, deadline: Deadline) -> None:
+    def __init__(self, inputs: SlotInputs, deadline: Deadline) -> None:
         self._deadline = deadline
-        self._question, self._occupancy, self._fit = question, question.occupancy, question.context.fit
-        self._gang, self._victims = question.demand.pods, question.victims
+        self._inputs, self._occupancy, self._fit = inputs, inputs.occupancy, inputs.context.fit
+        self._gang, self._victims = inputs.demand.pods, inputs.victims
         self._movable = {victim.pod.uid for victim in self._victims}
         self._all_terms = {victim.terms: None for victim in self._victims}
         newcomers = [*self._gang, *(terms.replacement for terms in self._all_terms)]
@@ -48,10 +50,11 @@ class Builder:
             self._occupancy.index.add(pod)
         self._needs = {pod.uid: self._occupancy.needs(pod) for pod in newcomers}
         wanted = (resource for needs in self._needs.values() for resource in needs)
-        self._resources = tuple(dict.fromkeys((question.demand.device, *wanted)))
+        self._resources = tuple(dict.fromkeys((inputs.demand.device, *wanted)))
         self._tallies: dict[object, planner.Tally] = {}
         self._counted_in: dict[str, set[planner.Tally]] = defaultdict(set)
         self._narrowed: dict[tuple[frozenset[str], int], frozenset[str]] = {}
+        self._usable = self._occupancy.nodes.keys() - inputs.avoid if inputs.avoid else None
         self.pods_of_role: dict[str, list[Pod]] = {}
 
     def problem(self) -> planner.Problem:
@@ -68,12 +71,12 @@ class Builder:
         free = self._occupancy.free
         nodes = (planner.Node(n, tuple(free(n, r) for r in self._resources)) for n in self._occupancy.nodes)
         pods = tuple(self._pods(victim_needs))
-        question = self._question
-        return planner.Problem(tuple(nodes), pods, roles, together, question.max_evictions, question.max_loss)
+        inputs = self._inputs
+        return planner.Problem(tuple(nodes), pods, roles, together, inputs.max_evictions, inputs.max_loss)
 
     def _likeness(self, victim: Candidate) -> object:
         """Victims that are alike need the same of a home. A gang's member may be tied to where it is now."""
-        return victim if victim.pod.uid in self._question.context.state.gang_of else victim.terms
+        return victim if victim.pod.uid in self._inputs.context.state.gang_of else victim.terms
 
     def _pods(
         self, needs: Mapping[object, tuple[frozenset[str], list[planner.Rule]]]
@@ -100,7 +103,7 @@ class Builder:
             if self._needs[terms.replacement.uid] is not terms.replacement.requests:
                 holds = self._vector(self._occupancy.released(pod))  # It has volumes, which others may share.
             counted_in = frozenset(tallies) if (tallies := self._counted_in.get(pod.uid)) else _NO_TALLIES
-            loss = victim.work.gpu_minutes(self._question.later)
+            loss = victim.work.gpu_minutes(self._inputs.later)
             harm = (victim.cost - cheapest, rank[terms.priority], loss, victim.dip.percent)
             yield planner.Pod(pod.key, pod.node, holds, shape, counted_in, limits, harm, loss)
 
@@ -118,7 +121,7 @@ class Builder:
             else:
                 rules.append(self._rule(constraint))
         for confinement in (
-            gang.confinements if (gang := self._question.context.state.gang_of.get(victim.pod.uid)) else ()
+            gang.confinements if (gang := self._inputs.context.state.gang_of.get(victim.pod.uid)) else ()
         ):
             if confinement.covers(victim.pod):
                 domain_of, home = confinement.domain_of, confinement.domain_of.get(victim.pod.node)
@@ -145,11 +148,13 @@ class Builder:
         return nodes, rules
 
     def _allowed_nodes(self, pod: Pod) -> frozenset[str]:
-        nodes, only = self._fit.allowed_nodes(pod), self._question.only_on.get(pod.uid)
+        nodes, only = self._fit.allowed_nodes(pod), self._inputs.only_on.get(pod.uid)
+        if self._usable is not None:
+            nodes = self._within(nodes, self._usable)
         return nodes if only is None else nodes.intersection(only)
 
     def _confinements(self) -> Iterator[tuple[object, _Group]]:
-        demand = self._question.demand
+        demand = self._inputs.demand
         for confinement in demand.gang.confinements:
             domain_of = confinement.domain_of
             if taken := {domain_of.get(pod.node) for pod in demand.running if confinement.covers(pod)}:

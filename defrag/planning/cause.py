@@ -33,6 +33,7 @@ _BY_FIRST_REASON = {
         (
             *(Reason.NO_PLAN, Reason.TIME_LIMIT, Reason.NO_FENCE, Reason.UNSTEERABLE),
             *(Reason.PAUSED, Reason.OUTSIDE_WINDOW, Reason.HOURLY_BUDGET, Reason.NOT_WORTH_IT),
+            *(Reason.IN_PROGRESS, Reason.OUTRANKED),
         ),
         Cause.FRAGMENTATION,
     ),

@@ -52,6 +52,10 @@ class Decision:
     """Why no moves alone could help, if shrinks or suspensions were searched for that reason."""
     unaffordable: Unaffordable | None = None
     """It is set if only the loss allowance stands in the way."""
+    starts: bool = False
+    """Its plan depends on no other, and may be carried out now."""
+    overtaken: Refusal | None = None
+    """The gang's plan in flight should be given up for this reason."""
 
     @property
     def is_beyond_help(self) -> bool:

@@ -8,7 +8,7 @@ import planner
 from defrag.disruption.candidate import Candidate
 from defrag.disruption.loss import gpu_hours, total_loss
 from defrag.kube.pods import Pod
-from defrag.planning.builder import Builder, Facts
+from defrag.planning.builder import Builder, SlotInputs
 from planner.deadline import Deadline, OutOfTime
 
 _Solver = Callable[[planner.Problem, float], planner.Plan]
@@ -54,16 +54,40 @@ class Result:
         return len(self.moves) + len(self.dismissed)
 
     @property
+    def size(self) -> tuple[int, int]:
+        """Plans are compared by the pods that they give up, and then by those that they move."""
+        return len(self.dismissed), len(self.moves)
+
+    @property
+    def nodes(self) -> set[str]:
+        """The plan empties or fills these."""
+        filled = (*(node for _, node in self.placements), *(move.destination for move in self.moves))
+        return {*filled, *(victim.pod.node for victim in self.victims)}
+
+    def is_as_good_as(self, other: "Result") -> bool:
+        return self.size == other.size and all(a <= b for a, b in zip(self._harm, other._harm, strict=True))
+
+    @property
+    def _harm(self) -> tuple[int, ...]:
+        victims = self.victims
+        return (
+            sum(each.cost for each in victims),
+            max((each.terms.priority for each in victims), default=0),
+            total_loss(each.work for each in victims),
+            sum(each.dip.is_outage for each in victims),
+        )
+
+    @property
     def optimal(self) -> bool:
         return bool(self.placements) and self.proven and len(self.moves) == self.plan.lower_bound
 
 
-class Question(Facts):
+class SlotProblem(SlotInputs):
     def affords(self, stopped: Sequence[Candidate]) -> bool:
         within_loss = self.max_loss is None or self._loss(stopped) <= self.max_loss
         return within_loss and len(stopped) <= self.max_evictions
 
-    def without(self, stopped: Sequence[Candidate]) -> "Question":
+    def without(self, stopped: Sequence[Candidate]) -> "SlotProblem":
         """Takes these pods away, and counts them against the most evictions and the loss allowance."""
         occupancy, uids = self.occupancy.copy(), {victim.pod.uid for victim in stopped}
         for victim in stopped:

@@ -42,16 +42,11 @@ def refuse_unprotected(demand: Demand, result: Result, context: Context) -> Refu
     may_stray = result.confined and not (demand.running or demand.gang.queued)
     unbound = [(pod, node) for pod, node in result.placements if may_stray and not may_bind(pod)]
     return (
-        refuse_unfenced(demand, context, _nodes(result))
+        refuse_unfenced(demand, context, result.nodes)
         or _refuse_open_to_queue(result, context)
         or _refuse_tolerant_reservation(demand, result, context)
         or refuse_stray(unbound, result, context)
     )
-
-
-def _nodes(result: Result) -> set[str]:
-    filled = (*(node for _, node in result.placements), *(move.destination for move in result.moves))
-    return {*filled, *(victim.pod.node for victim in result.victims)}
 
 
 def _emptied(result: Result, context: Context) -> Occupancy:
@@ -66,7 +61,7 @@ def _refuse_open_to_queue(result: Result, context: Context) -> Refusal | None:
     if not (queued := [move for move in result.moves if move.victim.terms.queue_chooses_node]):
         return None
     stopped = {ref.uid for victim in result.victims if (ref := changed_by(victim.disruption))}
-    bare = (context.untaintable(stopped) & _nodes(result)) - {move.destination for move in queued}
+    bare = (context.untaintable(stopped) & result.nodes) - {move.destination for move in queued}
     emptied = _emptied(result, context)
     for move, node in product(queued, sorted(bare)):
         if not context.fit.refusal(move.victim.replacement, node, emptied):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from defrag.kube.snapshot import Snapshot
-from defrag.migration.record import MigrationPlan
+from defrag.migration.record import MigrationPlan, Outcome
 
 
 @dataclass(frozen=True)
@@ -32,5 +32,5 @@ def account(plans: Sequence[MigrationPlan]) -> Account:
         if (lost := plan.lost_gpu_minutes(move)) is not None
     ]
     evictions = sum(plan.status.evictions for plan in plans)
-    started = sum(plan.succeeded for plan in plans)
+    started = sum(plan.outcome is Outcome.SUCCEEDED for plan in plans)
     return Account(started, evictions, sum(losses), max(evictions - len(losses), 0))

@@ -25,6 +25,7 @@ from defrag.settings.values import (
     labels,
     namespace,
     namespaces,
+    positive_count,
     positive_duration,
     ratio,
     resources,
@@ -110,6 +111,7 @@ class Settings:
         windows, "", "Start plans only then: 'Mon-Fri 22:00-06:00'.", of="run"
     )
     time_zone: ZoneInfo = _setting(zone, "UTC", "Of the schedule and the windows.", of="run")
+    max_plans: int = _setting(positive_count, "8", "The most plans under way at once.", of="run")
     max_evictions_per_hour: int = _setting(count, "128", "The most evictions in any hour.", of="run")
     pause_after_failures: int = _setting(count, "3", "Pause after so many in a row; 0 never does.", of="run")
     startup_allowance: timedelta = _setting(positive_duration, "5m", "Time for pods to get Ready.", of="run")

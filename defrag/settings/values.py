@@ -52,6 +52,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def positive_count(text: str) -> int:
+    if not (value := count(text)):
+        raise ValueError("expected a whole number above zero")
+    return value
+
+
 def switch(text: str) -> bool:
     if text.lower() not in ("true", "false", "1", "0"):
         raise ValueError("expected true or false")

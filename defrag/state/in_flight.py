@@ -18,10 +18,14 @@ class ActivePlan:
     seats: Sequence[tuple[Pod, str]]
     victims: Sequence[Pod]
     """These have yet to be stopped."""
+    stopping: Sequence[Pod]
+    """Their frameworks have been told to stop these, which still look as if they would stay."""
     homes: Mapping[str, tuple[Pod, str]]
     """Each replacement that has no node yet is here with its home, by the UID of the pod that it replaces."""
     limits: Counter[str]
     """So many of the victims count against each budget, retry limit and workload's Ready replicas."""
+    changed_jobs: Collection[str]
+    """It suspends or shrinks the jobs with these UIDs."""
     owners: Collection[str]
     """The pending pods of the controllers with these UIDs may be replacements, and do not wait for room."""
     has_begun: bool

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from defrag.disruption.eligibility import Eligibility
-from defrag.planning.problem import Question
+from defrag.planning.problem import SlotProblem
 from defrag.planning.timeshare import Timeshare
 from defrag.settings import Settings
 from defrag.state.demand import find_demands
@@ -49,7 +49,7 @@ def test_once_the_cycles_time_is_spent_no_more_gangs_are_searched_for():
 def test_a_question_that_there_is_no_time_to_put_is_left_undecided():
     seen = offline.context([*objects.fragmented(offline.SIMPLE), *offline.waiting_job(4)])
     victims = [Eligibility(seen).verdict(pod) for pod in seen.settled.pods()]
-    question = Question(seen, seen.settled, find_demands(seen.state)[0], victims, max_evictions=9)
+    question = SlotProblem(seen, seen.settled, find_demands(seen.state)[0], victims, max_evictions=9)
 
     late = question.solve(0)
 

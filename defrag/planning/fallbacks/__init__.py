@@ -14,7 +14,7 @@ from defrag.planning.diagnosis import summary
 from defrag.planning.fallbacks.deadlocks import DeadlockSearch
 from defrag.planning.fallbacks.restarts import search_restarts
 from defrag.planning.fallbacks.shrinks import search_shrinks
-from defrag.planning.problem import Question, Result
+from defrag.planning.problem import Result, SlotProblem
 from defrag.reasons import Reason, Refusal
 from defrag.state.demand import Demand
 from planner.deadline import Deadline
@@ -44,7 +44,7 @@ class Fallbacks:
         yield from (member for gang in self._suspensions.gangs for member in gang)
         yield from self._shrinks.victims.values()
 
-    def improve(self, result: Result, question: Question, seconds: float) -> Result:
+    def improve(self, result: Result, question: SlotProblem, seconds: float) -> Result:
         """A restart competes with moves. The others need proof that nothing less would do."""
         started, deadline = time.monotonic(), Deadline(seconds)
         result = search_restarts(self._restarts.possible, result, question, deadline)

@@ -7,7 +7,7 @@ from itertools import chain
 import planner
 from defrag.disruption.candidate import Candidate
 from defrag.disruption.methods.framework import refuse_over_budget
-from defrag.planning.problem import Question, Result
+from defrag.planning.problem import Result, SlotProblem
 from planner.deadline import Deadline
 
 
@@ -18,7 +18,7 @@ class DeadlockSearch:
         self.exhausted = True
         """It turns False if a search has to leave out some combination of them."""
 
-    def search(self, question: Question, deadline: Deadline) -> Result | None:
+    def search(self, question: SlotProblem, deadline: Deadline) -> Result | None:
         """As few from the bottom as will do, less those that turn out not to be needed."""
         kept: list[list[Candidate]] = []
         for candidate in (gang for gang in self.gangs if _may_stop(gang, question)):
@@ -35,7 +35,7 @@ class DeadlockSearch:
         return None
 
     def _without(
-        self, gangs: Sequence[Sequence[Candidate]], question: Question, deadline: Deadline
+        self, gangs: Sequence[Sequence[Candidate]], question: SlotProblem, deadline: Deadline
     ) -> Result | None:
         dismissed = tuple(chain(*gangs))
         result = question.without(dismissed).solve(deadline.seconds_left)
@@ -43,5 +43,5 @@ class DeadlockSearch:
         return replace(result, dismissed=dismissed, proven=False) if result.placements else None
 
 
-def _may_stop(victims: Sequence[Candidate], question: Question) -> bool:
+def _may_stop(victims: Sequence[Candidate], question: SlotProblem) -> bool:
     return question.affords(victims) and not refuse_over_budget(victims)

@@ -15,7 +15,7 @@ from defrag.disruption.methods.framework import refuse_over_budget
 from defrag.disruption.methods.restart import RestartableGang
 from defrag.kube.pods import Pod
 from defrag.planning.fallbacks.waves import in_waves
-from defrag.planning.problem import Move, Question, Result
+from defrag.planning.problem import Move, Result, SlotProblem
 from defrag.planning.protection import refuse_stray
 from defrag.workloads.adapter import Confinement
 from planner.deadline import Deadline
@@ -24,7 +24,7 @@ _MOST_COMBINATIONS = 64
 
 
 def search_restarts(
-    possible: Sequence[RestartableGang], best: Result, question: Question, deadline: Deadline
+    possible: Sequence[RestartableGang], best: Result, question: SlotProblem, deadline: Deadline
 ) -> Result:
     """`best` has no restart. Only a plan with fewer evictions replaces it."""
     most = len(best.moves) - 1 if best.placements else question.max_evictions
@@ -50,7 +50,7 @@ def search_restarts(
 
 
 def _guess(
-    possible: Sequence[RestartableGang], question: Question, deadline: Deadline
+    possible: Sequence[RestartableGang], question: SlotProblem, deadline: Deadline
 ) -> tuple[RestartableGang, ...]:
     """The gangs that a plan would touch if their members could move one by one."""
     movable = {victim.pod.uid: victim for victim in question.victims}
@@ -76,7 +76,7 @@ def _size(restarts: Sequence[RestartableGang]) -> int:
 
 
 def _with(
-    restarts: Sequence[RestartableGang], question: Question, deadline: Deadline
+    restarts: Sequence[RestartableGang], question: SlotProblem, deadline: Deadline
 ) -> tuple[int, Result | None]:
     """The fewest evictions that a plan with these restarts could have, and such a plan."""
     members = [member for each in restarts for member in each.members]
@@ -105,8 +105,8 @@ def _with(
 
 
 def _together(
-    question: Question, restarts: Sequence[RestartableGang], reborn: Mapping[Candidate, Pod]
-) -> Question:
+    question: SlotProblem, restarts: Sequence[RestartableGang], reborn: Mapping[Candidate, Pod]
+) -> SlotProblem:
     """Each gang's topology rule covers only its own pods."""
     demand = question.demand
     own = {pod.uid: pod for pod in (*demand.gang.members, *demand.pods)}

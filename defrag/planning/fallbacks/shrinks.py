@@ -5,11 +5,11 @@ from dataclasses import replace
 import planner
 from defrag.disruption.candidate import Candidate
 from defrag.disruption.methods.shrink import ShrinkCandidates
-from defrag.planning.problem import Question, Result
+from defrag.planning.problem import Result, SlotProblem
 from planner.deadline import Deadline
 
 
-def search_shrinks(candidates: ShrinkCandidates, question: Question, deadline: Deadline) -> Result:
+def search_shrinks(candidates: ShrinkCandidates, question: SlotProblem, deadline: Deadline) -> Result:
     """In the queue that is furthest above its share, then in that and the next, and so on."""
     tiers = sorted(set(candidates.overuse.values()), reverse=True)
     movable = {victim.pod.key: victim for victim in question.victims}
@@ -29,7 +29,7 @@ def search_shrinks(candidates: ShrinkCandidates, question: Question, deadline: D
 
 
 def _search(
-    candidates: ShrinkCandidates, question: Question, slack: planner.Slack, deadline: Deadline
+    candidates: ShrinkCandidates, question: SlotProblem, slack: planner.Slack, deadline: Deadline
 ) -> Result:
     found = planner.ShrinkingPlan(planner.Plan(planner.Verdict.UNDECIDED))
 

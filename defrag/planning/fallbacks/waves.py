@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from defrag.disruption.kinds import Eviction
-from defrag.planning.problem import Move, Question
+from defrag.planning.problem import Move, SlotProblem
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.fit import Fit
 from defrag.scheduling.occupancy import Occupancy
@@ -32,7 +32,7 @@ def run_wave(moves: Sequence[Move], occupancy: Occupancy, fit: Fit) -> Refusal |
     return None
 
 
-def in_waves(moves: Sequence[Move], restart: Sequence[Move], question: Question) -> tuple[Move, ...]:
+def in_waves(moves: Sequence[Move], restart: Sequence[Move], question: SlotProblem) -> tuple[Move, ...]:
     """The restart goes as late as it can, when the least can still go wrong. Empty if no order works."""
     fit, occupancy = question.context.fit, question.occupancy.copy()
     for move in restart:

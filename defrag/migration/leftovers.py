@@ -1,0 +1,28 @@
+"""Finds the marks that no live plan owns: on nodes, on suspended jobs and on pods."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from defrag.disruption.effects import Amend, MarkNode, MarkPod
+from defrag.disruption.methods import evict, suspend
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.kube.snapshot import Snapshot
+from defrag.migration import notices, reservation
+from defrag.migration.record import MigrationPlan
+from defrag.workloads.registry import SWITCHES
+
+Undo = MarkNode | MarkPod | Amend
+
+
+def live(plans: Iterable[MigrationPlan]) -> set[str]:
+    """Read the plans after the marks: a plan is recorded before it marks anything."""
+    return {plan.name for plan in plans if reservation.held_nodes(plan)}
+
+
+def leftovers(snapshot: Snapshot, live_plans: Collection[str]) -> Iterator[Undo]:
+    yield from reservation.sweep(snapshot.all(Node), live_plans)
+    yield from evict.retrack(snapshot.all(Pod), live_plans)
+    yield from notices.withdraw(snapshot.all(Pod), live_plans)
+    for job in (each for kind in SWITCHES for each in snapshot.all(kind)):
+        if suspend.suspended_by(job) not in (None, *live_plans):
+            yield suspend.undo(job)
