@@ -55,6 +55,8 @@ def test_workloads_that_were_just_moved_rest():
         (Reason.TIMED_OUT, [21, 40], False),
         (Reason.CANCELLED, [9], True),
         (Reason.NOT_NEEDED, [1], False),
+        (Reason.SLOT_TAKEN, [1, 2, 3], False),
+        (Reason.OUTRANKED, [1], False),
     ],
 )
 def test_a_gang_whose_plans_fail_waits_longer_each_time(reason, ages, backs_off):
@@ -72,12 +74,18 @@ def test_the_hourly_budget_counts_only_the_last_hour_and_takes_whole_plans():
 
 
 def test_failures_count_back_to_the_last_success_or_resume():
-    reasons = [Reason.TIMED_OUT, Reason.GANG_GONE, Reason.SLOT_TAKEN, Reason.GANG_STARTED, Reason.TIMED_OUT]
+    reasons = [Reason.TIMED_OUT, Reason.SLOT_TAKEN, Reason.API_REFUSED, Reason.GANG_STARTED, Reason.TIMED_OUT]
     plans = [past(reason, minutes_ago=10 * index, evicted=False) for index, reason in enumerate(reasons)]
 
     assert len(history.failures_in_a_row(plans, since=NOW - timedelta(days=1))) == 2
     assert len(history.failures_in_a_row(plans, since=NOW - timedelta(minutes=5))) == 1
-    assert history.failures_in_a_row([past(Reason.GANG_GONE, minutes_ago=0)], since=NOW)
+
+
+@pytest.mark.parametrize(
+    ("reason", "counts"), [(Reason.GANG_GONE, True), (Reason.SLOT_TAKEN, True), (Reason.NOT_NEEDED, False)]
+)
+def test_evictions_in_vain_count_towards_the_pause_unless_the_gang_found_other_room(reason, counts):
+    assert bool(history.failures_in_a_row([past(reason, minutes_ago=0)], since=NOW)) is counts
 
 
 def test_a_plan_is_kept_while_a_limit_rests_on_it():

@@ -10,13 +10,13 @@ from prometheus_client import generate_latest
 
 from defrag import keys
 from defrag.capacity.survey import survey
-from defrag.daemon.cycle import Cycle
+from defrag.kube.cache import Cache
 from defrag.daemon.monitor import Monitor
 from defrag.kube.snapshot import Snapshot
 from defrag.metrics import slots
 from defrag.metrics.capacity import CapacityCollector
 from defrag.metrics.reservations import Reservations
-from defrag.migration.record import new_plan
+from defrag.migration.record import KINDS, Success, new_plan
 from defrag.planning.decide import decide
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
@@ -121,19 +121,29 @@ def test_evictions_count_under_the_outcome_of_their_plan(reason, outcome):
     assert monitor.registry.get_sample_value("defrag_evictions_total", {"outcome": outcome}) == 2
 
 
-def after_a_cycle(*migrations):
-    monitor, decisions = Monitor(lambda: True), {each.demand.key: each for each in DECISIONS}
-    monitor.report(Cycle(None, Settings(), decisions=decisions, migrations=list(migrations)))
+def test_evictions_whose_room_the_gang_did_not_use_are_in_vain_although_it_started():
+    monitor, [first, _] = Monitor(lambda: True), PLAN.spec.moves
+    plan = PLAN.with_progress([first], requested=True, stopped=True).with_status(evictions=2)
+
+    monitor.activity.ended(plan.unwinding(Success("", unused=(first.source,))).closed(NOW))
+
+    counts = values(monitor.registry.collect(), "defrag_evictions_total", "outcome")
+    assert counts == {"succeeded": 1, "needless": 1, "failed": 0, "cancelled": 0}
+
+
+def after_a_cycle(*started):
+    monitor = Monitor(lambda: True)
+    monitor.activity.show(DECISIONS, {each.demand.key for each in DECISIONS}.difference(started))
     return monitor
 
 
-def test_a_gang_waits_until_its_plan_has_succeeded():
+def test_a_gang_waits_until_it_has_started():
     def causes(monitor):
         counts = values(monitor.registry.collect(), "defrag_waiting_gangs", "cause")
         return {cause for cause, n in counts.items() if n}
 
-    assert causes(after_a_cycle(ended(Reason.GANG_STARTED))) == {"capacity"}
-    monitor = after_a_cycle(ended(Reason.TIMED_OUT))
+    assert causes(after_a_cycle(PLAN.spec.gang_key)) == {"capacity"}
+    monitor = after_a_cycle()
     assert causes(monitor) == {"capacity", "fragmentation"}
     monitor.activity.stand_by()
     assert causes(monitor) == set()
@@ -144,9 +154,9 @@ def test_a_gang_waits_until_its_plan_has_succeeded():
 @needs_promtool
 def test_every_metric_is_well_formed_and_documented():
     gauges = [*slot_gauges([kueue.node("n1")]), *Reservations().gauges(SEEN.snapshot)]
-    gauges += CapacityCollector(None, Settings()).collect()
+    gauges += CapacityCollector(Cache(None, KINDS), Settings()).collect()
     text = (
-        generate_latest(SimpleNamespace(collect=lambda: gauges)) + after_a_cycle().solve("/metrics")[2]
+        generate_latest(SimpleNamespace(collect=lambda: gauges)) + after_a_cycle().answer("/metrics")[2]
     ).decode()
 
     promtool("check", "metrics", stdin=text)

@@ -1,0 +1,167 @@
+"""Several plans at once, and what the queue and the cluster may do to one before it evicts."""
+
+import json
+
+from defrag import keys
+from tests import objects
+from tests.e2e import outcomes, scenarios
+from tests.e2e.scenarios import GANG
+from tests.plane.kubelet import everybody
+from tests.plane.proxy import proxied
+from tests.plane.waiting import wait_for
+
+GANGS = ("first", "second", "third")
+
+
+def three_blocked_gangs(cluster, placed=None):
+    """Each of six nodes has a 4-GPU pod, and each gang needs a whole node."""
+    nodes = [f"n{index}" for index in range(6)]
+    placed = placed or [(objects.deployment(f"web{node}", 4), [node]) for node in nodes]
+    cluster.lay_out([objects.node(node) for node in nodes], placed)
+    for gang in GANGS:
+        cluster.create(objects.job(gang, 8))
+        cluster.wait_until_refused(gang)
+
+
+def reasons(cluster):
+    plans = sorted(cluster.api.list("MigrationPlan"), key=lambda plan: plan["status"]["startedAt"])
+    return [plan["status"].get("reason") for plan in plans]
+
+
+def noticed(cluster):
+    return [pod for pod in cluster.pods() if keys.EVICT_AFTER in pod["metadata"].get("annotations", {})]
+
+
+def answer_the_notices(cluster):
+    for pod in noticed(cluster):
+        ready = {"metadata": {"annotations": {keys.READY_TO_MOVE: "true"}}}
+        cluster.api.patch("Pod", pod["metadata"]["name"], ready)
+
+
+def test_independent_gangs_do_not_wait_for_each_others_victims(cluster):
+    three_blocked_gangs(cluster)
+    ran_before = outcomes.running_apps(cluster)
+    cluster.kubelet.behave(never_stops=everybody)
+    run = cluster.start_defrag("run", "--once")
+
+    wait_for(lambda: len(outcomes.evicted(cluster)) == 3, "three evictions while no victim has stopped")
+    cluster.kubelet.behave()
+
+    assert run.wait() == 0
+    assert reasons(cluster) == ["GangStarted"] * 3
+    outcomes.assert_all_run(cluster, dict.fromkeys(GANGS, 1) | ran_before)
+    outcomes.assert_nothing_reserved(cluster)
+
+
+def most_at_once(cluster):
+    spans = [(plan["status"]["startedAt"], plan["status"]["finishedAt"]) for plan in cluster.api.list("MigrationPlan")]
+    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+
+
+def test_no_more_than_max_plans_run_at_once(cluster):
+    three_blocked_gangs(cluster)
+
+    cluster.defrag("run", "--once", "--max-plans", "2")
+
+    assert (reasons(cluster), most_at_once(cluster)) == (["GangStarted"] * 3, 2)
+
+
+def test_plans_that_share_a_budget_take_turns(cluster):
+    three_blocked_gangs(cluster, [(objects.deployment("web", 4, 6), [f"n{index}" for index in range(6)])])
+    spec = {"maxUnavailable": 2, "selector": {"matchLabels": {"app": "web"}}}
+    cluster.create(objects.resource("policy/v1", "PodDisruptionBudget", "web", namespace="ml", spec=spec))
+    wait_for(lambda: cluster.api.get("PodDisruptionBudget", "web")["status"]["disruptionsAllowed"] == 2)
+
+    cluster.defrag("run", "--once")
+
+    assert reasons(cluster) == ["GangStarted"] * 3
+    refused = [each for each in cluster.writes() if each.resource == "pods/eviction" and each.status >= 300]
+    assert refused == []
+    outcomes.assert_all_run(cluster, dict.fromkeys(GANGS, 1) | {"web": 6})
+
+
+def test_plans_share_the_hourly_budget(cluster):
+    three_blocked_gangs(cluster)
+
+    run = cluster.defrag("run", "--once", "--max-evictions-per-hour", "2")
+
+    assert len(outcomes.evicted(cluster)) == 2
+    assert "HourlyBudget" in run.stderr
+
+
+def test_a_plan_gives_way_to_a_higher_priority_that_needs_its_room(cluster):
+    cluster.create(objects.resource("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100, preemptionPolicy="Never"))
+    scenarios.simple(cluster, annotations={keys.NOTICE: "2m"})
+    cluster.start_defrag("run")
+    wait_for(lambda: noticed(cluster), "the notices")
+
+    cluster.create(objects.job("urgent", 4, priorityClassName="urgent"))
+    wait_for(lambda: len(reasons(cluster)) == 2 and len(noticed(cluster)) == 2, "the next plan's notices")
+    answer_the_notices(cluster)
+
+    cluster.wait_until_running("urgent")
+    wait_for(lambda: reasons(cluster) == ["Outranked", "GangStarted"])
+    assert len(outcomes.evicted(cluster)) == 2
+
+
+def test_after_the_notice_fewer_pods_are_evicted_if_a_job_has_ended_elsewhere(cluster):
+    pinned, slow = {keys.MOVE: "never"}, {keys.NOTICE: "2m"}
+    placed = [
+        *((objects.deployment(f"small{index}", 1, annotations=slow), ["n1"]) for index in range(3)),
+        (objects.deployment("ending", 6, annotations=pinned), ["n2"]),
+        (objects.deployment("last", 2), ["n2"]),
+        (objects.deployment("fixed", 5, annotations=pinned), ["n3"]),
+    ]
+    cluster.lay_out([objects.node(name) for name in ("n1", "n2", "n3")], placed)
+    scenarios.submit(cluster, gpus=8)
+    run = cluster.start_defrag("run", "--once")
+    wait_for(lambda: len(noticed(cluster)) == 3, "the notices")
+
+    cluster.api.delete("Deployment", "ending")
+    wait_for(lambda: not cluster.pods("ending"))
+    answer_the_notices(cluster)
+
+    assert run.wait() == 0
+    assert reasons(cluster) == ["NotNeeded", "GangStarted"]
+    assert [pod.split("-")[0] for pod in outcomes.evicted(cluster)] == ["ml/last"]
+    assert noticed(cluster) == []
+
+
+def test_a_lost_race_is_planned_again_at_once(cluster):
+    scenarios.fragment(cluster, {"n1": [4], "n2": [4], "n3": [3, 3], "n4": [3, 3]})
+    scenarios.submit(cluster, gpus=8)
+    [plan] = cluster.plans()
+    slot = plan["placements"][0]["node"]
+
+    with proxied(cluster) as proxy:
+        proxy.before("PATCH /api/v1/nodes", lambda: cluster.create(objects.pod("newcomer", 1, slot)))
+        cluster.defrag("run", "--once", "--pause-after-failures", "1", kubeconfig=proxy.kubeconfig)
+
+    assert reasons(cluster) == ["SlotTaken", "GangStarted"]
+    cluster.wait_until_running(GANG)
+
+
+def test_evictions_are_in_vain_if_the_gang_starts_elsewhere(cluster):
+    scenarios.simple(cluster)
+    cluster.kubelet.behave(never_stops=everybody)
+    run = cluster.start_defrag("run", "--once", "-o", "json")
+    wait_for(lambda: outcomes.phases(cluster) == ["Admitting"])
+
+    cluster.create(objects.node("n4"))
+
+    assert run.wait() == 0
+    [migration] = json.loads(run.stdout)["migrations"]
+    assert (migration["reason"], migration["evictionsInVain"]) == ("NotNeeded", 2)
+
+
+def test_a_daemon_acts_as_a_gang_passes_min_pending_and_lists_all_pods_only_once(cluster):
+    scenarios.fragment(cluster, scenarios.SIMPLE)
+    with proxied(cluster) as proxy:
+        daemon = cluster.start_defrag("run", "--interval", "1h", "--min-pending", "2s", kubeconfig=proxy.kubeconfig)
+        wait_for(lambda: any(line.startswith("GET /api/v1/pods?watch") for _, line in proxy.requests))
+
+        scenarios.submit(cluster, gpus=4)
+        wait_for(lambda: "plan_ended" in daemon.stderr)
+
+    assert reasons(cluster) == ["GangStarted"]
+    assert [line for _, line in proxy.requests].count("GET /api/v1/pods?limit=500") == 1
