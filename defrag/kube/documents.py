@@ -4,7 +4,6 @@ import json
 import re
 import sys
 from contextlib import nullcontext
-from itertools import accumulate
 from pathlib import Path
 
 import msgspec
@@ -19,6 +18,7 @@ MAX_YAML_BYTES = 256 * 2**20
 MAX_CONFIG_BYTES = 2**16
 
 _MAX_DEPTH = 200  # YAML parsers take quadratic time over nested brackets.
+_PLAINLY_CLOSED = re.compile(r"[\[{][\w ,.:/-]*[]}]")  # No quote, comment or tag can hide its end.
 
 
 def label(path: Path) -> str:
@@ -40,7 +40,7 @@ def read_utf8(path: Path, limit: int) -> bytes:
 
 
 def documents(path: Path, data: bytes) -> list[msgspec.Raw]:
-    """Each document as JSON, still undecoded."""
+    """Returns each document as JSON, still undecoded."""
     if not re.match(rb'\s*(\{\s*"|\[\s*\{)', data):
         return _yaml_documents(path, data)
     try:
@@ -71,10 +71,10 @@ def _yaml_documents(path: Path, data: bytes) -> list[msgspec.Raw]:
 
 
 def _may_explode(text: str) -> bool:
-    """Spares a second parse of nearly every file."""
-    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+    """Spares many files a second parse. A bracket counts as open unless it is plainly closed."""
+    unclosed = text.count("[") + text.count("{") - len(_PLAINLY_CLOSED.findall(text))
     aliased = set(re.findall(r"&([\w-]+)", text)).intersection(re.findall(r"\*([\w-]+)", text))
-    return bool(aliased) or max(depths, default=0) > _MAX_DEPTH
+    return bool(aliased) or unclosed > _MAX_DEPTH
 
 
 def _refuse_explosion(path: Path, text: str) -> None:
@@ -98,7 +98,7 @@ def _refuse_explosion(path: Path, text: str) -> None:
 
 
 def read_config(path: Path) -> list[tuple[str, object]]:
-    """The keys of a settings file in order, repeats included, with their values as written."""
+    """Returns the keys of a settings file in order, repeats included, with their values as written."""
     try:
         root = yaml.compose(read_utf8(path, MAX_CONFIG_BYTES), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
