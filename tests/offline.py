@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from defrag import settings
 from defrag.disruption.eligibility import Eligibility
-from defrag.kube.codec import decode
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
+from defrag.kube.unreadable import decode_object
 from defrag.planning.decide import decide
 from defrag.planning.document import document
 from defrag.reasons import Refusal
@@ -27,7 +27,7 @@ def ago(**span):
 def snapshot(items, now=NOW):
     kinds = {(kind.KIND.group, kind.KIND.name): kind for kind in KINDS}
     typed = ((kinds.get((item["apiVersion"].rpartition("/")[0], item["kind"])), item) for item in items)
-    return Snapshot.of((decode(json.dumps(item), kind) for kind, item in typed if kind), now)
+    return Snapshot.of((decode_object(json.dumps(item), kind) for kind, item in typed if kind), now)
 
 
 def context(items, *, fenced=True, **flags):

@@ -1,4 +1,4 @@
-"""The reasons for a pod to stay that can be read off the pod and its owners. Each is one small check."""
+"""Each small check finds one reason for a pod to stay, in the pod or in its owners."""
 
 from collections.abc import Callable
 
@@ -27,6 +27,13 @@ _MAX_EXECUTION_TIME = "kueue.x-k8s.io/max-exec-time-seconds"
 
 def refuse_uncertain(pod: Pod, context: Context) -> Refusal | None:
     return context.state.uncertainty.refuse_victim(pod)
+
+
+def refuse_absent_node(pod: Pod, context: Context) -> Refusal | None:
+    """A gang or a group of workers may have a member on a node that the snapshot lacks."""
+    if pod.node and pod.node not in context.actual.nodes:
+        return Refusal(Reason.NODE_GONE, f"its node {pod.node} is absent")
+    return None
 
 
 def refuse_own(pod: Pod, context: Context) -> Refusal | None:
@@ -145,7 +152,15 @@ def refuse_cooling_down(pod: Pod, context: Context) -> Refusal | None:
 
 
 CHECKS = (
-    *(refuse_own, refuse_uncertain, refuse_marked, refuse_opted_out, refuse_notebook, refuse_by_framework),
+    *(
+        refuse_own,
+        refuse_uncertain,
+        refuse_absent_node,
+        refuse_marked,
+        refuse_opted_out,
+        refuse_notebook,
+        refuse_by_framework,
+    ),
     *(
         refuse_gang_member,
         refuse_unowned,

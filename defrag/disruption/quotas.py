@@ -1,4 +1,4 @@
-"""Would the namespace's ResourceQuotas let a replacement, or a gang's later pods, be created?"""
+"""Says whether ResourceQuotas would let a replacement, or a gang's later pods, be created."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -49,7 +49,7 @@ def refuse_over_quota(snapshot: Snapshot, pods: Sequence[Pod]) -> Refusal | None
 
 
 def _account(quota: Quota) -> tuple[Amounts, Amounts]:
-    """What is used, and what is allowed."""
+    """Returns what is used, and what is allowed."""
     used, hard = quota.status.used, quota.status.hard | quota.spec.hard
     return amounts({_canonical(k): v for k, v in used.items()}), amounts(
         {_canonical(k): v for k, v in hard.items()}

@@ -29,7 +29,7 @@ _TABLE_HEADER = re.compile(rb"\s*(NAMESPACE +)?NAME +[A-Z]")
 class _About(Struct):
     name: str = ""
     taken_at: Time | None = None
-    """Of a list that `defrag snapshot` wrote."""
+    """Only a list that `defrag snapshot` wrote has this."""
 
 
 class _Head(Struct):
@@ -111,7 +111,7 @@ def _read_file(path: Path, known: _Kinds) -> list[Resource | datetime]:
 
 
 def _resources(raw: msgspec.Raw, known: _Kinds, parent: _Head) -> Iterator[Resource | datetime]:
-    """The objects, and the time at which each list says that it was taken."""
+    """Yields the objects, and the time at which each list says that it was taken."""
     match memoryview(raw)[:1].tobytes():
         case b"{":
             head = decode(raw, _Head)

@@ -1,4 +1,4 @@
-"""Nodes, their taints, and the tolerations that answer them."""
+"""Describes nodes, their taints, and the tolerations that answer them."""
 
 from functools import cached_property
 

@@ -1,4 +1,4 @@
-"""What all API objects share. Each type declares only the fields that we read, which keeps decoding fast."""
+"""All API objects share these types. Each declares only the fields that we read, so decoding is fast."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,11 +11,11 @@ LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Struct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
-    """Frozen, like all its subclasses; the decorator tells type checkers so."""
+    """It is frozen, like all its subclasses; the decorator tells type checkers so."""
 
 
 class Time(datetime):
-    """An instant. One that a file gives without a zone is in UTC."""
+    """A time that a file gives without a zone is in UTC."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Kind:
     name: str
     plural: str
     versions: tuple[str, ...] = ("v1",)
-    """Those that we can read, best first."""
+    """We can read these, and the best comes first."""
     namespaced: bool = True
     optional: bool = False
     """Many clusters do not serve it."""
     fields: str = ""
-    """A field selector, for a kind of which we need only a few objects."""
+    """This field selector picks the few objects that we need."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -67,7 +67,7 @@ class Metadata(Struct):
     generation: int = 0
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
-    """When its grace period ends."""
+    """Its grace period ends at this time."""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Ref, ...] = ()
@@ -86,11 +86,11 @@ class Status(Struct):
     conditions: tuple[Condition, ...] = ()
 
     def condition(self, name: str) -> Condition:
-        """With an empty status when the object does not report it."""
+        """The condition has an empty status when the object does not report it."""
         return next((each for each in self.conditions if each.type == name), Condition(name))
 
     def holds(self, *names: str) -> bool:
-        """Is any of these conditions true?"""
+        """True if any of these conditions holds."""
         return any(each.type in names and each.status == "True" for each in self.conditions)
 
 

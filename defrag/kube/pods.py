@@ -1,4 +1,4 @@
-"""Pods and pod templates."""
+"""Describes pods and pod templates."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -96,7 +96,7 @@ class SpreadConstraint(Struct):
 
 
 class Present(Struct, gc=False):
-    """A field that matters only by being there."""
+    """Such a field matters only by being there."""
 
 
 class EmptyDir(Struct):
@@ -135,7 +135,7 @@ class Volume(Struct):
 
     @property
     def binds_to_a_node(self) -> bool:
-        """Could it matter where the pod runs? A Secret, a ConfigMap or scratch space does not."""
+        """True if it could matter where the pod runs. A Secret, a ConfigMap or scratch space does not."""
         return bool(self.persistent_volume_claim or self.ephemeral or self.is_inline_disk)
 
     @property
@@ -265,7 +265,7 @@ class Pod(Resource, dict=True):
 
     @cached_property
     def requests(self) -> Amounts:
-        """What the scheduler sets aside for the pod, its place in the node's pod count included."""
+        """The scheduler sets this much aside for the pod, its place in the node's pod count included."""
         spec, running, starting = self.spec, dict[str, int](), dict[str, int]()
         for container in spec.init_containers:
             alongside_sidecars = total(running, self._container_requests(container))
@@ -311,7 +311,7 @@ class Pod(Resource, dict=True):
 
 @lru_cache(maxsize=4096)
 def _with_pod_count(quantities: tuple[tuple[str, int], ...]) -> Amounts:
-    """Cached, so that the many pods of one size share one mapping."""
+    """The result is cached, so that the many pods of one size share one mapping."""
     return {name: n for name, n in amounts(dict(quantities)).items() if n} | {"pods": 1}
 
 
@@ -324,12 +324,8 @@ class Template(Struct):
     metadata: Metadata = Metadata()
     spec: PodSpec = PodSpec()
 
-    def __post_init__(self) -> None:
-        """An absurd template makes its owner unreadable, wherever in the owner it is."""
-        Pod(spec=self.spec).check()
-
     def pod(self, namespace: str, name: str, labels: dict[str, str] | None = None) -> Pod:
-        """A pod that does not exist yet."""
+        """Returns a pod that does not exist yet."""
         metadata = Metadata(
             name=name,
             namespace=namespace,

@@ -1,4 +1,4 @@
-"""The built-in objects that set terms for pods: namespaces, budgets, quotas and priority classes."""
+"""These built-in objects set terms for pods: namespaces, budgets, quotas and priority classes."""
 
 from defrag.kube.objects import Kind, Resource, Struct
 from defrag.kube.quantities import Quantity

@@ -1,4 +1,4 @@
-"""Resource quantities, and the integer amounts that the scheduler makes of them."""
+"""Reads resource quantities, and the integer amounts that the scheduler makes of them."""
 
 import math
 from collections.abc import Mapping
@@ -7,14 +7,14 @@ from functools import lru_cache
 from kubernetes.utils.quantity import parse_quantity
 
 Amounts = Mapping[str, int]
-"""By resource: CPU in thousandths of a core, everything else in whole units."""
+"""CPU is in thousandths of a core, and every other resource is in whole units."""
 
 MAX_AMOUNT = 2**50
 """No pod or node may have more of a resource, so that the planner's 64-bit sums cannot overflow."""
 
 
 class Quantity(int):
-    """In thousandths."""
+    """It counts thousandths."""
 
     def __str__(self) -> str:
         return f"{int(self)}m" if self % 1000 else str(self // 1000)

@@ -1,4 +1,4 @@
-"""Label selectors and node selectors."""
+"""Matches label selectors and node selectors."""
 
 import re
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ class Selector(Struct):
         )
 
     def requirements(self) -> tuple[Requirement, ...]:
-        """The same selector in a form that can be hashed."""
+        """Returns the same selector in a form that can be hashed."""
         equalities = (Requirement(key, "In", (value,)) for key, value in sorted(self.match_labels.items()))
         return (*equalities, *self.match_expressions)
 
@@ -71,7 +71,7 @@ class NodeSelector(Struct):
 
     @property
     def choices(self) -> list[NodeTerm]:
-        """The terms that can match a node."""
+        """These terms can match a node."""
         return [term for term in self.node_selector_terms if term != NodeTerm()]
 
 

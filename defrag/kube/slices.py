@@ -1,4 +1,4 @@
-"""The devices that DRA drivers offer."""
+"""Describes the devices that DRA drivers offer."""
 
 from defrag.kube.objects import Kind, Resource, Struct
 from defrag.kube.selectors import NodeSelector

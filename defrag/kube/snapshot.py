@@ -1,4 +1,4 @@
-"""The cluster at one moment."""
+"""A snapshot holds the cluster at one moment."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ from defrag.kube.unreadable import Unreadable
 
 R = TypeVar("R", bound=Resource)
 _Inheritance = tuple[Sequence[Resource], Mapping[str, str], Mapping[str, str]]
-"""An object's controllers, and the labels and annotations that it has from them and its namespace."""
+"""It holds an object's controllers, and the labels and annotations from them and its namespace."""
 
 CORE_KINDS: tuple[type[Resource], ...] = (
     *(Node, Pod, Namespace, Budget, Quota, PriorityClass, Service),
@@ -85,28 +85,28 @@ class Snapshot:
         return cast(Sequence[R], self._by_namespace[kind].get(namespace, ()))
 
     def find(self, ref: Ref, namespace: str = "") -> Resource | None:
-        """That very object: not a later one of the same name."""
+        """Returns that very object, and not a later one of the same name."""
         kind = self._kinds.get((ref.group, ref.kind))
         found = self.get(kind, ref.name, ref.namespace or namespace) if kind else None
         return found if found and found.uid == ref.uid else None
 
     def has_any(self, ref: Ref) -> bool:
-        """Is there any object of that kind?"""
+        """True if there is any object of that kind."""
         return bool((kind := self._kinds.get((ref.group, ref.kind))) and self.all(kind))
 
     def owner(self, resource: Resource) -> Resource | None:
         return owners[0] if (owners := self._owners(resource)[0]) else None
 
     def lineage(self, resource: Resource) -> Sequence[Resource]:
-        """The object and its controllers, nearest first."""
+        """Returns the object and its controllers, nearest first."""
         return [resource, *self._owners(resource)[0]]
 
     def pods_of(self, owner_uid: str) -> Sequence[Pod]:
-        """The pods that this object controls directly."""
+        """Returns the pods that this object controls directly."""
         return self._pods_by_owner.get(owner_uid, ())
 
     def nearest(self, pod: Pod, name: str, *, label: bool = False) -> str | None:
-        """An annotation or label of the pod, or else of its owners, or else of its namespace."""
+        """Returns an annotation or label of the pod, or else of its owners, or else of its namespace."""
         _, labels, annotations = self._owners(pod)
         own = pod.metadata.labels if label else pod.metadata.annotations
         return own[name] if name in own else (labels if label else annotations).get(name)

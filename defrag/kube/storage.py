@@ -1,4 +1,4 @@
-"""Persistent volumes, their claims, and how many a node can attach."""
+"""Describes persistent volumes, their claims, and how many a node can attach."""
 
 from defrag.kube.objects import Kind, Resource, Struct
 from defrag.kube.selectors import NodeSelector

@@ -9,6 +9,7 @@ import structlog
 from defrag import keys
 from defrag.kube.codec import decode
 from defrag.kube.objects import Kind, Metadata, Ref, Resource
+from defrag.kube.pods import Pod, Template
 from defrag.kube.selectors import Selector
 from defrag.reasons import Reason, Refusal
 
@@ -51,9 +52,22 @@ def decode_object(raw: bytes | str | msgspec.Raw, kind: type[R]) -> R | Unreadab
     try:
         resource = decode(raw, kind)
         resource.check()
+        if not isinstance(resource, Pod):
+            _check_templates(resource)
     except ValueError as error:
         return set_aside(raw, kind, str(error))
     return resource
+
+
+def _check_templates(value: object) -> None:
+    """An absurd template makes its owner unreadable, wherever in the owner it is."""
+    if isinstance(value, Template):
+        Pod(spec=value.spec).check()
+    elif isinstance(value, msgspec.Struct) and not isinstance(value, Metadata):
+        _check_templates(msgspec.structs.astuple(value))
+    elif isinstance(value, tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_templates(each)
 
 
 def set_aside(raw: bytes | str | msgspec.Raw, kind: type[Resource], message: str) -> Unreadable:

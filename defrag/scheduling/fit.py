@@ -1,4 +1,4 @@
-"""Puts the rules together: where may this pod run?"""
+"""Puts together the rules on where a pod may run."""
 
 import copy
 from collections.abc import Collection, Mapping
@@ -67,7 +67,7 @@ class Fit:
         return devices.refuse_uncounted_pod(pod) or volumes.refuse_unbound(self._snapshot, pod)
 
     def refuse_node(self, pod: Pod, name: str) -> Refusal | None:
-        """The rules that making room would not satisfy."""
+        """Applies the rules that making room would not satisfy."""
         if not (node := self._nodes.get(name)):
             return Refusal(Reason.NODE_GONE, "the node is gone")
         if refusal := self.left_out.get(name):

@@ -1,4 +1,4 @@
-"""How the values of settings are written. Each parser raises ValueError with what it expected."""
+"""Parses the values of settings. Each parser raises ValueError with what it expected."""
 
 import re
 from datetime import timedelta
@@ -37,7 +37,7 @@ def ratio(text: str) -> float:
 
 
 def spoken(span: timedelta) -> str:
-    """A duration to its two largest units, as kubectl prints ages."""
+    """Returns a duration to its two largest units, as kubectl prints ages."""
     rest, parts = max(0, int(span.total_seconds())), list[str]()
     for unit in "dhms":
         number, rest = divmod(rest, int(_UNIT_SECONDS[unit]))
@@ -118,7 +118,7 @@ _KEY, _VALUE = r"([A-Za-z0-9][\w./-]*)", r"[\w.-]*"
 
 
 def selector(text: str) -> Selector:
-    """As `kubectl get -l` takes it."""
+    """Parses a selector as `kubectl get -l` takes it."""
     parts = re.split(r",(?![^(]*\))", text) if text.strip() else []
     return Selector(match_expressions=tuple(_requirement(part.strip()) for part in parts))
 

@@ -46,7 +46,7 @@ class ClusterState:
 
     @cached_property
     def settled(self) -> Occupancy:
-        """What plans start from: nobody is evicted for room that is about to come free."""
+        """Plans start from this, so that nobody is evicted for room that is about to come free."""
         later = self.actual.copy()
         for pod in self.leaving:
             later.remove(pod)
@@ -54,7 +54,7 @@ class ClusterState:
 
     @cached_property
     def leaving(self) -> Sequence[Pod]:
-        """The terminating pods, bar those that are stuck on a dead node or a finalizer."""
+        """These pods are terminating, and are not stuck on a dead node or a finalizer."""
         return [
             pod
             for pod in self.actual.pods()
@@ -71,7 +71,7 @@ class ClusterState:
 
     @cached_property
     def gang_of(self) -> Mapping[str, Gang]:
-        """By pod UID."""
+        """The key is a member's UID."""
         return {pod.uid: gang for gang in self.gangs for pod in gang.members}
 
     @cached_property
@@ -90,7 +90,7 @@ class ClusterState:
 
     @cached_property
     def pod_events(self) -> Mapping[str, Sequence[PodEvent]]:
-        """By pod UID."""
+        """The key is a pod's UID."""
         events = defaultdict(list)
         for event in self.snapshot.all(PodEvent):
             events[event.involved_object.uid].append(event)
@@ -102,14 +102,14 @@ class ClusterState:
 
     @cached_property
     def elastic(self) -> Sequence[Workers]:
-        """The groups of workers of which some are marked to be given up."""
+        """In these groups, some workers are marked to be given up."""
         nearest = self.snapshot.nearest
         groups = self._workers
         return [each for each in groups if any(nearest(pod, keys.ELASTIC) == "true" for pod in each.pods)]
 
     @cached_property
     def spare_workers(self) -> Collection[str]:
-        """The UIDs of the pending pods that their jobs can work without, marked or not."""
+        """These UIDs are of pending pods that their jobs can work without, marked or not."""
         groups = (each for each in self._workers if each.has_minimum)
         return {pod.uid for each in groups for pod in each.pods if pod.pending}
 
@@ -121,7 +121,7 @@ class ClusterState:
 
     @cached_property
     def restartable(self) -> Sequence[Gang]:
-        """The gangs that are marked to be moved whole. `allow` on a pod does not hide the mark on its job."""
+        """These gangs are marked to be moved whole. `allow` on a pod does not hide the mark on its job."""
 
         def is_marked(gang: Gang) -> bool:
             marks = {self.snapshot.nearest(pod, keys.MOVE) for pod in gang.members if pod.live}
@@ -151,7 +151,7 @@ class ClusterState:
         return min(map(self.snapshot.priority, pods)) if gang.priority is None else gang.priority
 
     def device(self, *pods: Pod) -> str | None:
-        """The first GPU resource that any of the pods asks for."""
+        """Returns the first GPU resource that any of the pods asks for."""
         return next((r for pod in pods for r in pod.requests if r in self._gpu_resources), None)
 
     def gpus(self, pod: Pod) -> int:
@@ -166,10 +166,12 @@ class ClusterState:
 def keep_promises(gang: Gang, occupancy: Occupancy) -> None:
     """A promise of a whole rack is put on the node that it fills best."""
     for promise in gang.promises:
+        nodes = [node for node in promise.nodes if node in occupancy.nodes]
+        if len(nodes) == 1:  # Measuring its room for each of many promises would take quadratic time.
+            occupancy.add(promise.pod, nodes[0])
+            continue
         # Devices, whose names have a vendor's prefix, matter most.
         needs = sorted(promise.pod.requests.items(), key=lambda need: "/" not in need[0])
-        left = {
-            node: [occupancy.free(node, name) - amount for name, amount in needs] for node in promise.nodes
-        }
+        left = {node: [occupancy.free(node, name) - amount for name, amount in needs] for node in nodes}
         if left:
             occupancy.add(promise.pod, min((min(room) < 0, room, node) for node, room in left.items())[2])

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from defrag.kube.codec import encode
+from defrag.kube.nodes import Node
 from defrag.kube.objects import Metadata, Ref, Resource
 from defrag.kube.pods import Pod
 from defrag.kube.policies import Namespace, PriorityClass, Quota
@@ -66,6 +67,7 @@ class Uncertainty:
 
     def _needs(self, pod: Pod) -> Iterator[_Name]:
         yield from self._lineage(pod)
+        yield Node.KIND.name, "", pod.node
         yield Namespace.KIND.name, "", pod.namespace
         yield PriorityClass.KIND.name, "", pod.spec.priority_class_name
         for name in pod.claims():

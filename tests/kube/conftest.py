@@ -1,0 +1,3 @@
+from tests.cli.conftest import defrag, save
+
+__all__ = ["defrag", "save"]
