@@ -34,7 +34,7 @@ class Budgets:
 
     @cached_property
     def _by_label(self) -> dict[str, dict[tuple[str, str] | None, list[Budget]]]:
-        """Budgets are indexed by namespace, then by one label that the budget's pods must have, if it names one."""
+        """The index is by namespace, then by one label that a budget's pods must have, if it names one."""
         index: dict[str, dict[tuple[str, str] | None, list[Budget]]] = defaultdict(lambda: defaultdict(list))
         for budget in self._snapshot.all(Budget):
             labels = budget.spec.selector.match_labels if budget.spec.selector else {}

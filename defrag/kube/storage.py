@@ -1,6 +1,7 @@
 """Describes persistent volumes, their claims, and how many a node can attach."""
 
 from defrag.kube.objects import Kind, Resource, Struct
+from defrag.kube.quantities import check_size
 from defrag.kube.selectors import NodeSelector
 
 
@@ -58,3 +59,6 @@ class CsiNode(Resource):
     KIND = Kind("storage.k8s.io", "CSINode", "csinodes", namespaced=False)
 
     spec: CsiNodeSpec = CsiNodeSpec()
+
+    def check(self) -> None:
+        check_size({each.name: abs(each.allocatable.count or 0) for each in self.spec.drivers or ()})

@@ -76,6 +76,13 @@ def test_a_pod_on_a_node_that_we_cannot_see_stays(nodes, code):
     assert why_it_stays([*nodes, *objects.running("web", "n1")], "web") == code
 
 
+def test_an_absurd_attach_limit_closes_its_node():
+    drivers = [{"name": "disk", "allocatable": {"count": 10**30}}]
+    items = [*CLUSTER, resource("storage.k8s.io/v1", "CSINode", "n1", spec={"drivers": drivers})]
+
+    assert list(offline.context(items).fit.left_out) == ["n1"]
+
+
 def test_room_that_is_promised_on_an_odd_node_is_ignored():
     status = {"phase": "Available", "nodeName": "odd", "allocatable": {objects.GPU: "1"}}
     spec = {"template": objects.template(), "owners": [{}]}
