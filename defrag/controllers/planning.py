@@ -23,7 +23,7 @@ from defrag.migration.record import MigrationPlan, Outcome, Review, new_plan
 from defrag.planning.decide import decide
 from defrag.planning.decision import Decision, Verdict
 from defrag.planning.timeshare import Timeshare
-from defrag.reasons import Refusal
+from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
 from defrag.state.context import Context
 from defrag.state.demand import Demand, Headroom, find_demands
@@ -33,6 +33,8 @@ log = structlog.get_logger()
 _FAVOURED = 3
 _HARD_SECONDS = 1.0
 """A gang whose search took this long and found nothing is searched for only once a cycle."""
+_PATIENCE_SECONDS = 2.0
+"""After so long, a pass gives way to a plan that waits for the next."""
 _MOST_STARTS = 4
 """A gang whose plans keep losing races gets this many in one cycle."""
 
@@ -74,6 +76,7 @@ class Planning:
         """These still count towards the limits, or their gangs would get new plans at once."""
         self._hard: set[str] = set()
         self._told: dict[str, object] = {}
+        self._has_warned = False
         self._started: dict[str, str] = {}
         """The key of the gang of each of this cycle's plans is here, by the plan's name."""
         self.headroom: Decision | None = None
@@ -89,7 +92,7 @@ class Planning:
     def begin_cycle(self, batch: Batch | None) -> None:
         """Without a batch, every gang is worked for as it comes."""
         self._batch, self._cycle_began, self._hard, self._told = batch, None, set(), {}
-        self._started, self.headroom = {}, None
+        self._started, self.headroom, self._has_warned = {}, None, False
         if batch:
             self.decisions = {}
 
@@ -129,13 +132,14 @@ class Planning:
         """Adds what the cache does not know: whether the fence is there, and whether we are paused."""
         if not self._acting:
             return context
-        if not (fenced := self._cluster.has_fence()) and not self._told:
+        if not (fenced := self._cluster.has_fence()) and not self._has_warned:
+            self._has_warned = True
             log.warning("fence_missing", detail="taking only the plans that taints can protect")
         halt = self._acting.halt(self._cluster.plans())
         return replace(context, fenced=fenced, rate_limits=replace(context.rate_limits, halt=halt))
 
     def run(self) -> None:
-        """Makes one pass. After a long search it is cut short if a plan waits for the next."""
+        """Makes one pass through the queue."""
         context = self.context()
         self.looked_at = context.snapshot.now
         queue = self._queue(context)
@@ -148,10 +152,12 @@ class Planning:
         context = self.with_permissions(context)
         # They are drawn afresh each time, so that a hard gang at the back gets its full time sooner or later.
         favoured = {each.key for each in random.sample(queue, min(len(queue), _FAVOURED))}
+        seconds = 0.0
         for decision in decide(context, queue, Timeshare(self._settings, favoured)):
             self.act(decision, context)
             asking.discard(decision.demand.key)
-            if decision.seconds >= _HARD_SECONDS and not asking and self.is_awaited:
+            seconds += decision.seconds
+            if seconds >= _PATIENCE_SECONDS and not asking and self.is_awaited:
                 self.was_cut_short = True
                 return
 
@@ -197,7 +203,16 @@ class Planning:
             )
         if decision.seconds >= _HARD_SECONDS and not decision.placements and not flying:
             self._hard.add(key)
-        self._tell(decision)
+        if is_deferred := bool(acting and decision.stops and not starts):
+            why = (
+                "it shares a node, a limit or --max-plans with other plans"
+                if has_turns
+                else "it keeps losing races"
+            )
+            decision = replace(
+                decision, reasons=(*decision.reasons, Refusal(Reason.IN_PROGRESS, f"not yet: {why}"))
+            )
+        self._tell(decision, is_deferred=is_deferred)
         if starts and acting:
             self._start(new_plan(decision, context, secrets.token_hex(3)), acting)
 
@@ -231,7 +246,7 @@ class Planning:
         self._started[plan.name] = plan.spec.gang_key
         self._cluster.announce(None, stored)
 
-    def _tell(self, decision: Decision) -> None:
+    def _tell(self, decision: Decision, *, is_deferred: bool) -> None:
         """A decision is logged once a cycle, and again whenever it changes."""
         key = decision.demand.key
         if isinstance(decision.demand, Headroom):
@@ -239,7 +254,7 @@ class Planning:
         else:
             self.decisions = self.decisions | {key: decision}
         moves = [f"{move.victim.pod.key} {move.victim.pod.node}>{move.fate}" for move in decision.stops]
-        gist = (decision.verdict, moves, [each.reason for each in decision.reasons])
+        gist = (decision.verdict, is_deferred or moves, [each.reason for each in decision.reasons])
         if self._told.get(key) != gist:
             self._told[key] = gist
             if decision is not self.headroom:

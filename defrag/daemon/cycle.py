@@ -56,7 +56,7 @@ class Cycle:
         if has_work and not engine.only:
             self._use_what_is_left()
         gc.collect()  # Each decision leaves reference cycles that hold a snapshot, and the collector is lazy.
-        if still_suspended and (still_suspended := self.sweep()):
+        if acts and (has_work or still_suspended) and (still_suspended := self.sweep()):
             raise still_suspended
 
     def fill_cache(self) -> None:

@@ -11,7 +11,7 @@ from defrag.kube.quantities import Quantity, quantity
 
 T = TypeVar("T")
 
-_YEARS = range(1900, 9000)  # Durations and zones can be added to these without leaving the calendar.
+YEARS = range(1900, 9000)  # Durations and zones can be added to these without leaving the calendar.
 
 
 def decode(data: bytes | str | msgspec.Raw, kind: type[T]) -> T:
@@ -53,7 +53,7 @@ def _from_json(kind: type[Any], value: Any) -> Any:
 @lru_cache(maxsize=4096)
 def _time(text: str) -> Time:
     time = Time.fromisoformat(text)
-    if time.year not in _YEARS:
+    if time.year not in YEARS:
         raise ValueError(f"year {time.year} is out of range")
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 

@@ -20,6 +20,7 @@ def admit(
         return plan  # The queue has chosen its nodes.
     if not place_gang(plan, demand, context, with_replacements(plan, context.settled)).placements:
         return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, context)
+    plan = _without_spare_nodes(plan, demand, context)
     if plan.is_for_headroom:
         busy = lingering_victims(plan, snapshot) or plan.unhoused()
         return plan if busy else Success("the slots are free")
@@ -39,6 +40,22 @@ def admit(
         allowed = snapshot.now + context.settings.startup_allowance
         plan = plan.with_status(deadline=max(status.deadline, allowed))
     return plan.with_status(admitted=status.admitted | admitted, opened=opened)
+
+
+def _without_spare_nodes(plan: MigrationPlan, demand: Demand, context: Context) -> MigrationPlan:
+    """While victims are slow to stop, other pods and plans may use the nodes that have their replacements."""
+    moves, status = plan.spec.moves, plan.status
+    if status.opened or not (
+        all(plan.progress(m).stopped for m in moves) and lingering_victims(plan, context.snapshot)
+    ):
+        return plan
+    needed = {*plan.slot, *status.admitted.values(), *(move.destination for move in plan.unhoused())}
+    if not (spare := [node for node in plan.nodes if node not in needed]):
+        return plan
+    arrived = (move for move in moves if move.destination in spare)
+    narrower = plan.with_progress(arrived, done=True).with_status(released=(*status.released, *spare))
+    fits = place_gang(narrower, demand, context, with_replacements(plan, context.settled)).placements
+    return narrower if fits else plan
 
 
 def _opens_first(other: MigrationPlan, plan: MigrationPlan) -> bool:

@@ -14,6 +14,7 @@ from defrag import keys
 from defrag.disruption.kinds import Disruption, Eviction, Method, Restart, Shrink, Suspension, changed_by
 from defrag.disruption.marks import notice
 from defrag.disruption.startup import startup_seconds
+from defrag.kube.codec import YEARS
 from defrag.kube.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
@@ -206,6 +207,8 @@ class Status(Struct):
     """The node of each gang pod that may now go in, by namespace/name."""
     untainted: tuple[str, ...] = ()
     """Reserved by the fence alone."""
+    released: tuple[str, ...] = ()
+    """These nodes were freed early, once their replacements were bound."""
     opened: bool = False
     """The taints are off, for a queue to choose the gang's nodes."""
     fence: dict[str, tuple[str, ...]] = {}
@@ -227,6 +230,13 @@ class MigrationPlan(Resource, kw_only=True):
 
     spec: Spec
     status: Status
+
+    def check(self) -> None:
+        if any(move.pod.uid not in self.status.progress for move in self.spec.moves):
+            raise ValueError("its status does not match its spec")
+        times = (self.status.started_at, self.status.deadline, self.status.finished_at)
+        if any(each and not (each.tzinfo and each.year in YEARS) for each in times):
+            raise ValueError("one of its times is absurd, or has no zone")
 
     @property
     def finished(self) -> bool:
@@ -272,7 +282,12 @@ class MigrationPlan(Resource, kw_only=True):
 
     @property
     def nodes(self) -> list[str]:
-        """Every node that the plan empties or fills."""
+        """The plan still needs these."""
+        return [node for node in self.all_nodes if node not in self.status.released]
+
+    @property
+    def all_nodes(self) -> list[str]:
+        """The plan empties or fills these."""
         moved = (node for move in self.spec.moves for node in (move.source, move.destination))
         return list(dict.fromkeys(filter(None, (*self.slot, *moved))))
 

@@ -37,7 +37,7 @@ class Query:
 
 def marked_by(plan: MigrationPlan, snapshot: Snapshot) -> Iterator[Query]:
     """Selects all that the plan may have written to."""
-    yield from (Query(Node, name=node) for node in plan.nodes)
+    yield from (Query(Node, name=node) for node in plan.all_nodes)
     for move in plan.spec.moves:
         yield Query(Pod, move.pod.namespace, move.pod.name)
         yield from _with_owners(changed_by(move.disruption), snapshot)

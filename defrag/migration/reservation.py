@@ -60,7 +60,7 @@ def is_secured(plan: MigrationPlan, node: Node) -> bool:
 def mark(plan: MigrationPlan, snapshot: Snapshot) -> Iterator[MarkNode]:
     """Brings the plan's nodes to what its phase asks for."""
     held = held_nodes(plan)
-    for node in filter(None, (snapshot.get(Node, name) for name in plan.nodes)):
+    for node in filter(None, (snapshot.get(Node, name) for name in plan.all_nodes)):
         present = mark_of(node)
         if present and present.plan != plan.name:
             continue

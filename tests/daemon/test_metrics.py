@@ -10,8 +10,8 @@ from prometheus_client import generate_latest
 
 from defrag import keys
 from defrag.capacity.survey import survey
-from defrag.kube.cache import Cache
 from defrag.daemon.monitor import Monitor
+from defrag.kube.cache import Cache
 from defrag.kube.snapshot import Snapshot
 from defrag.metrics import slots
 from defrag.metrics.capacity import CapacityCollector

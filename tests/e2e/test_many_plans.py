@@ -45,6 +45,9 @@ def test_independent_gangs_do_not_wait_for_each_others_victims(cluster):
     run = cluster.start_defrag("run", "--once")
 
     wait_for(lambda: len(outcomes.evicted(cluster)) == 3, "three evictions while no victim has stopped")
+    wait_for(
+        lambda: sum("taints" in node["spec"] for node in cluster.api.list("Node")) == 3, "homes to be freed"
+    )
     cluster.kubelet.behave()
 
     assert run.wait() == 0
@@ -54,7 +57,10 @@ def test_independent_gangs_do_not_wait_for_each_others_victims(cluster):
 
 
 def most_at_once(cluster):
-    spans = [(plan["status"]["startedAt"], plan["status"]["finishedAt"]) for plan in cluster.api.list("MigrationPlan")]
+    spans = [
+        (plan["status"]["startedAt"], plan["status"]["finishedAt"])
+        for plan in cluster.api.list("MigrationPlan")
+    ]
     return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
 
 
@@ -90,7 +96,11 @@ def test_plans_share_the_hourly_budget(cluster):
 
 
 def test_a_plan_gives_way_to_a_higher_priority_that_needs_its_room(cluster):
-    cluster.create(objects.resource("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100, preemptionPolicy="Never"))
+    cluster.create(
+        objects.resource(
+            "scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100, preemptionPolicy="Never"
+        )
+    )
     scenarios.simple(cluster, annotations={keys.NOTICE: "2m"})
     cluster.start_defrag("run")
     wait_for(lambda: noticed(cluster), "the notices")
@@ -157,7 +167,9 @@ def test_evictions_are_in_vain_if_the_gang_starts_elsewhere(cluster):
 def test_a_daemon_acts_as_a_gang_passes_min_pending_and_lists_all_pods_only_once(cluster):
     scenarios.fragment(cluster, scenarios.SIMPLE)
     with proxied(cluster) as proxy:
-        daemon = cluster.start_defrag("run", "--interval", "1h", "--min-pending", "2s", kubeconfig=proxy.kubeconfig)
+        daemon = cluster.start_defrag(
+            "run", "--interval", "1h", "--min-pending", "2s", kubeconfig=proxy.kubeconfig
+        )
         wait_for(lambda: any(line.startswith("GET /api/v1/pods?watch") for _, line in proxy.requests))
 
         scenarios.submit(cluster, gpus=4)

@@ -11,7 +11,9 @@ from tests.plane.waiting import wait_for
 
 
 def empty_plan(name, **options):
-    return objects.resource(f"{keys.GROUP}/v1alpha1", "MigrationPlan", name, **{"spec": {}, "status": {}} | options)
+    return objects.resource(
+        f"{keys.GROUP}/v1alpha1", "MigrationPlan", name, **{"spec": {}, "status": {}} | options
+    )
 
 
 def test_a_daemon_works_around_odd_objects_and_names_each_once(cluster):
@@ -30,7 +32,9 @@ def test_a_daemon_works_around_odd_objects_and_names_each_once(cluster):
 
 
 def test_release_takes_down_the_fence_of_a_plan_that_cannot_be_read(cluster):
-    cluster.create(objects.node("n1"), empty_plan("odd", labels={keys.ACTIVE: "true"}, status={"fence": {"n1": []}}))
+    cluster.create(
+        objects.node("n1"), empty_plan("odd", labels={keys.ACTIVE: "true"}, status={"fence": {"n1": []}})
+    )
     access = ("--kubeconfig", cluster.kubeconfig, "-o", "json")
 
     status, release = (cluster.start(DEFRAG, command, *access) for command in ("status", "release"))
@@ -49,7 +53,9 @@ def test_a_node_that_becomes_unreadable_in_the_middle_of_a_plan_is_still_release
     wait_for(lambda: outcomes.evicted(cluster), "the first eviction")
 
     absurd = {"status": {"allocatable": {"memory": "1e30"}}}
-    cluster.api.request("PATCH", "/api/v1/nodes/n1/status", absurd, {"Content-Type": "application/merge-patch+json"})
+    cluster.api.request(
+        "PATCH", "/api/v1/nodes/n1/status", absurd, {"Content-Type": "application/merge-patch+json"}
+    )
 
     assert run.wait() == 1
     assert len(outcomes.evicted(cluster)) == 1
