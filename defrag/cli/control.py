@@ -1,4 +1,4 @@
-"""The commands with which an operator watches and overrules the daemon."""
+"""With these commands an operator watches and overrules the daemon."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -69,7 +69,7 @@ def _changed_jobs(api: Api) -> dict[str, list[Ref]]:
 
 
 def _reserved_nodes(api: Api) -> list[Node]:
-    """Those that bear any mark of ours: with no plan counted as live, a sweep would free them all."""
+    """Returns those that bear any mark of ours, which a sweep with no live plan would free."""
     return [mark.node for mark in reservation.sweep(list_all(api, Node).items, ())]
 
 

@@ -1,4 +1,4 @@
-"""The commands."""
+"""Joins the commands into one program, and turns its failures into exit statuses."""
 
 import gc
 import sys

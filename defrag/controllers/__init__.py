@@ -1,1 +1,1 @@
-"""Room that no gang is moved for: headroom, and nodes that an autoscaler adds."""
+"""Each controller brings one thing in line with the cluster: plans, headroom, nodes, jobs or marks."""

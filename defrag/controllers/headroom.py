@@ -21,7 +21,7 @@ from defrag.state.demand import find_demands
 _ABOUT_TO_START = (Reason.SCALING_UP, Reason.PREEMPTING)
 
 _Slots = Sequence[Sequence[Pod]]
-"""For each pool."""
+"""Each pool has a list of its own."""
 
 
 def decide_headroom(context: Context, gangs: Mapping[str, Decision]) -> Decision:
@@ -110,14 +110,14 @@ def _refuse_for_gangs(context: Context, gangs: Mapping[str, Decision]) -> Refusa
 
 
 def _refuse_owing(context: Context) -> Refusal | None:
-    """Or the victims would take the room that is due to lent workers, and those would fill the slot."""
+    """The victims would take the room of workers that are to be restored, who would then fill the slot."""
     if due := next(restorations(context), None):
         return Refusal(Reason.EARLIER_GANGS, f"{due.target.ref} gets its workers back first")
     return None
 
 
 def _refuse_cooling_down(context: Context) -> Refusal | None:
-    """Or arrivals that keep filling the slot would each cost evictions."""
+    """Arrivals that keep filling the slot would otherwise each cost evictions."""
     now = context.snapshot.now
     for plan in context.snapshot.all(MigrationPlan):
         end = (plan.status.finished_at or now) + context.settings.cool_down

@@ -1,4 +1,4 @@
-"""One ProvisioningRequest for each gang that lacks nodes.
+"""Keeps one ProvisioningRequest for each gang that lacks nodes.
 
 All names derive from the gang. Templates are created before their request and deleted after it, so what a
 kill leaves is templates without a request, which the next cycle deletes.
@@ -22,7 +22,7 @@ from defrag.workloads.autoscaling import ProvisioningRequest
 
 _MOST_POD_SETS = 32
 _MOST_REQUESTS = 16
-"""At once. Each pending replica of a Deployment is a gang of its own."""
+"""So many exist at once. Each pending replica of a Deployment is a gang of its own."""
 _ENDED = "-ended"
 """A template with this suffix outlives a request that came to nothing, and dates the back-off."""
 
@@ -30,7 +30,7 @@ _ENDED = "-ended"
 def reconcile(
     existing: Sequence[Resource], context: Context, decisions: Mapping[str, Decision], *, may_create: bool
 ) -> Iterator[list[Write]]:
-    """The writes for each gang. `existing` has the requests before the templates."""
+    """Yields the writes for each gang. `existing` has the requests before the templates."""
     groups: dict[str, list[Resource]] = defaultdict(list)
     for each in existing:
         groups[each.metadata.labels[keys.GROWTH]].append(each)
@@ -63,7 +63,7 @@ def _follow(demand: Demand, own: Sequence[Resource], context: Context, ask: bool
 
 
 def _outcome(request: ProvisioningRequest, context: Context) -> str:
-    """Empty while it may yet bring nodes."""
+    """Returns an empty string while the request may yet bring nodes."""
     if ending := request.ending:
         return ": ".join(filter(None, (ending.type, ending.message[:500])))
     if context.snapshot.now >= request.since + (timeout := context.settings.scale_up_timeout):

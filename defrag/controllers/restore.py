@@ -26,7 +26,7 @@ _SECONDS = 5.0
 
 
 def restorations(context: Context, planned_at: datetime | None = None) -> Iterator[Amend]:
-    """One write for each job at most, since each applies only to the job as it was seen.
+    """Yields at most one write for each job, since each applies only to the job as it was seen.
 
     `planned_at` is when the waiting gangs were last looked at, if that was before the snapshot.
     """
@@ -42,7 +42,7 @@ def restorations(context: Context, planned_at: datetime | None = None) -> Iterat
 
 
 def in_full(snapshot: Snapshot) -> Iterator[Amend]:
-    """Room or not, for an uninstall. Again one write for each job."""
+    """Restores jobs whether or not there is room, for an uninstall. It too yields one write for each."""
     return _restorations(snapshot, lambda _, missing: missing)
 
 
@@ -65,16 +65,16 @@ def _restorations(snapshot: Snapshot, grant: Callable[[Workers, int], int]) -> I
 
 
 class _Surplus:
-    """The room and quota that nobody waits for. What one job takes is gone for the next."""
+    """Hands out the room and quota that nobody waits for. What one job takes is gone for the next."""
 
     def __init__(self, context: Context, planned_at: datetime) -> None:
         self._context, self._planned_at = context, planned_at
         self._taken: list[Pod] = []
         self._taken_in = defaultdict[str, list[Pod]](list)
-        """By the name of a queue's quota."""
+        """They are keyed by the name of a queue's quota."""
 
     def take(self, workers: Workers, most: int) -> int:
-        """How many more workers would get a node and quota."""
+        """Returns how many more workers would get a node and quota."""
         context, owner, (room, contested) = self._context, workers.owner, self._room
         gang, like = (
             next((each for each in context.state.gangs if owner.uid in each.ids), None),
@@ -109,7 +109,7 @@ class _Surplus:
 
     @cached_property
     def _room(self) -> tuple[Occupancy, set[str]]:
-        """What is left once the gangs that fit have theirs, and the nodes of those yet to be planned for."""
+        """Returns the room that the gangs that fit leave, and the nodes of those yet to be planned for."""
         context, room, contested = (
             self._context,
             self._context.settled.copy(),

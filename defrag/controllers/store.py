@@ -1,4 +1,4 @@
-"""The objects that we keep in our namespace to make a cluster grow. They are their own journal."""
+"""Reads and writes the objects in our namespace that make a cluster grow. They are their own journal."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Create:
     kind: Kind
     name: str
     group: str
-    """The value of its label: `placeholder`, or the name of the request that it belongs to."""
+    """Its label has this value: `placeholder`, or the name of the request that it belongs to."""
     body: Mapping[str, Any]
     why: str
 
@@ -54,7 +54,7 @@ class Store:
     api: Api
     namespace: str
     check: Callable[[], None] = lambda: None
-    """Called before each write."""
+    """It is called before each write."""
     dry_run: bool = False
 
     def placeholders(self) -> list[Pod]:
@@ -64,7 +64,7 @@ class Store:
         return self._list(PodTemplate) or []
 
     def requests(self) -> list[ProvisioningRequest] | None:
-        """None if the cluster does not serve them."""
+        """Returns None if the cluster does not serve them."""
         return self._list(ProvisioningRequest)
 
     def clear(self, why: str) -> Sequence[Resource]:
@@ -73,7 +73,7 @@ class Store:
         return everything
 
     def apply(self, writes: Iterable[Write]) -> None:
-        """In order, and no further than the first that fails."""
+        """Writes in order, and stops at the first that fails."""
         for write in writes:
             self.check()
             if isinstance(write, Create):

@@ -1,4 +1,4 @@
-"""A gang's pods as templates for the autoscaler's simulation: what decides their nodes, and nothing else."""
+"""Turns a gang's pods into templates for an autoscaler, with what decides their nodes and nothing else."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 
 INERT = {"name": "main", "image": "never-run"}
-"""A container that passes validation."""
+"""A container needs this much to pass validation."""
 
 
 def pod_sets(pods: Sequence[Pod], context: Context) -> list[tuple[dict[str, Any], int]]:
-    """Each template, and how many pods are like it."""
+    """Returns each template, and how many pods are like it."""
     alike: dict[bytes, list[Pod]] = defaultdict(list)
     for pod in pods:
         alike[encode(_spec(pod, context))].append(pod)
@@ -31,7 +31,7 @@ def pod_sets(pods: Sequence[Pod], context: Context) -> list[tuple[dict[str, Any]
 
 
 def is_pinned(pod: Pod) -> bool:
-    """To nodes by name, so that no new one could take it."""
+    """True if the pod is tied to nodes by name, so that no new one could take it."""
     terms = (pod.spec.affinity.node_affinity.required or NodeSelector()).choices
     named = (
         any(r.operator == "In" and r.key in (HOSTNAME, "metadata.name") for r in rules)

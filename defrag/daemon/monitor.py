@@ -1,4 +1,4 @@
-"""What the daemon shows over HTTP: probes, metrics, and the plans of its last cycle."""
+"""Serves the daemon's probes, metrics and latest decisions over HTTP."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""Whether new plans may start. It is kept in a ConfigMap, which every process reads before each plan."""
+"""Says whether new plans may start. The pause is in a ConfigMap, which is read before each plan."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ConfigMap(Resource):
 @dataclass(frozen=True)
 class Pause:
     why: str
-    """Empty when not paused."""
+    """It is empty when we are not paused."""
     changed: datetime
 
 

@@ -16,7 +16,7 @@ _JOBS_AND_GROUPS = [kind for kind in KINDS if kind.KIND.optional or kind is Job]
 
 
 def something_waits(api: Api, settings: Settings) -> bool:
-    """May say yes in vain: a gang's member that asks for no GPU may be all that its running pods wait for."""
+    """It may say yes in vain, since a gang may wait only for a member that asks for no GPU."""
     pending = list_all(api, Pod, {"fieldSelector": "spec.nodeName=,status.phase=Pending"}).items
     unbound = [pod for pod in pending if not is_placeholder(pod)]
     if any(settings.is_gpu(resource) for pod in unbound for resource in pod.requests):

@@ -1,4 +1,4 @@
-"""Is this cluster ready for the daemon? Everything is asked of the API server, and the fence is tried."""
+"""Finds out whether a cluster is ready for the daemon, by asking the API server and trying the fence."""
 
 import re
 import secrets
@@ -61,7 +61,7 @@ class _Review(Struct):
 
 
 class _Access(Struct):
-    """The API's ResourceAttributes."""
+    """The API calls these ResourceAttributes."""
 
     verb: str
     resource: str
@@ -170,7 +170,7 @@ def _probe(api: Api, patience: timedelta) -> bool:
 
 
 def _decoy(name: str) -> MigrationPlan:
-    """Active to the fence, but finished and blameless to the daemon, which neither resumes nor counts it."""
+    """It is active to the fence, but finished to the daemon, which neither resumes nor counts it."""
     now = datetime.now(UTC)
     status = Status(
         Phase.ABORTED,

@@ -1,1 +1,1 @@
-"""API objects, live or from files, as a frozen snapshot. The only layer that talks to the API server."""
+"""Reads API objects, live or from files, into a frozen snapshot. No other layer talks to the API server."""

@@ -1,4 +1,4 @@
-"""The connection to the API server. Bodies stay raw JSON: the client's own models are slow to build."""
+"""Connects to the API server. Bodies stay raw JSON, since the client's own models are slow to build."""
 
 import os
 import time

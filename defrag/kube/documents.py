@@ -78,7 +78,7 @@ def _may_explode(text: str) -> bool:
 
 
 def _refuse_explosion(path: Path, text: str) -> None:
-    """Measured from the parser's events, because loading already copies what a merge key names."""
+    """It measures the parser's events, because loading already copies what a merge key names."""
     size, sizes, unclosed = 0, dict[str | None, int](), list[tuple[str | None, int]]()
     for event in yaml.parse(text, yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):

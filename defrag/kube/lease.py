@@ -1,4 +1,4 @@
-"""The Lease that lets one process at a time change the cluster."""
+"""A Lease lets one process at a time change the cluster."""
 
 import math
 import secrets
@@ -56,7 +56,7 @@ class Leadership:
 
     @property
     def held(self) -> bool:
-        """We give it up a third early. Two clocks, because the steady one stops while a machine sleeps."""
+        """We give it up a third early. It reads two clocks, as the steady one stops during sleep."""
         steady, wall = self._renewed
         return max(time.monotonic() - steady, time.time() - wall) < self._seconds * 2 / 3
 
@@ -96,11 +96,11 @@ class Leadership:
         threading.Thread(target=run, name="lease", daemon=True).start()
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """It is safe in a signal handler."""
         self._stopping.set()
 
     def resign(self) -> None:
-        """So that the next process need not wait. An outage does not hold up our exit."""
+        """Hands the Lease back, to spare the next process a wait. An outage does not hold up our exit."""
         self.stop()
         resigning = threading.Thread(target=self._hand_back, daemon=True)
         resigning.start()
@@ -128,7 +128,8 @@ class Leadership:
                 if self._stopping.is_set():
                     return LeaseSpec()
                 if self._write(lease):
-                    self.term += not self.held
+                    if not self.held:
+                        self.term += 1
                     self._renewed, self._ousted = started, False
                     return None
 

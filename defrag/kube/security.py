@@ -1,4 +1,4 @@
-"""The parts of a pod that only Pod Security admission judges.
+"""Describes the parts of a pod that only Pod Security admission judges.
 
 None of these can be part of a reference cycle, so the garbage collector is spared from tracking them.
 """

@@ -1,1 +1,1 @@
-"""What the daemon tells Prometheus: of its own work, and of the cluster as its watches see it."""
+"""Tells Prometheus of the daemon's own work, and of the cluster as the cache shows it."""

@@ -1,4 +1,4 @@
-"""The metrics of what this process decides and does."""
+"""Counts what this process decides and does."""
 
 import collections
 from collections.abc import Callable, Collection

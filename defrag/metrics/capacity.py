@@ -1,4 +1,4 @@
-"""The gauges that describe the cluster. A scrape counts them from watches, and sends no request."""
+"""Collects the gauges that describe the cluster. A scrape reads the cache, and sends no request."""
 
 import threading
 import time

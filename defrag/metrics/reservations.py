@@ -1,4 +1,4 @@
-"""The nodes that are reserved, and since when. It does not matter which process reserved them."""
+"""Counts the reserved nodes, and the age of the oldest, whichever process reserved them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class State(StrEnum):
 class Reservations:
     def __init__(self) -> None:
         self._since: dict[tuple[str, str], datetime] = {}
-        """By node and plan. It outlasts the plan's record."""
+        """It is keyed by node and plan, and outlasts the plan's record."""
 
     def gauges(self, snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
         self._since = {
@@ -43,7 +43,7 @@ class Reservations:
 
 
 def _reservations(snapshot: Snapshot) -> Iterator[tuple[str, str, datetime]]:
-    """Each with its node, its plan's name, and the latest time at which it can have begun."""
+    """Yields the node and the plan of each, and the latest time at which it can have begun."""
     for mark in reservation.sweep(snapshot.all(Node), ()):
         if not (note := reservation.mark_of(mark.node)):
             yield mark.node.name, "", snapshot.now

@@ -1,4 +1,4 @@
-"""A survey as gauges, with a limit to the number of their series."""
+"""Turns a survey into gauges, and limits the number of their series."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ _AMOUNTS = {
 
 
 def gauges(survey: Survey, most_series: int = MOST_SERIES) -> list[GaugeMetricFamily]:
-    """Coarsest level first, and each whole or not at all, so that no sum over its domains is short."""
+    """Takes the coarsest level first, and each whole or not at all, so that no sum over domains is short."""
     slots = GaugeMetricFamily("defrag_slots", "Free slots of so many GPUs.", labels=[*_PLACE, "size"])
     amounts = [GaugeMetricFamily(name, meaning, labels=_PLACE) for name, meaning in _AMOUNTS.items()]
     room, omitted = most_series, 0

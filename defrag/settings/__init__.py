@@ -1,4 +1,4 @@
-"""Every setting and its default. Flags win over `DEFRAG_*` variables, and those over the file."""
+"""Declares every setting and its default. Flags win over `DEFRAG_*` variables, and those over the file."""
 
 import difflib
 import re
@@ -44,17 +44,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Setting:
-    """How one field of `Settings` is written by users."""
+    """Says how users write one field of `Settings`."""
 
     parse: Callable[[str], Any]
     default: str
     help: str
     of: str
-    """Who has a flag for it: `run`, those that `plan`, count `slots` or read `nodes`, or `all`."""
+    """These have a flag for it: `run`, those that `plan`, count `slots` or read `nodes`, or `all`."""
 
     @property
     def separator(self) -> str | None:
-        """For a setting that takes several values: what joins a list, or a flag that is repeated."""
+        """If the setting takes several values, this joins a list or the values of a repeated flag."""
         with_commas = (namespaces, resources, selector, labels, sizes)
         return ";" if self.parse in (windows, slots) else "," if self.parse in with_commas else None
 

@@ -1,4 +1,4 @@
-"""The slots that an operator wants kept free."""
+"""Parses the slots that an operator wants kept free."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MOST_SLOTS = 256
 class Pool:
     slots: int
     gpus: int
-    """Of each slot, on one node."""
+    """Each slot has this many, on one node."""
     nodes: Selector
     written: str
 

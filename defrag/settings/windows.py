@@ -1,4 +1,4 @@
-"""Maintenance windows: the times of the week at which a plan may start."""
+"""Parses maintenance windows, the times of the week at which a plan may start."""
 
 import re
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ _DAY_MINUTES = 24 * 60
 @dataclass(frozen=True)
 class Window:
     days: frozenset[int]
-    """On which it opens. It may close on the next."""
+    """It opens on these, and may close on the next."""
     opens_minute: int
     minutes: int
 
     def is_open(self, local: datetime) -> bool:
-        """By the wall clock, so it keeps its hours when daylight saving begins or ends."""
+        """It goes by the wall clock, and so keeps its hours when daylight saving begins or ends."""
         minute = local.weekday() * _DAY_MINUTES + local.hour * 60 + local.minute
         since = (minute - day * _DAY_MINUTES - self.opens_minute for day in self.days)
         return any(each % (7 * _DAY_MINUTES) < self.minutes for each in since)

@@ -1,4 +1,4 @@
-"""Who waits for GPUs, and whether it is room that they wait for."""
+"""Finds who waits for GPUs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from defrag.workloads.batch import Job
 
 @dataclass(frozen=True, eq=False)
 class Demand:
-    """A gang, or a pod that waits alone, and the pods that it needs nodes for."""
+    """A gang, or a pod that waits alone, needs nodes for these pods."""
 
     key: str
     """Finds it again in a later snapshot."""
@@ -28,11 +28,11 @@ class Demand:
     priority: int
     missing: int = 0
     only_choice: bool = True
-    """False when other pods of the gang would do instead, and might need less: then nothing is proven."""
+    """It is False if other pods of the gang, which might need less, would do. Then nothing is proven."""
 
     @property
     def lone_owner(self) -> Ref | None:
-        """The controller of a pod that waits alone. Should it make the pod anew, the new one inherits."""
+        """If this controller of a pod that waits alone makes the pod anew, the new one inherits the slot."""
         owner = self.pods[0].controller
         return (
             msgspec.structs.replace(owner, namespace=self.pods[0].namespace) if owner and self.alone else None
@@ -40,7 +40,7 @@ class Demand:
 
     @property
     def identity(self) -> str:
-        """Stays the same when it is submitted again, or its lone pod is made anew."""
+        """It stays the same when the gang is submitted again, or its lone pod is made anew."""
         return str(self.gang.ref if self.gang.ref.kind != "Pod" else self.lone_owner or self.gang.ref)
 
     @property
@@ -83,7 +83,7 @@ class Headroom(Demand):
 
 
 def find_demands(state: ClusterState) -> list[Demand]:
-    """By priority, then by age."""
+    """Returns them by priority, and then by age."""
     found = [demand for gang in state.gangs for demand in _demands_in(gang, state)]
     for pod in state.snapshot.all(Pod):
         if pod.pending and pod.uid not in state.gang_of:
@@ -93,7 +93,7 @@ def find_demands(state: ClusterState) -> list[Demand]:
 
 
 def select(state: ClusterState, name: str | None) -> list[Demand]:
-    """All that wait, or the gang with this NS/NAME, or the gang of the pod with it."""
+    """Returns all that wait, or the gang with this NS/NAME, or the gang of the pod with it."""
     found = [demand for demand in find_demands(state) if name is None or demand.is_called(name)]
     if name is not None and not found:
         known = any(name in objects for objects in state.snapshot.objects.values())

@@ -1,4 +1,4 @@
-"""What recent migrations, and the operator, forbid for now."""
+"""Says what recent migrations, and the operator, forbid for now."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,9 +9,9 @@ from defrag.reasons import Refusal
 @dataclass(frozen=True)
 class RateLimits:
     cooling_down: Mapping[str, Refusal] = field(default_factory=dict)
-    """Who may not move, by the UID of its workload or by the pod's namespace/name."""
+    """The workloads with these UIDs, and the pods with these namespaces and names, may not move."""
     backed_off: Mapping[str, Refusal] = field(default_factory=dict)
-    """Whom we do not work for, by `Demand.identity`."""
+    """We do not work for the demands with these identities."""
     evictions_left: int | None = None
     halt: Refusal | None = None
     """No plan may start."""

@@ -22,7 +22,7 @@ _UNRESERVED = "unreserved "
 
 @dataclass
 class _Room:
-    """What is left of one Reservation."""
+    """So much is left of one Reservation."""
 
     reservation: Reservation
     holder: Pod
@@ -31,7 +31,7 @@ class _Room:
     open: bool
 
     def share(self, pod: Pod) -> Counter[str]:
-        """Empty if the pod may not use it."""
+        """Returns no node if the pod may not use the Reservation."""
         node, asked = self.node, _asked(pod)
         if not (self.open and may_use(pod, self.reservation, node.metadata.labels if node else {})):
             return Counter()
@@ -45,7 +45,7 @@ class _Room:
 
 
 def seated(gangs: Sequence[Gang], snapshot: Snapshot) -> list[Gang]:
-    """The gangs, with each share moved from its Reservation's promise to one for its owner's gang."""
+    """Returns the gangs with each share moved from its Reservation's promise to one for its owner's gang."""
     rooms = {gang: room for gang in gangs if (room := _room(gang, snapshot))}
     everyone = {gang: gang for gang in gangs}
     for pod, gang in _candidates(gangs, snapshot, anyone=bool(rooms)):
@@ -77,7 +77,7 @@ def _room(gang: Gang, snapshot: Snapshot) -> _Room | None:
 
 
 def _candidates(gangs: Sequence[Gang], snapshot: Snapshot, anyone: bool) -> list[tuple[Pod, Gang]]:
-    """The pods that wait for room, by priority and then by age."""
+    """Returns the pods that wait for room, by priority and then by age."""
     found = [
         (pod, gang)
         for gang in gangs
@@ -153,7 +153,7 @@ class SeatedOccupancy(Occupancy):
         return super().free(node, name) - sum(seat.pod.requests.get(name, 0) for seat in kept)
 
     def _lifted(self, node: str) -> Iterator[tuple[Promise, str | None]]:
-        """Each with its owner's node."""
+        """Each comes with its owner's node."""
         for seat in self._seats.get(node, ()):
             if seat.owner and not self.node_of(seat.pod):
                 yield seat, self.node_of(seat.owner)
