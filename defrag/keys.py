@@ -1,8 +1,8 @@
-"""The labels, annotations and taint that we own."""
+"""Names the labels, annotations and taint that we own."""
 
 GROUP = "gpu-defrag.dev"
 
-# Set by users, on a pod, its owner or its namespace.
+# Users set these on a pod, its owner or its namespace.
 MOVE = f"{GROUP}/move"
 COST = f"{GROUP}/cost"
 OPT_IN = f"{GROUP}/opt-in"
@@ -14,7 +14,7 @@ ELASTIC = f"{GROUP}/elastic"
 GANG = f"{GROUP}/gang"
 GANG_SIZE = f"{GROUP}/gang-size"
 
-# Set by us.
+# We set these.
 ACTIVE = f"{GROUP}/active"
 EVICT_AFTER = f"{GROUP}/evict-after"
 NOTICE_FROM = f"{GROUP}/notice-from"
@@ -29,5 +29,5 @@ TAINT = "status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved"
 
 NAMESPACE = "defrag-system"
 PLACEHOLDER = "placeholder"
-"""Begins a placeholder's name, and is the value of its `GROWTH` label."""
+"""This begins a placeholder's name, and is the value of its `GROWTH` label."""
 PLACEHOLDER_CLASS = "gpu-defrag-placeholder"

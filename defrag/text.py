@@ -1,4 +1,4 @@
-"""Words for people, whether in a terminal or on a page."""
+"""Formats words for people, whether in a terminal or on a page."""
 
 
 def printable(text: str) -> str:

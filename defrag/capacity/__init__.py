@@ -1,1 +1,1 @@
-"""How many GPUs are free, in what pieces, and where."""
+"""Counts how many GPUs are free, in what pieces, and where."""

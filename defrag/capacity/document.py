@@ -1,4 +1,4 @@
-"""A survey as the JSON that scripts read."""
+"""Writes a survey as the JSON that scripts read."""
 
 from collections.abc import Iterator
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Each node's GPUs: those in use, those that Kueue has promised, and those that are free."""
+"""Sorts each node's GPUs into those in use, those that Kueue has promised, and those that are free."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ class View(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Stock:
-    """One node's devices of one resource."""
+    """A stock counts one node's devices of one resource."""
 
     node: str
     resource: str
@@ -36,33 +36,33 @@ class Stock:
     used: int
     promised: int
     closed: Refusal | None
-    """Why nothing that is free here can be counted on."""
+    """Nothing that is free here can be counted on, for this reason."""
 
     def taken(self, view: View) -> int:
-        return min(self.used + self.promised * (view is View.KUEUE), self.total)
+        return min(self.used + (self.promised if view is View.KUEUE else 0), self.total)
 
     def free(self, view: View) -> int:
         return 0 if self.closed else self.total - self.taken(view)
 
     def stranded(self, view: View) -> int:
-        """Free, but of no use to a pod that wants the whole node."""
+        """Counts the free GPUs that are of no use to a pod that wants the whole node."""
         return self.free(view) if self.taken(view) else 0
 
 
 @dataclass(frozen=True)
 class Pledge:
-    """The devices that a Workload has quota for, and that none of its pods holds yet."""
+    """A Workload has quota for these devices, and none of its pods holds them yet."""
 
     workload: str
     admitted: bool
     resource: str
     gpus: int
     nodes: Mapping[str, int]
-    """Empty when Kueue has not chosen any. Then no domain is the poorer for it."""
+    """It is empty if Kueue has chosen no nodes, and then no domain loses room."""
 
 
 def may_hold_devices(pod: Pod) -> bool:
-    """Far quicker than adding its requests up. Only an extended resource has a vendor's prefix."""
+    """This is far quicker than adding requests up. Only an extended resource has a vendor's prefix."""
     for container in (*pod.spec.containers, *pod.spec.init_containers):
         for name in (*container.resources.limits, *container.resources.requests):
             if "/" in name:

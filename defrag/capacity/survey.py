@@ -1,4 +1,4 @@
-"""Free slots by size, for each topology domain and view."""
+"""Counts the free slots by size, for each topology domain and view."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,30 +22,28 @@ KINDS: tuple[type[Resource], ...] = (
     *(Node, Pod, ResourceSlice, HyperNode, kai.Topology, Reservation),
     *kueue.ADAPTER.kinds,
 )
-"""All that a survey reads."""
+"""A survey reads only these."""
 
 
 @dataclass(frozen=True)
 class Count:
-    """Some nodes' GPUs in one view."""
-
     taken: int
     free: int
     stranded: int
     slots: Mapping[int, int]
-    """By size. The sizes are alternatives: each is counted as if no other were wanted."""
+    """Maps a size to its count. The sizes are alternatives: each is counted as if no other were wanted."""
 
 
 @dataclass(frozen=True)
 class Pool:
-    """One domain's devices of one resource."""
+    """A pool holds one domain's devices of one resource."""
 
     domain: Domain
     resource: str
     stocks: Sequence[Stock]
     sizes: Sequence[int]
     workloads: Sequence[str]
-    """Those that have been promised room here, and so set Kueue's view apart."""
+    """These have been promised room here, and so set Kueue's view apart."""
 
     @cached_property
     def total(self) -> int:
@@ -75,16 +73,16 @@ class Survey:
     stocks: Sequence[Stock]
     pledges: Sequence[Pledge]
     pools: Mapping[str, Sequence[Pool]]
-    """By level, in the order of `find_levels`; then by resource and domain. None if no node is in it."""
+    """The levels are in the order of `find_levels`. Their pools are sorted by resource and domain."""
 
     @property
     def finest(self) -> Sequence[Pool]:
-        """Of the level with the most domains: the one to draw a map by."""
+        """Returns the pools of the level with the most domains, by which a map is drawn."""
         return max(reversed(list(self.pools.values())), key=len)
 
     @property
     def outside(self) -> Mapping[str, Sequence[Stock]]:
-        """By resource, the nodes that are in none of the finest level's domains."""
+        """Maps each resource to the nodes that are in none of the finest level's domains."""
         placed, outside = {stock.node for pool in self.finest for stock in pool.stocks}, defaultdict(list)
         for stock in self.stocks:
             if stock.node not in placed:

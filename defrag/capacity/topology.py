@@ -1,4 +1,4 @@
-"""The levels of a cluster's topology, and each node's domain on them."""
+"""Finds the levels of a cluster's topology, and each node's domain on them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from defrag.workloads.hypernodes import Network
 from defrag.workloads.kueue.objects import Topology
 
 CLUSTER = "cluster"
-"""The level whose one domain has every node."""
+"""This level's one domain has every node."""
 NO_DOMAIN = "(in no domain)"
-"""Where a map puts the nodes that lack its level's label."""
+"""A map puts the nodes that lack its level's label under this name."""
 
 WELL_KNOWN = (
     ("topology.kubernetes.io/zone",),
@@ -23,14 +23,14 @@ WELL_KNOWN = (
 _WIDEST_FIRST = ("region", "zone", "block", "rack", "host")
 
 _Values = Mapping[str, str]
-"""By node."""
+"""Maps a node to its value on one level."""
 
 
 @dataclass(frozen=True, order=True, slots=True)
 class Domain:
     level: str
     parents: tuple[tuple[str, str], ...]
-    """The wider levels, widest first, each with its value. Two blocks may each have a rack 1."""
+    """These are the wider levels and their values, widest first. Two blocks may each have a rack 1."""
     name: str
 
     @property
@@ -42,11 +42,11 @@ class Domain:
 class Level:
     name: str
     domain_of: Mapping[str, Domain]
-    """By node. One without the level's label is in none of its domains."""
+    """A node without the level's label is in none of its domains."""
 
 
 def find_levels(snapshot: Snapshot, asked: Sequence[str] = ()) -> list[Level]:
-    """Those asked for, or else the whole cluster and every level that it is known to have."""
+    """Returns the levels asked for, or else the whole cluster and every level that it is known to have."""
     tiers = Network(snapshot).tiers()
     hierarchies = [
         *(each.spec.labels for each in snapshot.all(Topology)),
@@ -63,7 +63,7 @@ def find_levels(snapshot: Snapshot, asked: Sequence[str] = ()) -> list[Level]:
 
 
 def _wider(name: str, hierarchies: Sequence[Sequence[str]], asked: Sequence[str]) -> Sequence[str]:
-    """The levels above it in the hierarchy that has the most. Those asked for are one too, widest first."""
+    """Returns the levels above it in the deepest hierarchy. Those asked for form one too, widest first."""
     known = [each[: each.index(name)] for each in hierarchies if name in each]
     order = [each for each in dict.fromkeys(asked) if each != CLUSTER]
     if any(known) or name not in order:

@@ -1,1 +1,1 @@
-"""The `defrag` command: its options, and how results are shown."""
+"""Defines the `defrag` command, its options, and how results are shown."""

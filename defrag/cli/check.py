@@ -1,4 +1,4 @@
-"""`defrag check`."""
+"""Implements `defrag check`."""
 
 from dataclasses import asdict
 from datetime import timedelta

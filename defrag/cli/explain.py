@@ -1,4 +1,4 @@
-"""`defrag explain`."""
+"""Implements `defrag explain`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -22,7 +22,7 @@ from defrag.reasons import Reason
 from defrag.settings.values import positive_duration
 
 _MOST_ROWS = 12
-_OFFERS = {
+_METHOD_NOTES = {
     "shrink": " Its job is marked elastic, so it may be given up while the job is above its minimum.",
     "restart": " Its gang is marked restart, so it may be moved along with all the others.",
 }
@@ -62,11 +62,11 @@ def _view(explanation: Explanation) -> Iterator[RenderableType]:
     wait, pods, migrations = explanation.wait, explanation.pods, explanation.migrations
     if wait:
         yield from _wait(wait)
-        yield from [""] * bool(pods)
+        yield from [""] if pods else []
     elif not pods:
         gone = any(explanation.name in (each.victim, each.replacement) for each in migrations)
         yield text(explanation.name, "bold") + text(" no longer exists." if gone else " has no pods.")
-    # Of a large workload, first those that a plan would move, then those that stay.
+    # Of a large workload, the pods that a plan would move come first, then those that may not move.
     for standing in sorted(pods, key=lambda each: (not each.planned, not each.refusal))[:_MOST_ROWS]:
         yield from _standing(standing)
     yield from _rest(pods, "pod")
@@ -156,10 +156,10 @@ def _prospect(standing: Standing) -> str:
         if through := changed_by(move.victim.disruption):
             return f"The current plan for {gang} stops it through {through}: {move.fate}."
         return f"It may move, and the current plan for {gang} moves it to {move.destination}."
-    offer = _OFFERS.get(standing.method, "")
+    note = _METHOD_NOTES.get(standing.method, "")
     if standing.refusal:
-        return f"It stays ({standing.refusal.reason}): {standing.refusal.detail}.{offer}"
-    return f"It may move for a gang of its priority or above.{offer} No plan needs it now."
+        return f"It stays ({standing.refusal.reason}): {standing.refusal.detail}.{note}"
+    return f"It may move for a gang of its priority or above.{note} No plan needs it now."
 
 
 def _migration(migration: Migration) -> str:

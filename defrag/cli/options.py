@@ -1,4 +1,4 @@
-"""The options that commands share. Those for settings are made from `Settings`, so the two cannot drift."""
+"""Defines the shared options. Those for settings are made from `Settings`, so the two cannot drift."""
 
 import functools
 import inspect
@@ -55,7 +55,7 @@ GangName = Annotated[
 
 @dataclass(frozen=True)
 class Invocation:
-    """What every command is given."""
+    """Every command is given one of these."""
 
     settings: settings.Settings
     kubeconfig: Path | None

@@ -42,7 +42,7 @@ def _decision(decision: Decision) -> Iterator[RenderableType]:
         yield indented(text("# in use   G the gang   . free", "dim"))
     if decision.reasons:
         rows = ((text(each.reason, "cyan"), each.detail) for each in decision.reasons)
-        yield from [""] * bool(stops)
+        yield from [""] if stops else []
         yield indented(table(("", ""), rows))
 
 

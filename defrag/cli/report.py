@@ -1,4 +1,4 @@
-"""`defrag report`."""
+"""Implements `defrag report`."""
 
 import sys
 
@@ -20,5 +20,5 @@ def report(invocation: Invocation, files: Files = None) -> None:
         queue = find_demands(context.state)
         say(f"Planning for {plural(len(queue), 'gang')}")
         html = page(context.snapshot, counted, list(decide(context, queue)))
-    # As bytes, because the page says that it is UTF-8 whatever the locale.
+    # The page is written as bytes, because it says that it is UTF-8 whatever the locale.
     sys.stdout.buffer.write(html.encode())

@@ -1,4 +1,4 @@
-"""`defrag simulate`."""
+"""Implements `defrag simulate`."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`defrag slots`: a table of free slots for each level, and a map of the nodes' GPUs."""
+"""Implements `defrag slots`, which shows a table of free slots for each level and a map of the GPUs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -46,7 +46,7 @@ def view(counted: Survey) -> Iterator[RenderableType]:
 
 
 def _table(pools: Sequence[Pool], counted: Survey) -> Text:
-    """Laid out by hand: a level may have thousands of domains, and a rich table takes milliseconds a row."""
+    """We lay it out ourselves: a level may have thousands of domains, and rich takes milliseconds a row."""
     header = ["DOMAIN", "MODEL", "VIEW", "GPUS", "FREE", "STRANDED", *(f"x{size}" for size in counted.sizes)]
     rows = [header, *(row for pool in pools for row in _rows(pool, counted.views))]
     if len(counted.views) == 1:
@@ -69,7 +69,7 @@ def _laid_out(rows: Sequence[Sequence[str]], first_size: int) -> Text:
 
 
 def _rows(pool: Pool, views: Sequence[View]) -> Iterator[list[str]]:
-    """Kueue's view only where it differs, and each model on its own where there are several."""
+    """Shows Kueue's view only where it differs, and each model on its own where there are several."""
     name, mixed = printable(pool.domain.path), len(pool.models) > 1
     for model in (None, *pool.models) if mixed else pool.models:
         counts = {view: pool.count(view, model) for view in views}

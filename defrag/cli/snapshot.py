@@ -1,4 +1,4 @@
-"""`defrag snapshot`."""
+"""Implements `defrag snapshot`."""
 
 import sys
 from enum import StrEnum

@@ -55,7 +55,7 @@ def show(output: Format, document: object, view: Iterable[RenderableType]) -> No
 
 @contextmanager
 def progress(first: str) -> Iterator[Callable[[str], None]]:
-    """A spinner with the time taken, on standard error if that is a terminal. Yields a way to say more."""
+    """Shows a spinner and the time taken, if standard error is a terminal. Yields a way to say more."""
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Progress(
         *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()

@@ -15,7 +15,7 @@ from planner import Limit
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """On what a pod may move. Siblings that differ only in name, node and age share one of these."""
+    """A pod may move on these terms. Siblings that differ only in name, node and age share them."""
 
     replacement: Pod
     limits: tuple[Limit, ...]
@@ -31,8 +31,6 @@ class Terms:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Candidate:
-    """A pod that may move."""
-
     pod: Pod
     owner: Controller
     successor: Successor
@@ -44,7 +42,7 @@ class Candidate:
 
     @property
     def replacement(self) -> Pod:
-        """With an identity of its own, to be put on a node."""
+        """Returns the replacement with an identity of its own, so that it can be put on a node."""
         shared = self.terms.replacement
         return replace(
             shared, metadata=replace(shared.metadata, name=self.pod.name, uid=f"new:{self.pod.uid}")

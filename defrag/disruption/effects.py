@@ -1,4 +1,4 @@
-"""What a step asks to be done. Each effect is safe to repeat, and is asked for until it shows."""
+"""Describes what a step asks to be done. Each effect is safe to repeat, and is asked for until it shows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class MarkNode:
     node: Node
     taints: tuple[Taint, ...]
     annotations: Mapping[str, str | None]
-    """None removes one."""
+    """A value of None removes the annotation."""
 
 
 @dataclass(frozen=True)

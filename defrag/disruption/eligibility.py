@@ -1,4 +1,4 @@
-"""Who may move, on what terms, and at what harm."""
+"""Decides which pods may move, on what terms, and at what harm."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -81,7 +81,7 @@ class Eligibility:
         return Candidate(pod, owner, successor, terms, marks.cost(pod, self._snapshot), work, dip)
 
     def _traits(self, pod: Pod, successor: Successor) -> object:
-        """All that `_terms` reads of a pod."""
+        """Returns all that `_terms` reads of a pod."""
         volumes = tuple([each for each in pod.spec.volumes if each.binds_to_a_node])
         spec, gang = replace(pod.spec, node_name="", volumes=volumes), self.context.state.gang_of.get(pod.uid)
         return spec, pod.labels, pod.metadata.annotations.keys(), pod.requests, gang, successor
@@ -104,7 +104,7 @@ class Eligibility:
         return dataclasses.replace(terms, limits=(*limits, *dip.limits))
 
     def homing(self, pod: Pod, replacement: Pod, requeue: Requeue | None) -> Terms | Refusal:
-        """Can the replacement be sent to a node of our choice, and how? Without any limits."""
+        """Says whether and how the replacement can be sent to a node of our choice, leaving limits out."""
         queued = bool(requeue and requeue.chooses_node)
         outranks = self._snapshot.priority(replacement) > self._lowest_priority
         untainted = queued or (outranks and replacement.spec.preemption_policy != "Never")
@@ -169,7 +169,7 @@ class Eligibility:
             yield Limit(f"pods of {owner.ref}", cap)
         if (gang := self.context.state.gang_of.get(pod.uid)) and gang.size > 1:
             yield Limit(f"members of {gang.ref}", gang.spare)
-        # Last, because a closed budget is the one refusal that a running migration waits out.
+        # Budgets come last, because a closed one is the only refusal that a running migration waits out.
         yield from self.budgets.limits(pod)
 
     @cached_property

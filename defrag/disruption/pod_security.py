@@ -1,4 +1,4 @@
-"""Predicts whether Pod Security admission would refuse a new pod. It never judges a pod that already runs.
+"""Predicts whether Pod Security admission would refuse a new pod. A pod that runs is never checked.
 
 We do not know the API server's version, which caps the namespace's `enforce-version`. So a rule counts from
 the version that brought it, and an exception counts only if every supported server has it.

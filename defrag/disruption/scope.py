@@ -1,4 +1,4 @@
-"""The part of the cluster that the operator has given us."""
+"""Keeps us to the part of the cluster that the operator has given us."""
 
 from defrag import keys
 from defrag.kube.pods import Pod

@@ -39,7 +39,7 @@ def advise(start: Trial, seconds: float) -> Advice:
     combined: Sequence[Sequence[_Source]] = ([unpinning, widening], [widening, adding], [widening, ending])
     for mixes in (alone, combined):
         for index, sources in enumerate(mixes):
-            # Half of what is left, so that one hard search does not starve the rest.
+            # A search gets half of the time that is left, so that a hard one does not starve the rest.
             search = _Search(start, (deadline - time.monotonic()) / min(len(mixes) - index, 2))
             with suppress(OutOfTime):
                 search.run(sources)
@@ -63,15 +63,15 @@ class _Search:
         self.conclusive = True
 
     def run(self, sources: Sequence[_Source]) -> None:
-        offered = self._grow(sources)
+        proposed = self._grow(sources)
         if not self.best:
             return
         touched = {change.node for each in (*self.best.ahead, self.best.decision) for change in each.changes}
-        self._keeps([each for each in offered if not each.nodes or touched.intersection(each.nodes)])
+        self._keeps([each for each in proposed if not each.nodes or touched.intersection(each.nodes)])
         self._minimize()
         # The plan with the fewest evictions need not be the one that takes the fewest changes.
-        if len(offered) <= _MOST_TRIED_ALONE:
-            for change in offered:
+        if len(proposed) <= _MOST_TRIED_ALONE:
+            for change in proposed:
                 if self._keeps([change]):
                     break
         for index in range(len(self.chosen)):
@@ -79,14 +79,14 @@ class _Search:
         self.minimal = self._minimize()
 
     def _grow(self, sources: Sequence[_Source]) -> list[Change]:
-        """Makes every change on offer, and then those that come to light, until the gang has a plan."""
-        trial, offered = self._start, dict[Change, None]()
+        """Makes every proposed change, and then those that come to light, until the gang has a plan."""
+        trial, proposed = self._start, dict[Change, None]()
         for _ in range(_MOST_ROUNDS):
             self._seconds_left()
-            new = dict.fromkeys(each for source in sources for each in source(trial) if each not in offered)
-            if not new or (trial := self._try(list(offered := offered | new))).opens:
+            new = dict.fromkeys(each for source in sources for each in source(trial) if each not in proposed)
+            if not new or (trial := self._try(list(proposed := proposed | new))).opens:
                 break
-        return list(offered)
+        return list(proposed)
 
     def _minimize(self) -> bool:
         """Leaves out ever smaller runs of changes. Returns True if each that remains is proven needed."""

@@ -151,7 +151,7 @@ def _settings(pinned: dict[Reason, list[Pod]], context: Context) -> Iterator[Cha
     for name in ("pod_selector", "node_selector"):
         if getattr(context.settings, name) != Selector():
             yield _setting(name, Selector(), f"drop --{flag(name)}")
-    # As one, because `in_scope` turns the selector into a list.
+    # Both settings make one change, because `in_scope` turns the selector into a list.
     if context.settings.namespaces or context.settings.namespace_selector != Selector():
         yield Change(
             Remedy.CHANGE_SETTING,

@@ -23,7 +23,7 @@ def as_yaml(snapshot: Snapshot) -> Iterator[str]:
     """The library that reads it writes it too, since YAML's versions differ on which strings need quotes."""
     yield ryaml.dumps({"apiVersion": "v1", "metadata": _about(snapshot)}) + "items:\n"
     yield from (ryaml.dumps([item]) for item in _items(snapshot))
-    # Last, as kubectl has it, so that a file that was cut short is refused.
+    # The kind comes last, as kubectl has it, so that a file that was cut short is refused.
     yield "kind: List\n"
 
 

@@ -1,1 +1,1 @@
-"""From a snapshot to a decision: who is blocked, who may move, where to, and the reason for every "no"."""
+"""Decides from a snapshot who is blocked, who moves and where to, and gives a reason for every "no"."""

@@ -16,20 +16,18 @@ from planner.deadline import Deadline
 
 _NO_TALLIES: frozenset[planner.Tally] = frozenset()
 _Group = tuple[frozenset[str], Mapping[str, str]]
-"""UIDs of gang pods that must share a domain, and the domain of each node."""
+"""A group has the UIDs of gang pods that must share a domain, and the domain of each node."""
 
 
 @dataclass(frozen=True)
 class SlotInputs:
-    """Who waits, on what cluster, and who may move for it."""
-
     context: Context
     occupancy: Occupancy
     demand: Demand
     victims: Sequence[Candidate] = ()
     max_evictions: int = 0
     only_on: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """By UID: narrower choices of nodes for the gang's pods, or for replacements."""
+    """Maps the UID of a gang's pod, or of a replacement, to a narrower choice of nodes."""
     max_loss: int | None = None
     """The victims may lose this many GPU-minutes of work."""
     later: timedelta = timedelta()
@@ -58,7 +56,7 @@ class Builder:
         self.pods_of_role: dict[str, list[Pod]] = {}
 
     def problem(self) -> planner.Problem:
-        # All rules first: only then is it known which tallies count each pod.
+        # The rules come first, because only then is it known which tallies count each pod.
         groups: dict[object, _Group] = dict(self._confinements())
         gang_needs = [self._gang_needs(pod, groups) for pod in self._gang]
         victim_needs: dict[object, tuple[frozenset[str], list[planner.Rule]]] = {}
@@ -200,7 +198,7 @@ class Builder:
         return planner.Shape(self._vector(self._needs[pod.uid]), nodes, tuple(rules), counted_in)
 
     def _within(self, nodes: frozenset[str], area: Collection[str]) -> frozenset[str]:
-        """Equal answers are one object, which the planner compares faster."""
+        """Equal sets are returned as one object, which the planner compares faster."""
         key = (nodes, id(area))
         if key not in self._narrowed:
             common = nodes.intersection(area)

@@ -1,4 +1,4 @@
-"""What a gang waits for, in one word."""
+"""Says in one word what a gang waits for."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""What is decided for one waiting gang."""
+"""Describes what is decided for one waiting gang."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -24,14 +24,12 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class NodeChange:
-    """A touched node's GPUs."""
-
     node: str
     total: int
     used_before: int
     used_after: int
     gang: int
-    """How many of `used_after` the gang takes."""
+    """The gang takes this many of `used_after`."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +43,11 @@ class Decision:
     optimal: bool = False
     changes: tuple[NodeChange, ...] = ()
     seconds: float = field(default=0.0, compare=False)
-    """How long it took to decide."""
+    """Deciding took this long."""
     dismissed: tuple[Candidate, ...] = ()
-    """Elastic workers that are given up, or the members of gangs that are suspended to break a deadlock."""
+    """These are elastic workers to give up, or the members of gangs to suspend to break a deadlock."""
     beyond_moves: Refusal | None = None
-    """Why no moves alone could help, if shrinks or suspensions were searched for that reason."""
+    """Moves alone could not help, for this reason, so shrinks or suspensions were searched."""
     unaffordable: Unaffordable | None = None
     """It is set if only the loss allowance stands in the way."""
     starts: bool = False
@@ -59,7 +57,7 @@ class Decision:
 
     @property
     def is_beyond_help(self) -> bool:
-        """No plan exists, or none is worth what it would destroy."""
+        """True if no plan exists, or none is worth what it would destroy."""
         return self.verdict is Verdict.IMPOSSIBLE or self.unaffordable is not None
 
     @property
@@ -76,12 +74,12 @@ class Decision:
 
     @property
     def stops(self) -> list[Move]:
-        """Every pod that is stopped. The dismissed go in wave 0, and to no node."""
+        """Lists every pod that is stopped. The dismissed go in wave 0, and to no node."""
         return [*(Move(victim, "", 0) for victim in self.dismissed), *self.moves]
 
     @property
     def price(self) -> str:
-        """What the plan takes, in words."""
+        """Says in words what the plan takes."""
         parts = [f"{plural(len(self.shrinks), 'worker')} given up"] if self.shrinks else []
         if suspended := {victim.disruption for victim in self.suspensions}:
             parts.append(f"{plural(len(suspended), 'gang')} suspended to break a deadlock")

@@ -23,7 +23,7 @@ _UNCOUNTED = (Reason.SHARED_GPUS, Reason.DYNAMIC_RESOURCES, Reason.UNREADABLE)
 
 
 def refuse_hopeless(demand: Demand, context: Context, occupancy: Occupancy, freed: int = 0) -> list[Refusal]:
-    """What rules out every plan, and takes no search to see, even if jobs gave up `freed` devices."""
+    """Finds, without a search, what would rule out every plan even if jobs gave up `freed` devices."""
     fit, device, needs = context.fit, demand.device, demand.gpus
     for pod in demand.pods:
         if not fit.allowed_nodes(pod):
@@ -81,9 +81,9 @@ def _refuse_oversized(pods: Sequence[Pod], context: Context, occupancy: Occupanc
 
 
 def obstacles(
-    demand: Demand, occupancy: Occupancy, eligibility: Eligibility, staying: Mapping[str, Refusal]
+    demand: Demand, occupancy: Occupancy, eligibility: Eligibility, ineligible: Mapping[str, Refusal]
 ) -> Iterator[Refusal]:
-    """The pods that stay on the gang's nodes, and the rules that keep it off the nodes that have room."""
+    """Names the pods that may not leave its nodes, and the rules that keep it off the nodes with room."""
     context = eligibility.context
     nodes = context.eligible_nodes(demand)
     homes = [
@@ -95,13 +95,13 @@ def obstacles(
             for node in homes
             for pod in occupancy.residents(node)
             if pod.live
-            and (refusal := staying.get(pod.uid))
+            and (refusal := ineligible.get(pod.uid))
             and (context.state.gpus(pod) or refusal.reason not in ALWAYS_THERE)
         ),
         "pod",
     )
     residents = (pod for node in homes for pod in occupancy.residents(node) if context.state.gpus(pod))
-    movable = islice((pod for pod in residents if pod.node and pod.uid not in staying), _MOST_EXAMINED)
+    movable = islice((pod for pod in residents if pod.node and pod.uid not in ineligible), _MOST_EXAMINED)
     yield from summary(
         ((pod.key, why) for pod in movable if (why := refuse_other_hardware(pod, occupancy, eligibility))),
         "pod",
@@ -136,7 +136,7 @@ def refuse_other_hardware(pod: Pod, occupancy: Occupancy, eligibility: Eligibili
 
 
 def _kept_off(demand: Demand, context: Context, occupancy: Occupancy) -> Iterator[Refusal]:
-    """The selectors and taints without which it would fit as things are."""
+    """Names the selectors and taints without which the gang would fit as things are."""
     fit, pod = context.fit, max(demand.pods, key=context.state.gpus)
     usable = [name for name in occupancy.nodes if name not in fit.left_out]
     if shortage.has_room(demand, usable, occupancy):
@@ -146,7 +146,7 @@ def _kept_off(demand: Demand, context: Context, occupancy: Occupancy) -> Iterato
 
 
 def doubt(decision: Decision, context: Context) -> Refusal | None:
-    """Why the planner's proof may not hold: its question was a cautious likeness of the real one."""
+    """Says why the planner's proof may not hold, if its problem was stricter than the real one."""
     detail, demand = None, decision.demand
     if not demand.only_choice and decision.verdict not in (Verdict.FITS, Verdict.SKIPPED):
         detail = "only its smallest pods were tried, and others might do"
@@ -159,14 +159,14 @@ def doubt(decision: Decision, context: Context) -> Refusal | None:
 
 
 def closed_nodes(context: Context) -> Iterator[Refusal]:
-    """GPU nodes that take no pods just now."""
+    """Names the GPU nodes that take no pods just now."""
     nodes, is_gpu = context.actual.nodes, context.settings.is_gpu
     closed = ((name, why) for name, why in context.fit.left_out.items() if why.reason not in _UNCOUNTED)
     return summary(((name, why) for name, why in closed if any(map(is_gpu, nodes[name].allocatable))), "node")
 
 
 def blind_spots(context: Context) -> Iterator[Refusal]:
-    """Room that may exist, but that we do not count on."""
+    """Names the room that may exist, but that we do not count on."""
     left_out = context.fit.left_out.items()
     yield from summary(((name, why) for name, why in left_out if why.reason in _UNCOUNTED), "left out node")
     odd_nodes = ((odd.name, odd.refusal) for odd in context.snapshot.unreadable if odd.is_a(Node))
@@ -176,7 +176,7 @@ def blind_spots(context: Context) -> Iterator[Refusal]:
 
 
 def summary(refusals: Iterable[tuple[str, Refusal]], noun: str) -> Iterator[Refusal]:
-    """One line for each reason, commonest first: an example, and how many more there are."""
+    """Gives one line for each reason, commonest first, with an example and how many more there are."""
     examples: dict[Reason, list[tuple[str, Refusal]]] = defaultdict(list)
     for name, refusal in refusals:
         examples[refusal.reason].append((name, refusal))

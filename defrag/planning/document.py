@@ -1,4 +1,4 @@
-"""Decisions as the JSON that scripts read."""
+"""Writes decisions as the JSON that scripts read."""
 
 from collections.abc import Iterable
 from typing import Any

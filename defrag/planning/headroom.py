@@ -18,7 +18,7 @@ from defrag.state.context import Context
 from defrag.state.demand import Headroom
 from defrag.workloads.adapter import Gang
 
-# Parts of the keys of taints that tell a node's state, and not whom it is for.
+# A taint whose key contains one of these tells a node's state, and not whom it is for.
 _STATES = ("kubernetes.io/", "karpenter.sh/", "ClusterAutoscaler")
 
 
@@ -57,7 +57,7 @@ def device_of(slot: Pod) -> str:
 
 
 def _device(pool: Pool, nodes: Sequence[Node], context: Context) -> str:
-    """The one of which the nodes could hold the most slots; without nodes, the first that we know."""
+    """Returns the resource of which the nodes could hold the most slots, or else the first that we know."""
     settings, totals = context.settings, Counter[str]()
     for node in nodes:
         totals.update({resource: amount // pool.gpus for resource, amount in node.allocatable.items()})

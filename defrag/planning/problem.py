@@ -1,4 +1,4 @@
-"""Puts one gang's question to the planner, and reads its answer back into pods."""
+"""Gives one gang's problem to the planner, and reads the result back into pods."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ class Move:
 
     @property
     def fate(self) -> str:
-        """Where the pod goes, as people are told."""
+        """Tells people where the pod goes."""
         return self.victim.disruption.WORDS.fate.format(self.destination)
 
 
@@ -43,7 +43,7 @@ class Result:
     dismissed: tuple[Candidate, ...] = ()
     """They stop before the first wave, and get no home."""
     proven: bool = True
-    """False if fewer pods might be dismissed."""
+    """It is false if fewer pods might be dismissed."""
 
     @property
     def victims(self) -> list[Candidate]:
@@ -105,7 +105,7 @@ class SlotProblem(SlotInputs):
         return total_loss((victim.work for victim in stopped), self.later)
 
     def solve(self, seconds: float, solver: _Solver | None = None) -> Result:
-        """The time limit includes putting the question."""
+        """The time limit includes building the problem."""
         started = time.monotonic()
         builder = Builder(self, Deadline(seconds))
         try:

@@ -1,4 +1,4 @@
-"""Could we hold this plan's room until the right pods have it?"""
+"""Checks that a plan's room could be held until the right pods have it."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
@@ -21,7 +21,7 @@ def of_daemon_set(pod: Pod) -> bool:
 
 
 def tolerant_pending(state: ClusterState) -> Iterator[Pod]:
-    """The pending pods that would walk through our taint."""
+    """Yields the pending pods that our taint would not keep out."""
     pods = state.snapshot.all(Pod)
     return (pod for pod in pods if pod.pending and ignores_our_taint(pod) and not of_daemon_set(pod))
 

@@ -23,7 +23,6 @@ def refuse_brief(demand: Demand, context: Context) -> Refusal | None:
 
 
 def refuse_held(demand: Demand, context: Context) -> Refusal | None:
-    """Why making room would not start it, or is not needed."""
     if isinstance(demand, Headroom):
         return scale_ups.refuse_growing_headroom(context)
     return _refuse_unready(demand, context) or scale_ups.refuse_growing(

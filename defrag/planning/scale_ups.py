@@ -1,4 +1,4 @@
-"""Is an autoscaler adding nodes for a gang? Then an eviction for it would be needless."""
+"""Finds out whether an autoscaler is adding nodes for a gang, which would make an eviction needless."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,11 +21,11 @@ CONSUMES = (
 _TRIGGERED, _NOT_TRIGGERED, _NOMINATED = "TriggeredScaleUp", "NotTriggerScaleUp", "Nominated"
 
 _Sign = tuple[datetime, str]
-"""When a scale-up began, and how we know of it."""
+"""A sign says when a scale-up began, and how we know of it."""
 
 
 def digest(*parts: object) -> str:
-    """For names that every process arrives at."""
+    """Every process arrives at the same digest, so it can serve in a name."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 

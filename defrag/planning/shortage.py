@@ -14,7 +14,7 @@ from defrag.state.demand import Demand
 def has_room(
     demand: Demand, nodes: Collection[str], occupancy: Occupancy, *, gpus_only: bool = False
 ) -> bool:
-    """For each size of its GPU pods, in one topology domain if it must be, whatever else its rules say."""
+    """True if each size of its GPU pods has room, in one domain if need be. Other rules are ignored."""
     device, pods = demand.device, [pod for pod in demand.pods if demand.device in pod.requests]
     sizes = Counter(((device, p.requests[device]),) if gpus_only else tuple(p.requests.items()) for p in pods)
     confinements = [each.domain_of for each in demand.gang.confinements if all(map(each.covers, pods))]
@@ -29,7 +29,7 @@ def has_room(
 
 
 def refuse_short(demand: Demand, nodes: Collection[str], occupancy: Occupancy) -> Refusal | None:
-    """For a gang that has no room on these nodes: is that more than a matter of scattered GPUs?"""
+    """Says what a gang without room on these nodes lacks, unless scattered GPUs are all that is wrong."""
     needs = Counter[str]()
     for pod in demand.pods:
         needs.update(pod.requests if demand.device in pod.requests else {})
@@ -45,7 +45,7 @@ def refuse_short(demand: Demand, nodes: Collection[str], occupancy: Occupancy) -
 
 
 def refuse_by_own_rules(demand: Demand, context: Context) -> Iterator[Refusal]:
-    """For a gang that has room and yet no plan. Affinity to its own kind only asks for room together."""
+    """Explains a gang with room and yet no plan. Affinity to its own kind only asks for room together."""
     for pod in demand.pods:
         for rule in context.fit.neighbours.constraints(pod):
             if not (rule.kind is AffinityKind.NEAR and rule.selector.includes(pod, context.snapshot)):

@@ -21,7 +21,7 @@ class Timeshare:
         self._has_set_up = False
 
     def share(self, gang: str, behind: int) -> float:
-        """Zero once the cycle's time is spent."""
+        """Returns zero once the cycle's time is spent."""
         if gang in self._favoured:
             return self._each
         wanted = max(self._left / (behind + 1), self._least) if self._has_set_up else self._left

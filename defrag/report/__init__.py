@@ -1,1 +1,1 @@
-"""The HTML page of `defrag report`."""
+"""Renders the HTML page of `defrag report`."""

@@ -1,4 +1,4 @@
-"""The nodes as the map draws them: by topology domain, the most fragmented first."""
+"""Groups the nodes for the map by topology domain, the most fragmented first."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,16 +13,16 @@ _MOST_DRAWN_APART = 64
 
 @dataclass(frozen=True)
 class Mark:
-    """One node, or several that look the same."""
+    """A mark stands for one node, or for several that look the same."""
 
     nodes: Sequence[str]
     gpus: dict[str, int]
-    """By state, in the order of drawing."""
+    """The states are in the order of drawing."""
 
 
 @dataclass(frozen=True)
 class Area:
-    """Some nodes' GPUs, in the scheduler's view."""
+    """An area counts some nodes' GPUs in the scheduler's view."""
 
     stocks: Sequence[Stock]
     name: str = ""

@@ -1,4 +1,4 @@
-"""What the recorded migrations cost, and what they brought."""
+"""Adds up what the recorded migrations cost, and what they brought."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ class Account:
     lost_gpu_minutes: int
     """It is an upper bound: each victim is taken to stop just before its next checkpoint."""
     unpriced: int
-    """The evictions whose loss is not on record, and so not in `lost_gpu_minutes`."""
+    """The loss of this many evictions is not on record, and so not in `lost_gpu_minutes`."""
 
 
 def recent(snapshot: Snapshot) -> list[MigrationPlan]:
-    """Latest first. The fence's probe is a plan without moves."""
+    """The latest comes first. A plan without moves is the fence's probe, and is left out."""
     plans = (plan for plan in snapshot.all(MigrationPlan) if plan.spec.moves)
     return sorted(plans, key=lambda plan: plan.status.started_at, reverse=True)
 

@@ -46,7 +46,7 @@ def page(snapshot: Snapshot, counted: Survey, decisions: Sequence[Decision]) -> 
 
 
 def _legible(value: object) -> str:
-    """Applied to every value that a template prints, before it is escaped."""
+    """Every value that a template prints passes through this before it is escaped."""
     if isinstance(value, Markup):
         return value
     if isinstance(value, int):

@@ -1,4 +1,4 @@
-"""A plan as the page draws it. Its other half is templates/plan.html."""
+"""Prepares a plan for templates/plan.html to draw."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from defrag.planning.decision import Decision
 
 @dataclass(frozen=True)
 class Drawing:
-    """One node's GPUs by state, in the order of drawing."""
+    """A drawing counts one node's GPUs by state, in the order in which they are drawn."""
 
     node: str
     before: dict[str, int]

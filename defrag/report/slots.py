@@ -1,4 +1,4 @@
-"""The slots as the page lists them."""
+"""Prepares the tables of slots."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from defrag.capacity.survey import Count, Pool, Survey
 class Row:
     pool: Pool
     counts: Mapping[View, Count]
-    """Has Kueue's view only where it differs."""
+    """Kueue's view is present only where it differs."""
 
 
 def slot_tables(counted: Survey) -> dict[str, Sequence[Row]]:
-    """By level. Where the views differ comes first, and then the most fragmented."""
+    """Each level's table starts with the rows whose views differ, and then the most fragmented."""
     return {
         level: sorted(map(_row, pools), key=lambda r: (-len(r.counts), -r.counts[View.SCHEDULER].stranded))
         for level, pools in counted.pools.items()

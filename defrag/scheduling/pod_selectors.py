@@ -150,7 +150,7 @@ class PodIndex:
                 self._repelling[index_key][selector] = None
 
     def members(self, selector: PodSelector) -> list[Pod]:
-        # Only now: most clusters have no rule between pods, and never pay for the index.
+        # The index is built only now, since most clusters have no rule between pods and need none.
         for pod in self._unindexed:
             for index_key in index_keys_of(pod):
                 self._by_index_key[index_key].append(pod)

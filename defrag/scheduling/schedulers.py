@@ -30,7 +30,7 @@ SCHEDULERS = {
 }
 _ANY_OTHER = Scheduler(known=False)
 
-# NUMA and CPU pinning, which a scheduler settles as it binds.
+# These ask for NUMA and CPU pinning, which a scheduler settles as it binds.
 NUMA_ANNOTATIONS = (
     "scheduling.koordinator.sh/numa-topology-spec",
     "scheduling.koordinator.sh/resource-spec",

@@ -20,7 +20,7 @@ from defrag.state.context import Context
 from defrag.state.rate_limits import RateLimits
 
 RESTART_SECONDS = 120
-"""From an eviction until the replacement works. The next wave, or the gang, waits that long too."""
+"""A replacement works this long after the eviction. The next wave, or the gang, waits that long too."""
 _COOLING_DOWN = Refusal(Reason.COOLING_DOWN, "it was moved a short while ago")
 
 
@@ -64,7 +64,7 @@ class _Simulation:
         self._held: set[str] = set()
         self._cycle_is_due = False
         self._moved: list[tuple[int, str]] = []
-        """For each eviction: when its plan ends, which is what the brakes count from, and the job."""
+        """Each eviction has its job, and the end of its plan, from which the rate limits count."""
         self._busy_gpu_seconds = self._lost_gpu_seconds = 0
 
     def run(self, advance: Callable[[int], object]) -> Outcome:
@@ -133,7 +133,7 @@ class _Simulation:
         if self._held or not (gangs and self._strategy):
             return
         seen = snapshot(self._fleet, gangs, self._now)
-        if migration := self._strategy(Context.of(seen, self._settings, rate_limits=self._brakes())):
+        if migration := self._strategy(Context.of(seen, self._settings, rate_limits=self._rate_limits())):
             gang = next(job for job in gangs if job.name == migration.gang)
             self._queue.remove(gang)
             self._held = {*migration.slots, *(move.destination for move in migration.moves)}
@@ -144,7 +144,7 @@ class _Simulation:
                 self._at(self._now + (move.wave - 1) * RESTART_SECONDS, evict)
             self._at(ends, partial(self._release, gang, migration))
 
-    def _brakes(self) -> RateLimits:
+    def _rate_limits(self) -> RateLimits:
         cool_down = self._settings.cool_down.total_seconds()
         cooling_down = {name: _COOLING_DOWN for time, name in self._moved if self._now - time < cool_down}
         spent = sum(self._now - time < HOUR for time, _ in self._moved)
@@ -165,8 +165,8 @@ class _Simulation:
         self._admit(gang, migration.slots)
         self._held = set()
         self._schedule(self._queue)
-        for brake_ends in (HOUR, self._settings.cool_down.total_seconds()):
-            self._at(self._now + brake_ends, self._note_change)
+        for limit_ends in (HOUR, self._settings.cool_down.total_seconds()):
+            self._at(self._now + limit_ends, self._note_change)
         self._plan()
 
     def _outcome(self) -> Outcome:

@@ -1,4 +1,4 @@
-"""What runs where in a simulation, and the scheduler that puts it there."""
+"""Tracks what runs where in a simulation, and plays the scheduler that puts it there."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Scheduler(StrEnum):
 
 @dataclass(frozen=True)
 class Run:
-    """One stay of a job on its nodes. A move starts another."""
+    """A run is one stay of a job on its nodes. A move starts another."""
 
     job: Job
     nodes: tuple[str, ...]
@@ -40,7 +40,7 @@ class Fleet:
             self._change(node, run.job.size, +1)
 
     def choose(self, job: Job, scheduler: Scheduler, held: Collection[str]) -> tuple[str, ...] | None:
-        """A node for each pod, or none for any: those with the most free GPUs, or with the fewest."""
+        """Picks a node for every pod or for none, preferring the most free GPUs or the fewest."""
         nodes = [node for node, free in self.free.items() if free.holds(job.size) and node not in held]
         nodes.sort(key=self.free.__getitem__, reverse=scheduler is Scheduler.SPREAD)
         return tuple(nodes[: job.pods]) if len(nodes) >= job.pods else None

@@ -1,4 +1,4 @@
-"""A simulated fleet as the API objects that the policy reads. A job's name is also its UID."""
+"""Turns a simulated fleet into the API objects that planning reads. A job's name is also its UID."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, timedelta
@@ -61,7 +61,7 @@ def _running(run: Run) -> tuple[Resource, ...]:
 
 
 def _job(job: Job, nodes: tuple[str, ...], since: int) -> Iterator[Resource]:
-    """An indexed Job, which is a gang if it has several pods, and those pods."""
+    """Makes an indexed Job and its pods. The Job is a gang if it has several."""
     spec = PodSpec(containers=(Container("main", Resources(_amounts(job.size))),), priority=job.priority)
     marks = {keys.MOVE: "never"} if job.pinned or job.is_gang else {keys.CHECKPOINT: f"{CHECKPOINT_SECONDS}s"}
     metadata = Metadata(job.name, _NAMESPACE, job.name, creation_timestamp=_time(since), annotations=marks)

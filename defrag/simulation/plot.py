@@ -7,7 +7,7 @@ from defrag.simulation.engine import Outcome
 from defrag.simulation.fleet import Scheduler
 
 Outcomes = Mapping[tuple[Scheduler, str], Outcome]
-"""By scheduler and strategy."""
+"""They are keyed by scheduler and strategy."""
 
 _PANELS = {
     "gang_wait_median_minutes": "Median gang wait, min",

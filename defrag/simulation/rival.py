@@ -1,6 +1,6 @@
-"""The usual way to make room: take victims in a fixed order, node by node, and give each the tightest home.
+"""Makes room the usual way: takes victims in a fixed order, node by node, and gives each the tightest home.
 
-It plans for a gang of one role, makes no chains and ignores affinity, so replay its answers before use.
+It plans for a gang of one role, makes no chains and ignores affinity, so replay its plans before use.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ Rank = tuple[int, ...]
 
 
 def by_priority(problem: Problem) -> Plan:
-    """Lowest priority first, then youngest. A node's turn comes with the last victim that it needs."""
+    """Takes the lowest priority first, then the youngest. A node ranks as the last victim that it needs."""
     return open_nodes(problem, lambda pod: pod.harm, lambda victims: victims[-1].harm)
 
 
@@ -55,7 +55,7 @@ class _Opener:
             self._pods_on[pod.node].append(pod)
 
     def victims(self, node: str, free: Amounts) -> list[Pod] | None:
-        """Enough to fit one gang pod. As in kube-scheduler's preemption, the needless ones are reprieved."""
+        """Picks enough to fit one gang pod. As in kube-scheduler's preemption, needless ones are spared."""
         pods = self._pods_on[node]
         spare = free - self._need + sum(np.array(pod.holds) for pod in pods)
         if (spare < 0).any():
@@ -108,6 +108,8 @@ class _Opener:
         singly = any(limit.per_wave for pod, _ in moves for limit in pod.limits)
         return Plan(
             Verdict.PLANNED if moves else Verdict.FITS,
-            tuple(Move(pod.name, pod.node, home, 1 + i * singly) for i, (pod, home) in enumerate(moves)),
+            tuple(
+                Move(pod.name, pod.node, home, i + 1 if singly else 1) for i, (pod, home) in enumerate(moves)
+            ),
             tuple(Placement(self.role.name, name) for name in slots),
         )

@@ -1,4 +1,4 @@
-"""Who plans the migrations. Ours and the rival see the same situation and obey the same settings."""
+"""A strategy plans the migrations. Ours and the rival see the same cluster and obey the same settings."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from defrag.state.demand import Demand, find_demands
 
 @dataclass(frozen=True)
 class Migration:
-    """In the names of jobs and nodes."""
+    """A migration refers to jobs and nodes by name."""
 
     gang: str
     slots: tuple[str, ...]

@@ -19,7 +19,7 @@ Row = Mapping[str, str]
 
 
 def read_trace(folder: Path) -> Catalogue:
-    """The machines, and the pods that ran with fewer GPUs than a gang's. A shared GPU counts as whole."""
+    """Reads the machines, and the pods that ran with fewer GPUs than a gang. A shared GPU counts as whole."""
     machines = _read(folder / NODES, ("gpu", "cpu_milli", "memory_mib"), _machine)
     columns = ("num_gpu", "cpu_milli", "memory_mib", "qos", "scheduled_time", "deletion_time")
     return Catalogue(machines, _read(folder / PODS, columns, _pod))

@@ -1,4 +1,4 @@
-"""The machines of a simulation and the jobs that arrive, drawn from a catalogue with a seed."""
+"""Draws a simulation's machines and arriving jobs from a catalogue, with a seed."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,12 @@ from defrag.errors import InputError
 
 HOUR = 3600
 LONGEST_LIFE = 24 * HOUR
-"""Also how long lone pods arrive before the clock starts, so that it starts on a settled cluster."""
+"""Lone pods also arrive for this long before the clock starts, so that it starts on a settled cluster."""
 CHECKPOINT_SECONDS = 1800
 MOST_JOBS = 50_000
 PINNED_SHARE = 0.15
 GANG_SHARE = 0.3
-"""Of the GPU time that is asked for."""
+"""Gangs ask for this share of the GPU time."""
 
 
 class Size(NamedTuple):
@@ -36,7 +36,7 @@ GANG_PRIORITY = 1
 
 
 class Sample(NamedTuple):
-    """A job that could arrive. `size` is that of each of its pods."""
+    """A sample is a job that could arrive. `size` is that of each of its pods."""
 
     size: Size
     seconds: int
@@ -79,7 +79,7 @@ class Workload:
 
 
 def built_in() -> Catalogue:
-    """Eight-GPU machines, and pods of 1, 2 or 4 GPUs that mostly live for a few hours."""
+    """Returns eight-GPU machines, and pods of 1, 2 or 4 GPUs that mostly live for a few hours."""
     chance = random.Random(0)
     pods = [
         Sample(Size(gpus, gpus * 8000, gpus * 32 * 1024), _lifetime(chance), chance.randrange(2))

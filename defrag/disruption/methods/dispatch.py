@@ -20,9 +20,9 @@ def _by_disruption(due: Sequence[tuple[Disruption, Pod]]) -> dict[Disruption, li
 
 
 def validate(due: Sequence[tuple[Disruption, Pod]], demand: Demand, eligibility: Eligibility) -> Verdicts:
-    """Judges these pods again, by the rules that chose them."""
+    """Checks these pods again, by the rules that chose them."""
     verdicts: Verdicts = {}
-    # The shrinks are judged together, since several jobs may draw on one queue's share.
+    # The shrinks are validated together, since several jobs may draw on one queue's share.
     if workers := [pod for disruption, pod in due if isinstance(disruption, Shrink)]:
         verdicts |= shrink.validate(workers, demand, eligibility)
     for disruption, pods in _by_disruption(due).items():

@@ -23,11 +23,11 @@ from defrag.workloads.registry import SWITCHES
 
 
 class SuspensionCandidates:
-    """The half-started gangs that could be suspended for one of their number."""
+    """These half-started gangs could be suspended for one of their number."""
 
     def __init__(self, demand: Demand, eligibility: Eligibility, gone: Collection[str] = ()) -> None:
         self.gangs: list[list[Candidate]] = []
-        """Least deserving first."""
+        """The least deserving gang comes first."""
         self.refusals: dict[str, Refusal] = {}
         context, device = eligibility.context, demand.device
         if not (context.settings.break_deadlocks and refuse_deadlocked(demand, context)):
@@ -49,7 +49,7 @@ def _holds(gang: Gang, device: str) -> bool:
 
 
 def _merit(gang: Gang, device: str, context: Context) -> tuple[bool, int, float, int, str]:
-    """Whether it could ever run; then its priority, its age, and how near it is to starting."""
+    """Ranks a gang by whether it could ever run, then by priority, age, and how near it is to starting."""
     live = [pod for pod in gang.members if pod.live]
     total = sum(node.allocatable.get(device, 0) for node in context.actual.nodes.values())
     could_run = sum(sorted(pod.requests.get(device, 0) for pod in live)[: gang.size]) <= total

@@ -1,4 +1,4 @@
-"""What is tried for a gang beyond moves of single pods, and in what order."""
+"""Tries restarts, suspensions and shrinks for a gang, in that order, beyond moves of single pods."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -33,9 +33,9 @@ class Fallbacks:
         self._shrinks = ShrinkCandidates(demand, eligibility, gone)
         held = (each.pod.requests.get(demand.device, 0) for gang in self._suspensions.gangs for each in gang)
         self.most_freed = self._shrinks.most_freed + sum(held)
-        """Of the gang's devices. A restart frees none."""
+        """No fallback frees more of the gang's devices. A restart frees none."""
         self.untried: Refusal | None = None
-        """Why `improve` proved nothing, although it had the time."""
+        """This says why `improve` proved nothing, although it had the time."""
 
     @property
     def candidates(self) -> Iterator[Candidate]:
@@ -44,15 +44,15 @@ class Fallbacks:
         yield from (member for gang in self._suspensions.gangs for member in gang)
         yield from self._shrinks.victims.values()
 
-    def improve(self, result: Result, question: SlotProblem, seconds: float) -> Result:
+    def improve(self, result: Result, problem: SlotProblem, seconds: float) -> Result:
         """A restart competes with moves. The others need proof that nothing less would do."""
         started, deadline = time.monotonic(), Deadline(seconds)
-        result = search_restarts(self._restarts.possible, result, question, deadline)
+        result = search_restarts(self._restarts.possible, result, problem, deadline)
         if result.plan.verdict is planner.Verdict.IMPOSSIBLE:
             deadlocks = DeadlockSearch(self._suspensions.gangs)
-            found = deadlocks.search(question, deadline)
+            found = deadlocks.search(problem, deadline)
             result = found or (
-                search_shrinks(self._shrinks, question, deadline) if self._shrinks.victims else result
+                search_shrinks(self._shrinks, problem, deadline) if self._shrinks.victims else result
             )
             ways = sum(map(bool, (self._restarts.possible, self._suspensions.gangs, self._shrinks.victims)))
             if result.plan.verdict is planner.Verdict.IMPOSSIBLE and (ways > 1 or not deadlocks.exhausted):

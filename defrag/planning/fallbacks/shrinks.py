@@ -9,10 +9,10 @@ from defrag.planning.problem import Result, SlotProblem
 from planner.deadline import Deadline
 
 
-def search_shrinks(candidates: ShrinkCandidates, question: SlotProblem, deadline: Deadline) -> Result:
-    """In the queue that is furthest above its share, then in that and the next, and so on."""
+def search_shrinks(candidates: ShrinkCandidates, problem: SlotProblem, deadline: Deadline) -> Result:
+    """Searches the queue that is furthest above its share, then that and the next, and so on."""
     tiers = sorted(set(candidates.overuse.values()), reverse=True)
-    movable = {victim.pod.key: victim for victim in question.victims}
+    movable = {victim.pod.key: victim for victim in problem.victims}
     workers = {
         pod: replace(
             _also_limited(movable.get(pod), each), cost=each.cost + tiers.index(candidates.overuse[pod])
@@ -20,25 +20,25 @@ def search_shrinks(candidates: ShrinkCandidates, question: SlotProblem, deadline
         for pod, each in candidates.victims.items()
     }
     homeless = {each.terms.replacement.uid: () for pod, each in workers.items() if pod not in movable}
-    question = replace(question, victims=list((movable | workers).values()), only_on=homeless)
+    problem = replace(problem, victims=list((movable | workers).values()), only_on=homeless)
     for tier in tiers:
-        result = _search(candidates, question, candidates.slack(tier), deadline)
+        result = _search(candidates, problem, candidates.slack(tier), deadline)
         if result.plan.verdict is not planner.Verdict.IMPOSSIBLE:
             break
     return result
 
 
 def _search(
-    candidates: ShrinkCandidates, question: SlotProblem, slack: planner.Slack, deadline: Deadline
+    candidates: ShrinkCandidates, problem: SlotProblem, slack: planner.Slack, deadline: Deadline
 ) -> Result:
     found = planner.ShrinkingPlan(planner.Plan(planner.Verdict.UNDECIDED))
 
-    def solve(problem: planner.Problem, seconds: float) -> planner.Plan:
+    def solve(built: planner.Problem, seconds: float) -> planner.Plan:
         nonlocal found
-        found = planner.shrink(problem, slack, seconds)
+        found = planner.shrink(built, slack, seconds)
         return found.plan
 
-    result = question.solve(deadline.seconds_left, solve)
+    result = problem.solve(deadline.seconds_left, solve)
     dismissed = tuple(candidates.victims[pod] for pod in sorted(found.given_up))
     return replace(result, dismissed=dismissed, proven=found.proven)
 

@@ -32,9 +32,9 @@ def run_wave(moves: Sequence[Move], occupancy: Occupancy, fit: Fit) -> Refusal |
     return None
 
 
-def in_waves(moves: Sequence[Move], restart: Sequence[Move], question: SlotProblem) -> tuple[Move, ...]:
-    """The restart goes as late as it can, when the least can still go wrong. Empty if no order works."""
-    fit, occupancy = question.context.fit, question.occupancy.copy()
+def in_waves(moves: Sequence[Move], restart: Sequence[Move], problem: SlotProblem) -> tuple[Move, ...]:
+    """Puts the restart as late as it can go, when least can go wrong. Returns nothing if no order works."""
+    fit, occupancy = problem.context.fit, problem.occupancy.copy()
     for move in restart:
         occupancy.add(move.victim.pod, move.victim.pod.node)
     trial, before, after = occupancy.copy(), list[Move](), list[Move]()
