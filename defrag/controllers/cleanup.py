@@ -1,7 +1,7 @@
 """Undoes what plans have marked, without the step function and without the Lease."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -84,9 +84,12 @@ def read_marked(api: Api, plan: MigrationPlan | None = None) -> Snapshot:
 
 
 def sweep(
-    api: Api, read: Callable[[], Snapshot], check: Callable[[], None] = lambda: None
+    api: Api,
+    read: Callable[[], Snapshot],
+    check: Callable[[], None] = lambda: None,
+    spared: Collection[str] = (),
 ) -> ClusterError | None:
-    """Undoes the marks that no live plan owns.
+    """Undoes the marks that no live plan owns, except those of the plans that are `spared`.
 
     It raises if a node stays reserved. For a gang that stays suspended it only returns the error, since one
     job's webhook must not stop the work for all others.
@@ -94,9 +97,9 @@ def sweep(
 
     def find() -> list[Undo]:
         marked = _with_unreadable(api, read(), check)
-        if not any(leftovers.leftovers(marked, leftovers.live(marked.all(MigrationPlan)))):
+        if not any(leftovers.leftovers(marked, leftovers.live(marked.all(MigrationPlan)).union(spared))):
             return []
-        return list(leftovers.leftovers(marked, leftovers.live(plans_if_installed(api))))
+        return list(leftovers.leftovers(marked, leftovers.live(plans_if_installed(api)).union(spared)))
 
     still_suspended = None
     for target, detail in _settle(api, find, check):

@@ -74,7 +74,9 @@ class Cycle:
 
     def sweep(self) -> ClusterError | None:
         if self._engine.leadership:
-            return sweep(self._api, self._marked, self._engine.check)
+            # The reconciler releases its own plans, but only once it has a cache.
+            its_own = {plan.name for plan in self._engine.in_flight} if self._engine.cache.has_synced else ()
+            return sweep(self._api, self._marked, self._engine.check, its_own)
         for plan in active(self._plans()):
             log.warning("plan_unfinished", plan=plan.name, detail="a dry run will not finish or release it")
         return None

@@ -110,7 +110,8 @@ class Engine:
             except (ApiError, LeaseLost) as error:
                 if (isinstance(error, ApiError) and not error.transient) or datetime.now(UTC) > give_up:
                     raise
-                time.sleep(TICK_SECONDS)
+                log.warning("step_deferred", error=str(error))
+                time.sleep(2 * TICK_SECONDS)
             time.sleep(_PACE_SECONDS)
             self.cache.wait(version, TICK_SECONDS)
 

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -50,10 +51,11 @@ class Monitor:
 
             def do_GET(self) -> None:
                 status, media, body = answer(self.path)
-                self.send_response(status)
-                self.send_header("Content-Type", media)
-                self.end_headers()
-                self.wfile.write(body)
+                with suppress(ConnectionError):  # The scraper has given up.
+                    self.send_response(status)
+                    self.send_header("Content-Type", media)
+                    self.end_headers()
+                    self.wfile.write(body)
 
             def log_message(self, format: str, *args: object) -> None:
                 pass

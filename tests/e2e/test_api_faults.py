@@ -87,7 +87,7 @@ def test_the_denials_of_a_server_that_is_starting_are_not_believed(cluster, prox
         proxy,
         proxy.on(EVICTION, deny_while_unready),
         proxy.refuse(NODE_WRITE, 403),
-        proxy.refuse(r"GET \S+/migrationplans/", 404),
+        proxy.refuse(r"POST \S+/migrationplans", 404),
         proxy.refuse(PLAN_UPDATE, 503),
     )
 

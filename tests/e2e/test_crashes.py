@@ -60,7 +60,7 @@ def test_a_plan_that_no_longer_holds_is_undone(cluster):
     assert kill_after(cluster, 2, "PATCH /api/v1/nodes")
     cluster.create(objects.pod("squatter", 4, node="n1"))
 
-    cluster.defrag("run", "--once", status=1)
+    cluster.defrag("run", "--once")
 
     [record] = cluster.api.list("MigrationPlan")
     assert (record["status"]["phase"], record["status"]["reason"]) == ("Aborted", "SlotTaken")

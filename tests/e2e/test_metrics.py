@@ -4,7 +4,6 @@ import json
 import math
 import re
 import threading
-from contextlib import closing
 from string import Template
 
 import urllib3
@@ -120,18 +119,18 @@ def test_a_dry_run_shows_what_others_left_and_a_kueue_that_comes_later(cluster):
     assert cluster.writes() == []
 
 
-def test_a_mirror_lets_go_of_a_kind_that_is_uninstalled(cluster):
+def test_the_cache_lets_go_of_a_kind_that_is_uninstalled(cluster):
     definition = crd(kueue.V1BETA2, "Topology", "topologies", namespaced=False)
     cluster.create(definition)
     cluster.api.create(kueue.queues()[0])
-    with closing(Cache(Api(cluster.kubeconfig), [Topology])) as mirror:
-        assert mirror.snapshot().all(Topology)
-        cluster.api.delete("CustomResourceDefinition", definition["metadata"]["name"])
-        wait_for(lambda: mirror.behind(0))
+    cache = Cache(Api(cluster.kubeconfig), [Topology])
+    cache.sync()
+    assert cache.snapshot().all(Topology)
 
-        mirror.discover()
+    cluster.api.delete("CustomResourceDefinition", definition["metadata"]["name"])
 
-        assert (mirror.behind(0), mirror.snapshot().objects) == ([], {})
+    wait_for(lambda: cache.sync() or not cache.api_version(Topology))
+    assert (cache.behind(), cache.snapshot().objects) == (set(), {})
 
 
 def test_slots_are_withdrawn_while_pods_cannot_be_read(cluster):
@@ -156,21 +155,21 @@ def test_slots_are_withdrawn_while_pods_cannot_be_read(cluster):
         assert daemon.get("/healthz").status == daemon.get("/readyz").status == 200
 
 
-def test_a_plan_counts_though_the_sweep_after_it_fails_its_cycle(cluster):
-    def deny_once_it_has_ended(exchange):
-        if outcomes.phases(cluster) == ["Succeeded"]:
-            exchange.refuse(403)
+def test_a_plan_counts_though_the_cycle_that_began_it_fails(cluster):
+    def deny_once(exchange):
+        if outcomes.phases(cluster) and not denied:
+            denied.append(exchange.refuse(400))
         else:
             exchange.relay(exchange.forward())
 
+    denied = []
     scenarios.fragment(cluster, {"n1": [4], "n2": [4]})
     scenarios.submit(cluster, gpus=8)
     with proxied(cluster) as proxy:
-        proxy.on(r"GET /api/v1/nodes\?limit", deny_once_it_has_ended, math.inf)
+        proxy.on(r"GET \S+/configmaps/", deny_once, math.inf)
         daemon = Daemon(cluster, kubeconfig=proxy.kubeconfig)
 
-        wait_for(lambda: daemon.value("defrag_cycle_failures_total"))
+        wait_for(lambda: daemon.value("defrag_plans_total"))
 
-        assert daemon.value("defrag_plans_total") == 1
+        assert daemon.value("defrag_cycle_failures_total") == 1
         assert daemon.value("defrag_evictions_total", outcome="succeeded") == 1
-        assert daemon.value("defrag_last_cycle_timestamp_seconds") == 0

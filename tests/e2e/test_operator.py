@@ -114,7 +114,10 @@ def test_two_gangs_that_want_one_slot_cause_one_migration(cluster):
     cluster.wait_until_refused("second")
 
     daemon = cluster.start_defrag("run", "--interval", "1s", "--cool-down", "0s", "--back-off", "0s")
-    wait_for(lambda: daemon.stderr.count("InsufficientCapacity") >= 3, "three more cycles")
+    wait_for(
+        lambda: daemon.stderr.partition("plan_ended")[2].count("InsufficientCapacity") >= 3,
+        "three more cycles",
+    )
 
     assert (outcomes.phases(cluster), len(outcomes.evicted(cluster))) == (["Succeeded"], 2)
 
