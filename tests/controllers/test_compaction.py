@@ -14,7 +14,7 @@ from defrag.state.context import Context
 from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.disruption.jobs import ray
-from tests.disruption.test_repayment import shrunk
+from tests.disruption.test_restore import shrunk
 from tests.plane.autoscaler import event
 
 SPARSE = {"n1": [1], "n2": [1, 1], "n3": [1, 1, 1], "n4": [1, 1]}

@@ -5,7 +5,7 @@ from tests import kueue_objects as kueue
 from tests import objects
 from tests.disruption.jobs import ELASTIC, marked
 from tests.disruption.jobs import ray as offline_ray
-from tests.disruption.test_repayment import shrunk
+from tests.disruption.test_restore import shrunk
 from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_crashes import kill_after
