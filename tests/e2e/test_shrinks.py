@@ -147,9 +147,9 @@ def test_pytorch_volcano_and_kueue_jobs_lend_the_workers_that_their_controllers_
     jobs = {job["metadata"]["name"]: job for job in elastic_jobs()}
     (folder := tmp_path / "volcano").mkdir()
     with (
+        volcano.running(cluster.plane, folder),  # It waits for all pods to go, so it is the last to stop.
         manager.running(cluster, tmp_path),
         operators.training_operator(cluster),
-        volcano.running(cluster.plane, folder),
     ):
         cluster.create(*kueue.queues())
         for job in jobs.values():

@@ -22,7 +22,7 @@ def test_a_daemon_works_around_odd_objects_and_names_each_once(cluster):
     daemon = cluster.start_defrag("run", "--interval", "1s")
     wait_for(lambda: "lease_taken" in daemon.stderr)
 
-    cluster.create(objects.pod("vast", 0, memory="1e30"))
+    cluster.create(objects.pod("vast", 0, memory="1e30", nodeSelector={"pool": "none"}))
     scenarios.submit(cluster, gpus=4)
 
     cluster.wait_until_running(scenarios.GANG)
