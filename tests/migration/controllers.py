@@ -1,5 +1,6 @@
 """The rest of the simulated cluster: owners, the budget controller, the scheduler and the kubelets."""
 
+from collections import defaultdict
 from itertools import count
 
 from msgspec.structs import replace
@@ -31,17 +32,17 @@ class Controllers:
         world.react = self.react
 
     def react(self):
-        world = self.world
+        world, pods = self.world, self._pods_by_owner()
         for owner in (
             *world.all(ReplicaSet),
             *world.all(StatefulSet),
             *world.all(Job),
             *world.all(RayCluster),
         ):
-            if self._missing(owner):
+            if self._missing(owner, pods[owner.uid]):
                 self._soon(self._replace, owner, *((10, 12) if isinstance(owner, Job) else (0, 0.3)))
         for owner in (*world.all(Job), *world.all(RayCluster)):
-            if self._unwanted(owner):
+            if self._unwanted(owner, pods[owner.uid]):
                 self._soon(self._dismiss, owner, 0, 5)
         for budget in world.all(Budget):
             if budget.status.disruptions_allowed != self._allowed(budget):
@@ -86,9 +87,15 @@ class Controllers:
 
         self.world.after(self.random.uniform(earliest, latest), act, once=(action.__name__, resource.uid))
 
-    def _missing(self, owner):
+    def _pods_by_owner(self):
+        pods = defaultdict(list)
+        for pod in self.world.all(Pod):
+            for owner in pod.metadata.owner_references:
+                pods[owner.uid].append(pod)
+        return pods
+
+    def _missing(self, owner, pods):
         """The names of the pods that it would make now; None where it makes one up."""
-        pods = [pod for pod in self.world.all(Pod) if pod.controller and pod.controller.uid == owner.uid]
         if isinstance(owner, StatefulSet):
             names = (f"{owner.name}-{index}" for index in range(owner.spec.replicas))
             return [name for name in names if all(pod.name != name or pod.finished for pod in pods)]
@@ -101,19 +108,18 @@ class Controllers:
             return [f"{owner.name}-{index}" for index in missing if owner.wanted_pods()]
         return [None] * (owner.wanted_pods() - sum(pod.live for pod in pods))
 
-    def _unwanted(self, owner):
-        pods = [pod for pod in self.world.snapshot().pods_of(owner.uid) if pod.live]
+    def _unwanted(self, owner, pods):
         if isinstance(owner, Job):
-            return pods if owner.spec.suspend else []
+            return [pod for pod in pods if pod.live] if owner.spec.suspend else []
         [group] = owner.spec.worker_group_specs
-        return [pod for pod in pods if pod.name in group.scale_strategy.workers_to_delete]
+        return [pod for pod in pods if pod.live and pod.name in group.scale_strategy.workers_to_delete]
 
     def _dismiss(self, owner):
-        for pod in self._unwanted(owner):
+        for pod in self._unwanted(owner, self._pods_by_owner()[owner.uid]):
             self.world.delete(pod) if pod.node else self.world.remove(pod)
 
     def _replace(self, owner):
-        for name in self._missing(owner):
+        for name in self._missing(owner, self._pods_by_owner()[owner.uid]):
             self.make_pod(owner, name)
 
     def _healthy(self, budget):
@@ -136,7 +142,11 @@ class Controllers:
             and world.free(node) >= gpus(pod)
         ]
         if pod.pending and feasible:
-            world.bind(pod, self._pack(feasible, key=world.free).name)
+            if world.fence_admits(pod, chosen := self._pack(feasible, key=world.free).name):
+                world.start(pod, chosen)
+        elif pod.pending and not pod.status.conditions:
+            refusal = Condition("PodScheduled", "False", reason="Unschedulable")
+            world.put(edited(pod, status={"conditions": (refusal,)}))
 
     def _on_live_node(self, pod):
         node = self.world.get(Node, pod.node)

@@ -1,19 +1,27 @@
 """What can go wrong. Each fault strikes just before one of the daemon's requests."""
 
+from contextlib import suppress
+
 from defrag import keys
 from defrag.disruption.effects import Bind, Evict, Tolerate
+from defrag.kube.api import ApiError
 from defrag.kube.nodes import Node, Taint, Toleration
 from defrag.kube.objects import Condition
 from defrag.kube.pods import Pod
 from defrag.kube.policies import Budget
+from defrag.migration.in_flight import active
+from defrag.migration.leftovers import leftovers, live
+from defrag.migration.record import MigrationPlan
 from defrag.migration.reservation import AUTOSCALER_MARKS
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.apps import ReplicaSet, StatefulSet
 from defrag.workloads.batch import Job
 from tests import objects, offline
-from tests.migration.process import sweep
 from tests.migration.referee import gang_pods
 from tests.migration.world import annotated, edited
+
+
+_WATCHED = (Node, Pod, Budget, Job, ReplicaSet, StatefulSet, MigrationPlan)
 
 
 def killed(sim):
@@ -25,23 +33,31 @@ def killed_for_long(sim):
 
 
 def frozen(sim):
-    sleeper = sim.process
-    sim.take_over(after=sim.random.uniform(15, 30))
-    sim.world.after(sim.random.choice((0, 1, 5, 30, 300)) * sim.random.random(), lambda: sim.wake(sleeper))
+    """It wakes under its successor, and sends the one request that it was about to."""
+    after = sim.random.uniform(15, 30)
+    sim.process.wakes_in = after + sim.random.choice((0, 1, 5, 30, 300)) * sim.random.random()
+    sim.take_over(after)
+
+
+def lease_lapses(sim):
+    """The process stands still, and then regains the Lease, which nobody else has taken."""
+    sim.stall(sim.random.uniform(15, 60))
+    sim.process.lease.term += 1
+
+
+def planning_is_slow(sim):
+    """The reconciler goes on while the next pass works on its snapshot."""
+    sim.process.search_seconds = sim.random.uniform(1, 30)
 
 
 def watches_lag(sim):
-    held_at = sim.process.held_at
-    for kind in sim.random.sample(
-        (Node, Pod, Budget, Job, ReplicaSet, StatefulSet), sim.random.randint(2, 6)
-    ):
-        held_at.setdefault(kind, sim.world.version)
-    # Catching up counts as a change, so that it wakes the process.
-    sim.world.after(sim.random.uniform(1, 20), lambda: (held_at.clear(), sim.world.nudge()))
+    cache = sim.process.cache
+    cache.hold(sim.random.sample(_WATCHED, sim.random.randint(2, len(_WATCHED))))
+    sim.world.after(sim.random.uniform(1, 20), cache.catch_up)
 
 
 def requests_fail(sim):
-    sim.errors += sim.random.choices(("rejected", "reply lost", None), k=sim.random.randint(1, 6))
+    sim.server.errors += sim.random.choices(("rejected", "reply lost", None), k=sim.random.randint(1, 6))
 
 
 def node_is_touched(sim):
@@ -51,7 +67,7 @@ def node_is_touched(sim):
 
 
 def writes_forbidden(sim):
-    sim.forbidden = sim.random.choice((Evict, Tolerate, Bind))
+    sim.server.forbidden = sim.random.choice((Evict, Tolerate, Bind))
 
 
 def _rival(sim, node=None, **spec):
@@ -74,7 +90,9 @@ def rival_with_node_name(sim):
 
 
 def gang_deleted(sim):
-    for resource in (*gang_pods(sim.world), sim.world.get(Job, "ml/train")):
+    plan, snapshot = _plan(sim), sim.world.snapshot()
+    pods = gang_pods(snapshot, plan)
+    for resource in (*pods, *(snapshot.owner(pod) for pod in pods[:1])):
         if resource:
             sim.world.remove(resource)
 
@@ -151,29 +169,31 @@ def victim_finishes(sim):
 
 
 def victim_never_stops(sim):
-    sim.controllers.never_stop.add(sim.random.choice(sim.planned.spec.moves).pod.uid)
+    sim.controllers.never_stop.add(sim.random.choice(_plan(sim).spec.moves).pod.uid)
 
 
 def replacement_crash_loops(sim):
-    sim.controllers.crash_looping.add(sim.random.choice(sim.planned.spec.moves).owner.uid)
+    sim.controllers.crash_looping.add(sim.random.choice(_plan(sim).spec.moves).owner.uid)
 
 
 def plan_deleted(sim):
-    if plan := sim.world.plan:
+    if plan := sim.world.current(_plan(sim)):
         sim.world.remove(plan)
 
 
 def plan_cancelled(sim):
     """By a `defrag release` that may not live to finish."""
-    world = sim.world
+    world, chosen = sim.world, _plan(sim)
 
     def finish():
-        sweep(world, sim.planned)
-        if world.plan and not world.plan.finished:
-            world.put(world.plan.closed(world.now))
+        for write in list(leftovers(world.snapshot(), live(world.all(MigrationPlan)))):
+            with suppress(ApiError):
+                sim.server.apply(write)
+        if (plan := world.current(chosen)) and not plan.finished:
+            world.put(plan.closed(world.now))
 
-    if world.plan and not world.plan.finished:
-        world.put(world.plan.releasing(Refusal(Reason.CANCELLED, "an operator released it")))
+    if (plan := world.current(chosen)) and not plan.finished:
+        world.put(plan.releasing(Refusal(Reason.CANCELLED, "an operator released it")))
         if sim.random.random() < 0.5:
             world.after(sim.random.uniform(0, 0.1), finish)
 
@@ -187,12 +207,17 @@ def fence_goes_down(sim):
     sim.world.after(sim.random.choice((3, 30, 100, 1000)), lambda: switch(True))
 
 
+def _plan(sim):
+    """While no plan is active, the fault is aimed at one that the scenario starts with."""
+    return sim.random.choice(active(sim.world.all(MigrationPlan)) or sim.scenario.first_plans)
+
+
 def _node(sim):
-    return sim.world.get(Node, sim.random.choice(sim.planned.nodes))
+    return sim.world.get(Node, sim.random.choice(_plan(sim).nodes))
 
 
 def _victim(sim):
-    ref = sim.random.choice(sim.planned.spec.moves).pod
+    ref = sim.random.choice(_plan(sim).spec.moves).pod
     return next((pod for pod in sim.world.all(Pod) if pod.uid == ref.uid), None)
 
 
@@ -206,7 +231,10 @@ def _annotate(sim, node, changes):
     sim.world.put(annotated(node, changes))
 
 
-HARMLESS = (killed, killed_for_long, frozen, watches_lag, requests_fail, node_is_touched)
+HARMLESS = (
+    *(killed, killed_for_long, frozen, lease_lapses, planning_is_slow),
+    *(watches_lag, requests_fail, node_is_touched),
+)
 """A plan that meets only these must succeed."""
 HARMFUL = (
     *(writes_forbidden, rival, tolerant_rival, rival_with_node_name, gang_deleted, room_appears),

@@ -1,105 +1,113 @@
-"""One daemon process. It drives `step` as the runner does, and yields wherever a fault could strike."""
+"""Runs the real reconciler and the real planning as one daemon process would, on the simulated clock."""
 
-from defrag import keys
-from defrag.disruption.effects import Evict, Rehearse, Reread
-from defrag.disruption.methods import suspend
-from defrag.disruption.methods.evict import retrack
-from defrag.kube.nodes import Node
-from defrag.kube.pods import Pod
-from defrag.kube.snapshot import Snapshot
-from defrag.migration import notices, reservation
-from defrag.migration.record import Phase, resumed
-from defrag.migration.step import Observation
-from defrag.reasons import Reason, Refusal
-from defrag.workloads.batch import Job
+from contextlib import suppress
+from datetime import timedelta
+
+from defrag.controllers.planning import Acting, Batch, Planning
+from defrag.errors import LeaseLost
+from defrag.kube.api import ApiError
+from defrag.migration.in_flight import active
+from defrag.migration.leftovers import leftovers, live
+from defrag.migration.reconciler import Reconciler
+from defrag.migration.record import MigrationPlan
+from defrag.migration.reread import Query
+from defrag.migration.writes import perform
+from tests.migration.port import Cache, SimulatedCluster
 
 _TICK_SECONDS = 0.5
 _LONGEST_JUMP_SECONDS = 60
+_LONGEST_JUMP_WHILE_STEERING = 15
+_OVERLAP = 0.1
+"""Planning gets a turn during this share of the reconciler's requests."""
+
+
+class Lease:
+    """It stands in for `Leadership`. A process that has lost it to another is not run at all."""
+
+    def __init__(self, identity):
+        self.identity, self.term = identity, 0
+        self.is_checked = False
+        """True if it was checked after the last request."""
+
+    def check(self, term=None):
+        if term not in (None, self.term):
+            raise LeaseLost("the Lease ran out")
+        self.is_checked = True
 
 
 class Process:
     def __init__(self, simulation, name):
-        self._simulation, self._world, self._name = simulation, simulation.world, name
-        self.held_at = {}
-        """The version that each of its lagging watches is stuck at."""
-        self._reread, self._refused, self._pause = False, None, _TICK_SECONDS
-        self.requests = self._run()
-        """Yields just before each request: after the check of the Lease, where a freeze does most harm."""
-
-    def _run(self):
-        world = self._world
-        while self._holds_lease() and (stored := world.plan) and not stored.finished:
-            if stored.status.holder != self._name:
-                yield
-                self._send(world.update, resumed(stored, self._name, world.now))
-            else:
-                yield from self._take_step(stored)
-
-    def _take_step(self, stored):
-        world, simulation = self._world, self._simulation
-        before = (world.version, len(simulation.errors))
-        plan, effects = simulation.step(stored, self._observe(stored), simulation.settings)
-        simulation.referee.check_step(plan, effects)
-        if plan != stored or any(isinstance(effect, Evict) for effect in effects):
-            yield
-            if not self._send(world.update, plan):
-                world.run(_TICK_SECONDS)
-                return
-        refused = yield from self._perform(effects)
-        self._refused = refused or (self._refused if plan == stored else None)
-        self._reread = Reread() in effects
-        # The clock jumps ever further while nothing happens.
-        quiet = (world.version, len(simulation.errors)) == before
-        self._pause = min(self._pause * 3, _LONGEST_JUMP_SECONDS) if quiet else _TICK_SECONDS
-        world.run(0.05)
-        if quiet and not self._reread:
-            world.run(self._pause, until_change=True)
-
-    def _perform(self, effects):
-        evicting = True
-        for effect in effects:
-            if isinstance(effect, Reread) or (isinstance(effect, Evict | Rehearse) and not evicting):
-                continue
-            if not self._holds_lease():
-                break
-            yield
-            if isinstance(getattr(effect, "effect", effect), self._simulation.forbidden):
-                return Refusal(Reason.API_REFUSED, "a webhook denied the request")
-            if not self._send(self._world.perform, effect) and isinstance(effect, Evict | Rehearse):
-                evicting = False
-        return None
-
-    def _observe(self, plan):
-        world = self._world
-        if plan.status.phase is Phase.RELEASING:
-            noticed = {move.pod.name for move in plan.spec.moves if move.notice_seconds}
-            held = (*world.all(Node), *(pod for pod in world.all(Pod) if pod.name in noticed))
-            return Observation(Snapshot.of(held, world.now), fresh=True)
-        works = world.fence_is_up or plan.status.phase is not Phase.MOVING
-        return Observation(
-            world.snapshot(None if self._reread else self.held_at), self._reread, works, self._refused
+        self._simulation, self._world, settings = simulation, simulation.world, simulation.settings
+        self.lease, self.cache = Lease(name), Cache(simulation.world)
+        self.wakes_in = None
+        self.search_seconds = 0
+        self._cluster = SimulatedCluster(simulation, self, self._while_planning)
+        self._planning = Planning(self._cluster, settings, Acting(self.lease))
+        self._reconciler = Reconciler(
+            SimulatedCluster(simulation, self, self._while_stepping), settings, self.lease
         )
+        self._is_planning = self._is_stepping = False
+        self._pause, self._next_cycle, self._has_failed = _TICK_SECONDS, self._world.now, False
 
-    def _send(self, write, argument):
-        """An error is a 409, a 429 or a broken connection: all that differs is whether it was applied."""
-        errors = self._simulation.errors
-        error = errors.pop() if errors else None
-        accepted = error != "rejected" and write(argument)
-        self._world.run(0.01)
-        return accepted and not error
+    @property
+    def is_idle(self):
+        is_owed = self._has_failed or self._planning.is_awaited or self._world.now >= self._next_cycle
+        return not (is_owed or self._reconciler.plans or active(self._world.all(MigrationPlan)))
 
-    def _holds_lease(self):
-        return self._simulation.process is self
+    def plan_once(self):
+        """Starts the plans for the gangs that wait now, whether or not the simulation replans."""
+        self._planning.begin_cycle(None)
+        self._planning.run()
 
+    def take_turn(self):
+        self._plan()
+        self._step()
 
-def sweep(world, plan):
-    """What `defrag release` does, and the daemon after a plan that someone else ended."""
-    woken = (suspend.undo(job) for job in world.all(Job) if keys.SUSPENDED_BY in job.metadata.labels)
-    for effect in (
-        *reservation.sweep(world.all(Node), ()),
-        *notices.withdraw(plan, world.snapshot()),
-        *woken,
-    ):
-        world.perform(effect)
-    for effect in retrack(world.all(Pod)):
-        world.perform(effect)
+    def _plan(self):
+        is_due = self._world.now >= self._next_cycle
+        if not (is_due or self._has_failed or self._planning.is_awaited):
+            return
+        self._is_planning = self._has_failed = True
+        with suppress(ApiError, LeaseLost):
+            if is_due:
+                self._sweep()
+                self._planning.begin_cycle(None if self._simulation.replans else Batch(set(), is_open=False))
+                self._next_cycle = self._world.now + self._simulation.settings.interval
+            self._planning.run()
+            self._has_failed = False
+        self._is_planning = False
+
+    def _sweep(self):
+        marked, cluster = self._cluster.snapshot(), self._cluster
+        if any(leftovers(marked, live(cluster.plans()))):
+            for write in list(leftovers(marked, live(cluster.read(Query(MigrationPlan))))):
+                perform(cluster.send, [write], self.lease.check)
+
+    def _step(self):
+        world, rest = self._world, timedelta()
+        before, self._is_stepping = (world.version, self._simulation.requests), True
+        self._simulation.referee.check_progress()
+        with suppress(LeaseLost):
+            rest = self._reconciler.reconcile()
+        self._is_stepping = False
+        if world.version != before[0] or not rest or self.is_idle:
+            self._pause = _TICK_SECONDS
+            world.run(0.05)
+            return
+        # The clock jumps ever further while nothing happens, unless a request is to be tried again.
+        steers = any(plan.status.steered for plan in world.all(MigrationPlan))
+        longest = _LONGEST_JUMP_WHILE_STEERING if steers else _LONGEST_JUMP_SECONDS
+        is_failing = self._simulation.server.errors and self._simulation.requests != before[1]
+        self._pause = _TICK_SECONDS if is_failing or self._has_failed else min(self._pause * 3, longest)
+        world.run(self._pause, until_change=True)
+        world.run(0.05)
+
+    def _while_stepping(self):
+        if not self._is_planning and self._simulation.random.random() < _OVERLAP:
+            self._plan()
+
+    def _while_planning(self):
+        if not self._is_stepping:
+            end, self.search_seconds = self._world.now + timedelta(seconds=self.search_seconds), 0
+            while self._world.now < end and self._reconciler.plans:
+                self._step()

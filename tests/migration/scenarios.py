@@ -1,12 +1,13 @@
-"""Small fragmented clusters, each with one blocked gang called `train` and the plan for it."""
+"""Describes small fragmented clusters, with blocked gangs of which the first is called `train`."""
 
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from defrag import keys
 from defrag.migration.record import new_plan
 from defrag.migration.reservation import AUTOSCALER_MARKS
 from defrag.planning.decide import decide
-from defrag.state.demand import select
+from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.disruption.jobs import indexed, ray
 from tests.objects import TOLERATE_ALL, fragmented
@@ -76,9 +77,77 @@ def _with_marks_of_others(item):
     return item if item["metadata"]["name"] == "n2" else marked
 
 
-@cache
-def planned(name):
-    """The situation, and its plan."""
-    context = offline.context(map(_with_marks_of_others, (SCENARIOS | YIELDING)[name]), break_deadlocks=True)
-    [decision] = decide(context, select(context.state, "ml/train"))
-    return context, new_plan(decision, context, "plan")
+@dataclass(frozen=True)
+class Scenario:
+    items: list
+    flags: dict = field(default_factory=dict)
+    served: tuple = ("train",)
+    """These gangs start, unless a fault is harmful."""
+    evictions: int | None = None
+    """So many pods go then, unless a watch lags."""
+    arrivals: list = field(default_factory=list)
+    """These objects appear as soon as a pod has notice."""
+
+    @cached_property
+    def context(self):
+        return offline.context(map(_with_marks_of_others, self.items), break_deadlocks=True, **self.flags)
+
+    @cached_property
+    def first_plans(self):
+        decisions = decide(self.context, find_demands(self.context.state))
+        return [new_plan(each, self.context, "first") for each in decisions if each.starts]
+
+
+_GANGS = ("train", "tune", "verify")
+
+
+def _blocked(pods, *others, gangs, served=None, **flags):
+    """Each gang needs a node of its own, where one of the pods is in the way. Each pod has a small home."""
+    items = [*others, *pods]
+    for index, pod in enumerate(pods):
+        if index < gangs:
+            items += (objects.node(f"home-{index}", 2), *waiting_job(8, name=_GANGS[index]))
+        items.append(objects.node(pod["spec"]["nodeName"], 8 if index < gangs else 2))
+    served = _GANGS[: served or gangs]
+    return Scenario(items, {"cool_down": "0s"} | flags, served, len(served))
+
+
+def _sharing(owner, *others, gangs=2):
+    size, name = owner["spec"].get("replicas") or owner["spec"]["parallelism"], owner["metadata"]["name"]
+    pods = [objects.pod_of(owner, f"{name}-{index}", f"n{index + 1}") for index in range(size)]
+    return _blocked(pods, owner, *others, gangs=gangs)
+
+
+def _unrelated(gangs, *others, **options):
+    pairs = [objects.running(f"app{i}", f"n{i + 1}", 2, labels={"tier": "app"}) for i in range(gangs)]
+    return _blocked([pod for _, pod in pairs], *(each for each, _ in pairs), *others, gangs=gangs, **options)
+
+
+def _deployed(replicas):
+    deployment = objects.deployment("web", 2, replicas)
+    return objects.replica_set("web", 2, replicas, owner=deployment), deployment
+
+
+_PARALLEL = offline.changed(objects.stateful_set("db", 2, 3), spec={"podManagementPolicy": "Parallel"})
+_NOTICED = [
+    *fragmented({"n1": [2, 2]}, annotations={keys.NOTICE: "2m"}),
+    *(objects.node("n2", 2), objects.node("n3", 2), *waiting_job(8)),
+]
+SEVERAL = {
+    "independent": _unrelated(2),
+    "more gangs than plans": _unrelated(3, max_plans="2"),
+    "hourly budget": _unrelated(3, served=2, max_evictions_per_hour="2"),
+    "one deployment": _sharing(*_deployed(3)),
+    "one spare replica": _sharing(*_deployed(2)),
+    "one stateful set": _sharing(_PARALLEL),
+    "one ordered set": _sharing(objects.stateful_set("db", 2, 3)),
+    "one job": _sharing(objects.job("batch", 2, 3, job_spec={"backoffLimit": 2}), gangs=3),
+    "one budget": _unrelated(3, objects.budget("apps", {"tier": "app"}, 2)),
+    "one tight budget": _unrelated(2, objects.budget("apps", {"tier": "app"})),
+    "outranked": Scenario(
+        _NOTICED, served=("urgent",), evictions=2, arrivals=waiting_job(8, name="urgent", priority=100)
+    ),
+    "cheaper room": Scenario(_NOTICED, evictions=1, arrivals=fragmented({"n4": [2]})),
+}
+"""These take several plans, at once or one after another."""
+ALL = {name: Scenario(items) for name, items in (SCENARIOS | YIELDING).items()} | SEVERAL

@@ -1,122 +1,192 @@
-"""Runs one plan through one schedule of faults. As a program, runs many and prints how they ended."""
+"""Runs the daemon through one schedule of faults. As a program, it runs many and prints how they ended."""
 
 import argparse
+import logging
+import math
+import time
 from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from itertools import count
 from random import Random
+from types import SimpleNamespace
 from unittest.mock import patch
 
+import structlog
+
 import planner
-from defrag.migration.step import step
+from defrag import keys
+from defrag.controllers import planning
+from defrag.kube import api
+from defrag.kube.nodes import Node
+from defrag.kube.pods import Pod
+from defrag.migration.record import MigrationPlan
+from tests import offline
 from tests.migration.controllers import Controllers
-from tests.migration.faults import HARMFUL, HARMLESS
-from tests.migration.process import Process, sweep
-from tests.migration.referee import Referee, gang_pods
-from tests.migration.scenarios import SCENARIOS, YIELDING, planned
+from tests.migration.faults import HARMFUL, HARMLESS, planning_is_slow, watches_lag
+from tests.migration.port import Escaped, Killed
+from tests.migration.process import Process
+from tests.migration.referee import Referee
+from tests.migration.scenarios import ALL, SEVERAL
+from tests.migration.server import Server
 from tests.migration.world import World
 
-_LONGEST_PLAN = timedelta(minutes=30)
-_MOST_STEPS = 2000
+_SETTLING_SECONDS = 330
+_solve, _solved = planner.solve, {}
+
+
+def _solve_once(problem, seconds):
+    """The planner is pure, and the same few problems keep coming."""
+    if (plan := _solved.get(problem)) is None:
+        plan = _solved[problem] = _solve(problem, 60)
+    return plan
 
 
 class Simulation:
-    def __init__(self, scenario, seed=0, step=step):
-        context, self.planned = planned(scenario)
-        self.settings, self.random, self._step = context.settings, Random(seed), step
-        self.world = World(context.snapshot)
-        self.controllers = Controllers(self.world, self.random)
-        self.referee = Referee(self.world, self.planned)
-        self.errors, self.forbidden, self._awake = [], (), []
-        self.requests, self._steps, self._names = 0, count(), count()
-        self._limit = self.world.now + _LONGEST_PLAN
+    def __init__(self, scenario, seed=0, *, replans=False):
+        """Unless it replans, the first plans are made before any fault, and planning then only reviews."""
+        self.scenario, self.replans, self.random = ALL[scenario], replans, Random(seed)
+        self.settings, self.world = self.scenario.context.settings, World(self.scenario.context.snapshot)
+        self.controllers, self.server = Controllers(self.world, self.random), Server(self.world)
+        self.referee = Referee(self.world, self.settings)
+        self.requests, self._schedule, self._names, self._outage = 0, (), count(), 0
+        self._arrivals = self.scenario.arrivals
         self.process = Process(self, "first")
-        self.world.put(self.planned.with_status(holder="first"))
 
-    def step(self, plan, seen, settings):
-        assert self.world.now < self._limit and next(self._steps) < _MOST_STEPS, "the plan does not end"
-        return self._step(plan, seen, settings)
+    @property
+    def plans(self):
+        """They are in the order of their making, with None for one that was deleted."""
+        return [self.world.get(MigrationPlan, name) for name in self.referee.names]
 
     def take_over(self, after):
-        self.process = None
-        self._limit += timedelta(seconds=after)
-        self.world.run(after)
-        self.process = Process(self, f"successor-{next(self._names)}")
+        self.process, self._outage = None, after
 
-    def wake(self, process):
-        """It sends the request that it was about to, and goes on until it finds its Lease gone."""
-        self._awake.append(process)
+    def stall(self, seconds):
+        self.referee.downtime += timedelta(seconds=seconds)
+        self.world.run(seconds)
+
+    def strike(self):
+        """It is called just before each request."""
+        if self._arrivals and any(keys.EVICT_AFTER in p.metadata.annotations for p in self.world.all(Pod)):
+            self._arrive()
+        process, due = self.process, [fault for number, fault in self._schedule if number == self.requests]
+        self.requests += 1
+        for fault in due:
+            if self.process is process:
+                fault(self)
+            else:
+                self._schedule.append((self.requests, fault))
+
+    def _arrive(self):
+        arrivals, self._arrivals = offline.snapshot(self._arrivals), ()
+        for node in arrivals.all(Node):
+            self.referee.taints[node.name], self.referee.annotations[node.name] = (), {}
+        for kind in arrivals.objects:
+            for resource in arrivals.all(kind):
+                self.world.put(resource)
 
     def run(self, schedule=()):
-        """`schedule` pairs the number of a request with a fault. Returns the plan, unless it was deleted."""
-        while next(self.process.requests, "ended") != "ended":
-            for number, fault in schedule:
-                if number == self.requests:
-                    fault(self)
-            self.requests += 1
-            self._run_sleepers()
-        plan = self.world.plan
-        self.world.run(300)
-        self._run_sleepers()
-        sweep(self.world, self.planned)
+        """`schedule` pairs the number of a request with a fault. Returns the first plan, unless it is gone."""
+        try:
+            with self._deterministic():
+                if not self.replans:
+                    self.process.plan_once()
+                self.requests, self._schedule = 0, list(schedule)
+                self._run_until_quiet()
+        except Escaped as escaped:
+            raise escaped.__cause__ from None
         self.referee.check_end()
         faults = {fault for _, fault in schedule}
         if faults <= set(HARMLESS):
-            assert plan.succeeded, f"{plan.status.reason}: {plan.status.message}"
-            assert all(pod.node for pod in gang_pods(self.world)), "the gang has no nodes"
-            assert len(self.world.evicted) == plan.status.evictions == len(plan.spec.moves)
-        return plan
+            is_informed = not (self.scenario.arrivals and faults & {watches_lag, planning_is_slow})
+            self.referee.check_unharmed(self.scenario.served if is_informed else ())
+            if is_informed and self.scenario.evictions is not None:
+                assert len(self.world.evicted) == self.scenario.evictions, "a pod was evicted needlessly"
+        return next(iter(self.plans), None)
 
-    def _run_sleepers(self):
-        while self._awake:
-            for _ in self._awake.pop().requests:
-                pass
+    def _run_until_quiet(self):
+        """It is over once the cluster has had time to settle, and a cycle then finds nothing to do."""
+        settled = None
+        while True:
+            with suppress(Killed):
+                self.process.take_turn()
+            if not self.process:
+                self.stall(self._outage)
+                self.process = Process(self, f"successor-{next(self._names)}")
+            elif self.process.is_idle:
+                if settled == self.world.version:
+                    return
+                self.stall(_SETTLING_SECONDS)
+                settled = self.world.version
+
+    @contextmanager
+    def _deterministic(self):
+        suffixes, logs = count(), structlog.get_config()
+        replaced = (
+            (planner, "solve", _solve_once),
+            (planning, "secrets", SimpleNamespace(token_hex=lambda _: f"{next(suffixes):06}")),
+            (planning, "random", self.random),
+            (planning, "_HARD_SECONDS", math.inf),
+            (api, "time", SimpleNamespace(sleep=self.world.run)),
+        )
+        with ExitStack() as stack:
+            for module, name, value in replaced:
+                stack.enter_context(patch.object(module, name, value))
+            stack.callback(structlog.configure, **logs)
+            structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+            yield
 
 
 @cache
-def requests_without_faults(scenario):
-    simulation = Simulation(scenario)
+def requests_without_faults(scenario, *, replans=False):
+    simulation = Simulation(scenario, replans=replans)
     simulation.run()
     return simulation.requests
 
 
-@patch("planner.solve", cache(planner.solve))  # It is pure, and the same few questions keep coming.
-def run_seed(seed, step=step, scenarios=SCENARIOS):
-    """Returns how the plan ended. A third of the seeds meet only harmless faults."""
+def run_seed(seed, scenarios=tuple(ALL)):
+    """Returns the simulation at its end. A third of the seeds meet only harmless faults."""
     random = Random(seed)
-    scenario = random.choice(list(scenarios))
+    scenario = random.choice(scenarios)
+    replans = scenario in SEVERAL or random.random() < 0.5
     faults = random.choices(HARMLESS, k=random.randint(0 if seed % 3 else 1, 4))
     faults += random.choices(HARMFUL, k=random.randint(1, 3)) if seed % 3 else []
-    schedule = [(random.randrange(requests_without_faults(scenario)), fault) for fault in faults]
+    requests = requests_without_faults(scenario, replans=replans)
+    schedule = [(random.randrange(requests), fault) for fault in faults]
+    simulation = Simulation(scenario, seed, replans=replans)
     try:
-        plan = Simulation(scenario, seed, step).run(schedule)
+        simulation.run(schedule)
     except Exception as error:
         named = sorted((number, fault.__name__) for number, fault in schedule)
-        flag = " --yielding" * (scenario in YIELDING)
-        error.add_note(f"scripts/faults{flag} --first {seed} --count 1: {scenario}, with {named}")
+        error.add_note(f"scripts/faults --first {seed} --count 1: {scenario}, with {named}")
         raise
-    return f"{plan.status.phase}: {plan.status.reason}" if plan else "Deleted"
+    return simulation
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/faults", description="Runs plans through random faults.")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000, help="how many schedules")
-    parser.add_argument("--yielding", action="store_true", help="plans that shrink or suspend jobs")
-    options, tally = parser.parse_args(), Counter()
-    for seed in range(options.first, options.first + options.count):
-        try:
-            tally[run_seed(seed, scenarios=YIELDING if options.yielding else SCENARIOS)] += 1
-        except AssertionError as error:
-            print(error, *error.__notes__, sep="\n  ", flush=True)
-            tally["VIOLATION"] += 1
-        except KeyboardInterrupt:
-            break
-    for outcome, number in tally.most_common():
-        print(f"{number:6}  {outcome}")
-    print(f"{tally.total():6}  of {options.count} schedules")
-    return "VIOLATION" in tally
+    options, started = parser.parse_args(), time.monotonic()
+    endings, ran, overlapping, violations = Counter(), 0, 0, 0
+    with suppress(KeyboardInterrupt):
+        for seed in range(options.first, options.first + options.count):
+            try:
+                done = run_seed(seed)
+            except Exception as error:
+                print(repr(error), *getattr(error, "__notes__", ()), sep="\n  ", flush=True)
+                violations += 1
+            else:
+                endings.update(f"{p.status.phase}: {p.status.reason}" if p else "Deleted" for p in done.plans)
+                overlapping += done.referee.most_at_once > 1
+            ran += 1
+    for ending, number in endings.most_common():
+        print(f"{number:6}  {ending}")
+    print(f"{endings.total():6}  plans in {ran} of {options.count} schedules")
+    print(f"{overlapping:6}  schedules had two or more plans active at once")
+    print(f"{violations:6}  violations, in {time.monotonic() - started:.0f} s ({time.process_time():.0f} s of CPU)")
+    return violations > 0
 
 
 if __name__ == "__main__":

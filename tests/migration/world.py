@@ -1,7 +1,6 @@
-"""A simulated API server: typed objects with versions, the writes that a plan makes, and a clock."""
+"""Holds the true state of a simulated cluster: typed objects with versions, and a clock."""
 
 import heapq
-from bisect import bisect_right
 from collections import defaultdict
 from datetime import timedelta
 from functools import reduce
@@ -10,8 +9,6 @@ from itertools import count
 from msgspec.structs import replace
 
 from defrag import keys
-from defrag.disruption.effects import Amend, Bind, Dismiss, Evict, MarkNode, MarkPod, Rehearse, Tolerate
-from defrag.kube.codec import convert, to_plain
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.policies import Budget
@@ -56,15 +53,15 @@ class World:
         self.evicted = []
         self.react = lambda: None
         """Called after changes, for the controllers to put their work on the agenda."""
-        self._history = defaultdict(lambda: [(0, {})])
-        self._history.update({kind: [(0, dict(objects))] for kind, objects in snapshot.objects.items()})
+        self.objects = defaultdict(dict, snapshot.objects)
+        """The mapping of a kind is replaced and never changed, so snapshots may share it."""
         self._agenda, self._booked, self._order, self._reacted_to = [], set(), count(), None
 
     def all(self, kind):
-        return list(self._history[kind][-1][1].values())
+        return list(self.objects[kind].values())
 
     def get(self, kind, key):
-        return self._history[kind][-1][1].get(key)
+        return self.objects[kind].get(key)
 
     def current(self, resource):
         """That very object as it is now: not a later one of the same name."""
@@ -73,7 +70,7 @@ class World:
 
     def put(self, resource):
         resource = edited(resource, metadata={"resource_version": str(self.version + 1)})
-        self._store(type(resource), self._history[type(resource)][-1][1] | {resource.key: resource})
+        self._store(type(resource), self.objects[type(resource)] | {resource.key: resource})
         return resource
 
     def remove(self, resource):
@@ -85,19 +82,10 @@ class World:
 
     def _store(self, kind, objects):
         self.version += 1
-        self._history[kind].append((self.version, objects))
+        self.objects[kind] = objects
 
-    def snapshot(self, held_at=None):
-        """`held_at` gives the version that the watch of a kind is stuck at."""
-        objects = {}
-        for kind, states in self._history.items():
-            version = (held_at or {}).get(kind, self.version)
-            objects[kind] = states[bisect_right(states, version, key=lambda state: state[0]) - 1][1]
-        return Snapshot(objects, self.now)
-
-    @property
-    def plan(self):
-        return next(iter(self.all(MigrationPlan)), None)
+    def snapshot(self):
+        return Snapshot(dict(self.objects), self.now)
 
     def after(self, seconds, action, *, once=None):
         """Does nothing while an action with the same `once` is still to come."""
@@ -128,57 +116,18 @@ class World:
     def budget_of(self, pod):
         return next((each for each in self.all(Budget) if each.spec.selector.matches(pod.labels)), None)
 
-    def update(self, plan):
-        """Conditional on its version. Returns what was stored, if anything."""
-        return self.put(plan) if self._is_unchanged(plan) else None
+    def fence_admits(self, pod, node):
+        """The policy is evaluated once for each active plan, and any of them can refuse."""
+        plans = (plan for plan in self.all(MigrationPlan) if keys.ACTIVE in plan.metadata.labels)
+        return not self.fence_is_up or all(self._admits(plan.status, pod.key, node) for plan in plans)
 
-    def perform(self, effect):
-        """Returns whether the API server accepted it."""
-        if isinstance(effect, MarkNode):
-            if accepted := self._is_unchanged(effect.node):
-                self.put(edited(annotated(effect.node, effect.annotations), spec={"taints": effect.taints}))
-            return accepted
-        if isinstance(effect, Rehearse):
-            return self._would_accept(effect.effect)
-        if isinstance(effect, Dismiss):
-            return self._amend(effect.change)
-        if isinstance(effect, Amend):
-            return self._amend(effect)
-        if not (pod := self.current(effect.pod)):
-            return False
-        match effect:
-            case MarkPod(_, annotations):
-                self.put(annotated(pod, annotations))
-            case Tolerate(seen, tolerations):
-                if not set(pod.spec.tolerations) <= {*seen.spec.tolerations, *tolerations}:
-                    return False
-                self.put(pod.with_spec(tolerations=(*seen.spec.tolerations, *tolerations)))
-            case Bind(_, node):
-                return self.bind(pod, node)
-            case Evict(_, first):
-                return self._amend(first) and self._evict(self.current(pod)) if first else self._evict(pod)
-        return True
-
-    def _would_accept(self, effect):
-        if isinstance(effect, Dismiss):
-            return self._is_unchanged(effect.change.target)
-        pod = self.current(effect.pod)
-        return isinstance(effect, Bind) or bool(pod and (isinstance(effect, Tolerate) or self._may_go(pod)))
-
-    def bind(self, pod, node):
-        plan = self.plan
-        if not pod.pending:
-            return False
-        if self.fence_is_up and plan and keys.ACTIVE in plan.metadata.labels:
-            fence, steered = plan.status.fence, plan.status.steered
-            is_steering = steered and self.now <= plan.status.steered_until
-            elsewhere = (
-                steered.get(pod.key, steered.get(pod.key[:-5], [pod.key])) if is_steering else [pod.key]
-            )
-            if not {pod.key, f"{pod.key}@{node}"}.intersection(fence.get(node, elsewhere)):
-                return False
-        self.start(pod, node)
-        return True
+    def _admits(self, status, pod, node):
+        if node in status.fence:
+            return pod in status.fence[node]
+        if not status.steered or self.now > status.steered_until:
+            return True
+        lists = (status.steered[stem] for stem in (pod, pod[:-5]) if stem in status.steered)
+        return all(pod in exempt or f"{pod}@{node}" in exempt for exempt in lists)
 
     def start(self, pod, name):
         """The kubelet rejects a pod that it has no room for."""
@@ -186,28 +135,7 @@ class World:
         phase = "Failed" if node and self.free(node) < gpus(pod) else "Pending"
         self.put(edited(pod, spec={"node_name": name}, status={"phase": phase, "conditions": ()}))
 
-    def _may_go(self, pod):
-        budget = self.budget_of(pod)
-        return not (pod.live and budget and budget.status.disruptions_allowed < 1)
-
-    def _evict(self, pod):
-        if (accepted := self._may_go(pod)) and pod.live:
-            if budget := self.budget_of(pod):
-                allowed = budget.status.disruptions_allowed - 1
-                self.put(edited(budget, status={"disruptions_allowed": allowed}))
-            self.delete(pod)
-        return accepted
-
-    def _amend(self, change):
-        if accepted := self._is_unchanged(change.target):
-            self.put(convert(patched(to_plain(change.target), change.patch), type(change.target)))
-        return accepted
-
     def delete(self, pod):
         grace = timedelta(seconds=pod.spec.termination_grace_period_seconds)
         self.put(edited(pod, metadata={"deletion_timestamp": self.now + grace}))
         self.evicted.append(pod)
-
-    def _is_unchanged(self, resource):
-        stored = self.current(resource)
-        return stored is not None and stored.metadata.resource_version == resource.metadata.resource_version
