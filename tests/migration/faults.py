@@ -20,7 +20,6 @@ from tests import objects, offline
 from tests.migration.referee import gang_pods
 from tests.migration.world import annotated, edited
 
-
 _WATCHED = (Node, Pod, Budget, Job, ReplicaSet, StatefulSet, MigrationPlan)
 
 
@@ -54,6 +53,14 @@ def watches_lag(sim):
     cache = sim.process.cache
     cache.hold(sim.random.sample(_WATCHED, sim.random.randint(2, len(_WATCHED))))
     sim.world.after(sim.random.uniform(1, 20), cache.catch_up)
+
+
+def standby_lags(sim):
+    """The leader soon resigns, to a process that has not seen its last writes."""
+    cache = sim.standby
+    cache.hold(sim.random.sample(_WATCHED, sim.random.randint(2, len(_WATCHED))))
+    sim.world.after(sim.random.uniform(5, 30), cache.catch_up)
+    sim.schedule(lambda _: sim.take_over(after=0.5), sim.random.randint(0, 25))
 
 
 def requests_fail(sim):
@@ -99,10 +106,7 @@ def gang_deleted(sim):
 
 def room_appears(sim):
     """The gang may start there, in whole or in part, or a replacement may."""
-    name = f"new-{sim.world.version}"
-    [node] = offline.snapshot([objects.node(name, sim.random.choice((2, 8, 16)))]).all(Node)
-    sim.referee.taints[name], sim.referee.annotations[name] = (), {}
-    sim.world.put(node)
+    sim.add([objects.node(f"new-{sim.world.version}", sim.random.choice((2, 8, 16)))])
 
 
 def node_dies(sim):
@@ -231,10 +235,8 @@ def _annotate(sim, node, changes):
     sim.world.put(annotated(node, changes))
 
 
-HARMLESS = (
-    *(killed, killed_for_long, frozen, lease_lapses, planning_is_slow),
-    *(watches_lag, requests_fail, node_is_touched),
-)
+OUTAGES = (killed, killed_for_long, frozen, lease_lapses)
+HARMLESS = (*OUTAGES, planning_is_slow, watches_lag, standby_lags, requests_fail, node_is_touched)
 """A plan that meets only these must succeed."""
 HARMFUL = (
     *(writes_forbidden, rival, tolerant_rival, rival_with_node_name, gang_deleted, room_appears),

@@ -12,9 +12,11 @@ from defrag.migration.reconciler import Reconciler
 from defrag.migration.record import MigrationPlan
 from defrag.migration.reread import Query
 from defrag.migration.writes import perform
-from tests.migration.port import Cache, SimulatedCluster
+from tests.migration.port import SimulatedCluster
 
 _TICK_SECONDS = 0.5
+_POLL = timedelta(seconds=2)
+"""The reconciler asks for a rest this long when it expects nothing in particular."""
 _LONGEST_JUMP_SECONDS = 60
 _LONGEST_JUMP_WHILE_STEERING = 15
 _OVERLAP = 0.1
@@ -36,9 +38,9 @@ class Lease:
 
 
 class Process:
-    def __init__(self, simulation, name):
+    def __init__(self, simulation, name, cache):
         self._simulation, self._world, settings = simulation, simulation.world, simulation.settings
-        self.lease, self.cache = Lease(name), Cache(simulation.world)
+        self.lease, self.cache = Lease(name), cache
         self.wakes_in = None
         self.search_seconds = 0
         self._cluster = SimulatedCluster(simulation, self, self._while_planning)
@@ -47,7 +49,7 @@ class Process:
             SimulatedCluster(simulation, self, self._while_stepping), settings, self.lease
         )
         self._is_planning = self._is_stepping = False
-        self._pause, self._next_cycle, self._has_failed = _TICK_SECONDS, self._world.now, False
+        self._next_cycle, self._has_failed = self._world.now, False
 
     @property
     def is_idle(self):
@@ -85,22 +87,21 @@ class Process:
 
     def _step(self):
         world, rest = self._world, timedelta()
-        before, self._is_stepping = (world.version, self._simulation.requests), True
+        version, self._is_stepping = world.version, True
         self._simulation.referee.check_progress()
         with suppress(LeaseLost):
             rest = self._reconciler.reconcile()
         self._is_stepping = False
-        if world.version != before[0] or not rest or self.is_idle:
-            self._pause = _TICK_SECONDS
-            world.run(0.05)
-            return
-        # The clock jumps ever further while nothing happens, unless a request is to be tried again.
-        steers = any(plan.status.steered for plan in world.all(MigrationPlan))
-        longest = _LONGEST_JUMP_WHILE_STEERING if steers else _LONGEST_JUMP_SECONDS
-        is_failing = self._simulation.server.errors and self._simulation.requests != before[1]
-        self._pause = _TICK_SECONDS if is_failing or self._has_failed else min(self._pause * 3, longest)
-        world.run(self._pause, until_change=True)
-        world.run(0.05)
+        if world.version == version and rest and not (self.is_idle or self._planning.is_awaited):
+            world.run(self._jump(rest), until_change=True)
+        world.run(_TICK_SECONDS if self._has_failed else 0.05)
+
+    def _jump(self, rest):
+        """The clock skips the polls at which nothing has changed."""
+        if self._has_failed or rest < _POLL:
+            return min(rest, _POLL).total_seconds()
+        steers = any(plan.status.steered for plan in self._world.all(MigrationPlan))
+        return _LONGEST_JUMP_WHILE_STEERING if steers else _LONGEST_JUMP_SECONDS
 
     def _while_stepping(self):
         if not self._is_planning and self._simulation.random.random() < _OVERLAP:

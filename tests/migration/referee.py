@@ -176,7 +176,7 @@ class Referee:
             assert not is_up, "the fence is still up"
             assert plan.status.reason and plan.status.message, "the plan gives no reason"
 
-    def check_unharmed(self, served):
+    def check_unharmed(self):
         """This holds as well if every fault was harmless."""
         end, plans = self._world.snapshot(), self._world.all(MigrationPlan)
         for owner in (*end.all(ReplicaSet), *end.all(StatefulSet)):
@@ -192,9 +192,22 @@ class Referee:
                 pods = end.pods_of(move.owner.uid)
                 assert all(pod.node for pod in pods), f"a replacement of {move.owner.name} has no node"
         assert len(self._world.evicted) == sum(p.status.evictions for p in plans), "an eviction is uncounted"
-        for gang in served:
-            pods = [pod for pod in end.all(Pod) if pod.labels.get("app") == gang and pod.live]
+
+    def strays(self):
+        """Names the victims whose replacements landed anywhere but on their homes."""
+        moves = ((m, plan.progress(m)) for plan in self._world.all(MigrationPlan) for m in plan.spec.moves)
+        return [
+            m.pod.name for m, progress in moves if progress.evicted and progress.landed_on != m.destination
+        ]
+
+    def check_homes(self):
+        assert not (strays := self.strays()), f"the replacement of {strays[0]} did not go to its home"
+
+    def check_served(self, gangs, evictions):
+        for gang in gangs:
+            pods = [pod for pod in self._world.all(Pod) if pod.labels.get("app") == gang and pod.live]
             assert pods and all(pod.node for pod in pods), f"{gang} has no nodes"
+        assert evictions in (None, len(self._world.evicted)), "a pod was evicted needlessly"
 
 
 def _move_of(plan, pod):

@@ -144,6 +144,16 @@ SEVERAL = {
     "one job": _sharing(objects.job("batch", 2, 3, job_spec={"backoffLimit": 2}), gangs=3),
     "one budget": _unrelated(3, objects.budget("apps", {"tier": "app"}, 2)),
     "one tight budget": _unrelated(2, objects.budget("apps", {"tier": "app"})),
+    "one home": Scenario(
+        [
+            *fragmented({"n1": [2], "n2": [2]}),
+            objects.node("n3", 4),
+            *waiting_job(8),
+            *waiting_job(8, name="tune"),
+        ],
+        served=_GANGS[:2],
+        evictions=2,
+    ),
     "outranked": Scenario(
         _NOTICED, served=("urgent",), evictions=2, arrivals=waiting_job(8, name="urgent", priority=100)
     ),

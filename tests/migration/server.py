@@ -32,8 +32,8 @@ class Server:
 
     def store(self, plan):
         if plan.metadata.resource_version:
-            self._unchanged(plan)
-            return self._world.put(plan)
+            # An update that changes nothing gets no new version.
+            return plan if self._unchanged(plan) == plan else self._world.put(plan)
         if self._world.get(MigrationPlan, plan.key):
             raise ApiError(HTTPStatus.CONFLICT, f"{plan.name} already exists")
         return self._world.put(edited(plan, metadata={"uid": f"plan-{self._world.version}"}))

@@ -1,11 +1,13 @@
 """Runs the daemon through one schedule of faults. As a program, it runs many and prints how they ended."""
 
 import argparse
+import gc
 import logging
 import math
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from itertools import count
@@ -24,8 +26,8 @@ from defrag.kube.pods import Pod
 from defrag.migration.record import MigrationPlan
 from tests import offline
 from tests.migration.controllers import Controllers
-from tests.migration.faults import HARMFUL, HARMLESS, planning_is_slow, watches_lag
-from tests.migration.port import Escaped, Killed
+from tests.migration.faults import HARMFUL, HARMLESS, OUTAGES, planning_is_slow, standby_lags, watches_lag
+from tests.migration.port import Cache, Escaped, Killed
 from tests.migration.process import Process
 from tests.migration.referee import Referee
 from tests.migration.scenarios import ALL, SEVERAL
@@ -33,6 +35,8 @@ from tests.migration.server import Server
 from tests.migration.world import World
 
 _SETTLING_SECONDS = 330
+_BLINDING = {watches_lag, standby_lags, planning_is_slow}
+"""With these, a review may miss what has just arrived."""
 _solve, _solved = planner.solve, {}
 
 
@@ -44,15 +48,18 @@ def _solve_once(problem, seconds):
 
 
 class Simulation:
-    def __init__(self, scenario, seed=0, *, replans=False):
+    def __init__(self, scenario, seed=0, *, replans=False, **settings):
         """Unless it replans, the first plans are made before any fault, and planning then only reviews."""
         self.scenario, self.replans, self.random = ALL[scenario], replans, Random(seed)
-        self.settings, self.world = self.scenario.context.settings, World(self.scenario.context.snapshot)
+        self.settings = replace(self.scenario.context.settings, **settings)
+        self.world = World(self.scenario.context.snapshot)
         self.controllers, self.server = Controllers(self.world, self.random), Server(self.world)
         self.referee = Referee(self.world, self.settings)
         self.requests, self._schedule, self._names, self._outage = 0, (), count(), 0
         self._arrivals = self.scenario.arrivals
-        self.process = Process(self, "first")
+        self.process = Process(self, "first", Cache(self.world))
+        self.standby = Cache(self.world)
+        """It is the cache of the process that will take over next."""
 
     @property
     def plans(self):
@@ -62,6 +69,9 @@ class Simulation:
     def take_over(self, after):
         self.process, self._outage = None, after
 
+    def schedule(self, fault, requests_later=0):
+        self._schedule.append((self.requests + requests_later, fault))
+
     def stall(self, seconds):
         self.referee.downtime += timedelta(seconds=seconds)
         self.world.run(seconds)
@@ -69,17 +79,18 @@ class Simulation:
     def strike(self):
         """It is called just before each request."""
         if self._arrivals and any(keys.EVICT_AFTER in p.metadata.annotations for p in self.world.all(Pod)):
-            self._arrive()
+            self.add(self._arrivals)
+            self._arrivals = ()
         process, due = self.process, [fault for number, fault in self._schedule if number == self.requests]
         self.requests += 1
         for fault in due:
             if self.process is process:
                 fault(self)
             else:
-                self._schedule.append((self.requests, fault))
+                self.schedule(fault)
 
-    def _arrive(self):
-        arrivals, self._arrivals = offline.snapshot(self._arrivals), ()
+    def add(self, items):
+        arrivals = offline.snapshot(items)
         for node in arrivals.all(Node):
             self.referee.taints[node.name], self.referee.annotations[node.name] = (), {}
         for kind in arrivals.objects:
@@ -87,7 +98,7 @@ class Simulation:
                 self.world.put(resource)
 
     def run(self, schedule=()):
-        """`schedule` pairs the number of a request with a fault. Returns the first plan, unless it is gone."""
+        """`schedule` pairs the number of a request with a fault. Returns the first plan, if it is kept."""
         try:
             with self._deterministic():
                 if not self.replans:
@@ -97,13 +108,17 @@ class Simulation:
         except Escaped as escaped:
             raise escaped.__cause__ from None
         self.referee.check_end()
-        faults = {fault for _, fault in schedule}
-        if faults <= set(HARMLESS):
-            is_informed = not (self.scenario.arrivals and faults & {watches_lag, planning_is_slow})
-            self.referee.check_unharmed(self.scenario.served if is_informed else ())
-            if is_informed and self.scenario.evictions is not None:
-                assert len(self.world.evicted) == self.scenario.evictions, "a pod was evicted needlessly"
+        if (faults := {fault for _, fault in schedule}) <= set(HARMLESS):
+            self._check_outcome(faults)
         return next(iter(self.plans), None)
+
+    def _check_outcome(self, faults):
+        self.referee.check_unharmed()
+        # Steering lapses in an outage, and a replacement may then take the room of a later gang.
+        if not faults & set(OUTAGES):
+            self.referee.check_homes()
+        if not (self.referee.strays() or (self.scenario.arrivals and faults & _BLINDING)):
+            self.referee.check_served(self.scenario.served, self.scenario.evictions)
 
     def _run_until_quiet(self):
         """It is over once the cluster has had time to settle, and a cycle then finds nothing to do."""
@@ -113,7 +128,8 @@ class Simulation:
                 self.process.take_turn()
             if not self.process:
                 self.stall(self._outage)
-                self.process = Process(self, f"successor-{next(self._names)}")
+                self.process = Process(self, f"successor-{next(self._names)}", self.standby)
+                self.standby = Cache(self.world)
             elif self.process.is_idle:
                 if settled == self.world.version:
                     return
@@ -169,6 +185,8 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000, help="how many schedules")
     options, started = parser.parse_args(), time.monotonic()
+    gc.freeze()
+    gc.set_threshold(100_000)  # Each step leaves reference cycles, and collecting them often is slow.
     endings, ran, overlapping, violations = Counter(), 0, 0, 0
     with suppress(KeyboardInterrupt):
         for seed in range(options.first, options.first + options.count):
@@ -185,7 +203,8 @@ def main():
         print(f"{number:6}  {ending}")
     print(f"{endings.total():6}  plans in {ran} of {options.count} schedules")
     print(f"{overlapping:6}  schedules had two or more plans active at once")
-    print(f"{violations:6}  violations, in {time.monotonic() - started:.0f} s ({time.process_time():.0f} s of CPU)")
+    seconds = time.monotonic() - started
+    print(f"{violations:6}  violations, in {seconds:.0f} s ({time.process_time():.0f} s of CPU)")
     return violations > 0
 
 

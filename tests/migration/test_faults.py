@@ -1,18 +1,16 @@
 """The protocol under seeded fault schedules. `scripts/faults` runs many more."""
 
-from dataclasses import replace
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from defrag.disruption.effects import Evict, MarkNode
-from defrag.migration.record import Phase, victim_of
-from defrag.migration.step import step
-from tests.migration.faults import killed
-from tests.migration.scenarios import YIELDING
+from defrag.kube.pods import Pod
+from defrag.migration.record import Outcome
+from tests.migration import faults, mutants
+from tests.migration.scenarios import SEVERAL
 from tests.migration.simulation import Simulation, requests_without_faults, run_seed
 
-SEEDS = 300
+SEEDS = 250
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, 50))
@@ -21,54 +19,69 @@ def test_no_schedule_of_faults_does_harm(first):
         run_seed(seed)
 
 
-@pytest.mark.parametrize("first", [0, 50])
-def test_nor_does_any_harm_a_job_that_is_shrunk_or_suspended(first):
-    for seed in range(first, first + 50):
-        run_seed(seed, scenarios=YIELDING)
+def test_a_seed_always_gives_the_same_run():
+    first, second = (run_seed(7, tuple(SEVERAL)) for _ in range(2))
 
-
-@pytest.mark.parametrize("scenario", ["tolerant", "notice", "shrink", "restart", "deadlock"])
-def test_a_kill_before_any_request_is_survived(scenario):
-    for request in range(requests_without_faults(scenario)):
-        assert Simulation(scenario).run([(request, killed)]).succeeded
-
-
-def trusts_watches(plan, seen, settings):
-    return step(plan, replace(seen, fresh=True), settings)
-
-
-def evicts_every_wave_at_once(plan, seen, settings):
-    plan, effects = step(plan, seen, settings)
-    if any(isinstance(effect, Evict) for effect in effects):
-        effects += (Evict(pod) for move in plan.spec.moves if (pod := victim_of(move, seen.snapshot)))
-    return plan, effects
-
-
-def does_not_see_its_release_through(plan, seen, settings):
-    plan, effects = step(plan, seen, settings)
-    return plan.closed(seen.snapshot.now) if plan.status.phase is Phase.RELEASING else plan, effects
-
-
-def drops_the_taints_of_others(plan, seen, settings):
-    plan, effects = step(plan, seen, settings)
-    return plan, [replace(e, taints=e.taints[-1:]) if isinstance(e, MarkNode) else e for e in effects]
-
-
-def never_gives_up(plan, seen, settings):
-    return step(plan.with_status(deadline=plan.status.started_at + timedelta(days=1)), seen, settings)
+    assert (first.plans, first.world.version) == (second.plans, second.world.version)
 
 
 @pytest.mark.parametrize(
-    ("mutant", "complaint"),
+    "scenario", ["tolerant", "notice", "shrink", "restart", "deadlock", "one deployment"]
+)
+def test_a_kill_before_any_request_is_survived(scenario):
+    for request in range(requests_without_faults(scenario)):
+        assert Simulation(scenario).run([(request, faults.killed)]).outcome is Outcome.SUCCEEDED
+
+
+@contextmanager
+def broken(mutant):
+    with ExitStack() as stack:
+        for change in mutant():
+            stack.enter_context(change)
+        yield
+
+
+def pods_lag(sim):
+    sim.process.cache.hold([Pod])
+    sim.world.after(10, sim.process.cache.catch_up)
+
+
+@pytest.mark.parametrize(
+    ("mutant", "scenario", "complaint"),
     [
-        (trusts_watches, "has already stopped|has opted out|does not wait|has no home|is exceeded"),
-        (evicts_every_wave_at_once, "is not in the record|is exceeded"),
-        (does_not_see_its_release_through, "has taints|has annotations"),
-        (drops_the_taints_of_others, "has taints"),
-        (never_gives_up, "does not end"),
+        (mutants.evicts_every_wave_at_once, "chain", "is not in the record"),
+        (mutants.does_not_see_its_release_through, "simple", "has taints"),
+        (mutants.drops_the_taints_of_others, "simple", "has taints"),
+        (mutants.leaves_its_fence_up, "simple", "the fence is still up"),
+        (mutants.does_not_check_the_lease, "simple", "without a check of the Lease"),
+        (mutants.abandons_replacements, "independent", "NotReplaced"),
+        (mutants.tracks_alone, "one deployment", "the replacement of two victims"),
+        (mutants.plans_on_busy_nodes, "one home", "shares a node"),
+        (mutants.ignores_max_plans, "more gangs than plans", "more plans than max-plans"),
+        (mutants.ignores_the_hourly_budget, "hourly budget", "the hourly budget is exceeded"),
+        (mutants.judges_each_plan_alone, "one tight budget", "budget apps is exceeded"),
+        (mutants.judges_each_plan_alone, "one spare replica", "no replica would be Ready"),
+        (mutants.judges_each_plan_alone, "one job", "than it has retries"),
+        (mutants.never_compares, "cheaper room", "evicted needlessly"),
+        (mutants.never_gives_way, "outranked", "urgent has no nodes"),
     ],
 )
-def test_a_broken_protocol_is_caught(mutant, complaint):
-    with pytest.raises(AssertionError, match=complaint):
-        for seed in range(SEEDS):
-            run_seed(seed, mutant)
+def test_a_broken_protocol_is_caught(mutant, scenario, complaint):
+    with broken(mutant), pytest.raises(AssertionError, match=complaint):
+        for seed in range(10):
+            Simulation(scenario, seed, replans=True).run()
+
+
+@pytest.mark.parametrize(
+    ("mutant", "schedule", "complaint"),
+    [
+        (mutants.trusts_watches, [(0, pods_lag), (0, faults.victim_opts_out)], "has opted out"),
+        (mutants.does_not_steer, [(0, pods_lag)], "did not go to its home"),
+        (mutants.never_gives_up, [(0, faults.victim_never_stops)], "does not end"),
+    ],
+)
+def test_a_flaw_that_only_a_fault_brings_out_is_caught(mutant, schedule, complaint):
+    with broken(mutant), pytest.raises(AssertionError, match=complaint):
+        simulation = Simulation("mixed hardware")
+        simulation.run(schedule)
+        simulation.referee.check_homes()

@@ -9,6 +9,7 @@ from defrag.disruption.effects import Evict
 from defrag.kube.objects import LONG_AGO
 from defrag.kube.pods import Pod
 from defrag.kube.policies import Budget
+from defrag.migration.record import MigrationPlan, Outcome
 from defrag.reasons import Reason
 from defrag.workloads.batch import TRACKING
 from tests import objects, offline
@@ -30,12 +31,17 @@ def run(scenario, fault, when):
     return plan, simulation.world
 
 
+def status(world):
+    [plan] = world.all(MigrationPlan)
+    return plan.status
+
+
 def at_once(world):
     return True
 
 
 def eviction_is_recorded(world):
-    return any(progress.requested for progress in world.plan.status.progress.values())
+    return any(progress.requested for progress in status(world).progress.values())
 
 
 def one_is_evicted(world):
@@ -43,7 +49,7 @@ def one_is_evicted(world):
 
 
 def replacement_is_found(world):
-    return any(progress.replacement for progress in world.plan.status.progress.values())
+    return any(progress.replacement for progress in status(world).progress.values())
 
 
 def down_past_the_deadline(sim):
@@ -93,7 +99,7 @@ def test_a_victim_that_opts_out_between_waves_stays():
 def test_half_a_wave_of_a_stateful_set_waits_for_its_first_replacement():
     plan, _ = run("stateful", down_past_the_deadline, one_is_evicted)
 
-    assert plan.succeeded
+    assert plan.outcome is Outcome.SUCCEEDED
 
 
 @pytest.mark.parametrize("moment", [eviction_is_recorded, one_is_evicted, replacement_is_found])
@@ -104,7 +110,7 @@ def test_pods_get_their_full_time_to_stop_and_start_after_an_outage(moment):
 
     plan, _ = run("chain", slow_pods_and_an_outage, moment)
 
-    assert plan.succeeded
+    assert plan.outcome is Outcome.SUCCEEDED
 
 
 def test_a_gang_pod_that_its_kubelet_rejects_is_no_success():
@@ -113,7 +119,7 @@ def test_a_gang_pod_that_its_kubelet_rejects_is_no_success():
         sim.world.start(sim.world.put(squatter), "n1")
 
     def is_admitted(world):
-        return bool(world.plan.status.admitted)
+        return bool(status(world).admitted)
 
     plan, world = run("tolerant", takes_the_slot, is_admitted)
 
@@ -128,13 +134,13 @@ def test_a_wave_waits_as_long_as_the_probes_allow(scenario, succeeds):
 
     plan, _ = run(scenario, loads_for_ten_minutes, at_once)
 
-    assert plan.succeeded is succeeds
+    assert (plan.outcome is Outcome.SUCCEEDED) is succeeds
 
 
 def test_that_patience_is_not_spent_on_a_victim_that_never_stops():
     plan, _ = run(
         "slow to start",
-        lambda sim: sim.controllers.never_stop.update(m.pod.uid for m in sim.planned.spec.moves),
+        lambda sim: sim.controllers.never_stop.update(m.pod.uid for m in sim.plans[0].spec.moves),
         at_once,
     )
 
@@ -150,7 +156,7 @@ def test_the_loss_is_checked_again_before_each_wave():
     plan, world = run("job under a budget", turns_out_decades_old, one_is_evicted)
 
     assert (plan.status.reason, len(world.evicted)) == (Reason.NOT_WORTH_IT, 1)
-    assert not plan.failed
+    assert plan.outcome is not Outcome.FAILED
 
 
 def test_a_jobs_pod_gets_its_finalizer_back_at_once_if_a_budget_refuses_its_eviction():
@@ -160,16 +166,17 @@ def test_a_jobs_pod_gets_its_finalizer_back_at_once_if_a_budget_refuses_its_evic
         sim.world.put(edited(budget, status={"disruptions_allowed": 0}))
 
     simulation, tracked = Simulation("job under a budget"), []
-    world, perform = simulation.world, simulation.world.perform
+    world, send = simulation.world, simulation.server.send
 
-    def refusing(effect):
-        if type(effect) is Evict:
+    def refusing(write, *, dry_run):
+        if type(write) is Evict and not dry_run:
             budget_closes(simulation)
-        return perform(effect)
+        if not simulation.plans[0].finished:
+            tracked.append(TRACKING in world.get(Pod, "ml/batch-0").metadata.finalizers)
+        return send(write, dry_run=dry_run)
 
-    world.perform = refusing
-    for _ in simulation.process.requests:
-        tracked.append(TRACKING in world.get(Pod, "ml/batch-0").metadata.finalizers)
+    simulation.server.send = refusing
+    simulation.run([(0, lambda _: None)])
 
     assert (world.evicted, False in tracked, tracked[-1]) == ([], True, True)
 
