@@ -47,6 +47,9 @@ class Reconciler:
         self._plans: dict[str, MigrationPlan] = {}
         """Each is as it was last seen, and stays until all its marks are gone."""
         self._refused: dict[str, Refusal] = {}
+        self._term: int | None = None
+        self._neglected: set[str] = set()
+        """These plans went without steps during a break in our leadership."""
         self.error: ClusterError | None = None
         """It is what kept a plan from its step in the last round, if anything did."""
 
@@ -59,22 +62,25 @@ class Reconciler:
         """Returns how long it may rest unless the cache changes. Raises `Interrupted` without the Lease."""
         for plan in active(self._cluster.plans()):
             self._plans.setdefault(plan.name, plan)
+        if self._term not in (None, term := self._leadership.term):
+            self._neglected = set(self._plans)
+        self._term = term
         if not self._plans:
             return _IDLE
         state, rest, error = ClusterState(self._cluster.snapshot(), self._settings.is_gpu), _IDLE, None
         for name in list(self._plans):
             with structlog.contextvars.bound_contextvars(plan=name):
                 try:
-                    rest = min(rest, self._reconcile(name, state))
+                    rest = min(rest, self._reconcile(name, state, term))
                 except ClusterError as failure:
                     log.warning("step_deferred", error=str(failure))
                     rest, error = min(rest, _RETRY), failure
         self.error = error
         return rest
 
-    def _reconcile(self, name: str, state: ClusterState) -> timedelta:
-        # What was decided before a break in leadership is void, even if the Lease has since returned.
-        check = partial(self._leadership.check, self._leadership.term)
+    def _reconcile(self, name: str, state: ClusterState, term: int) -> timedelta:
+        # What was seen before a break in leadership is void, even if the Lease has since returned.
+        check = partial(self._leadership.check, term)
         check()
         plans, now = {plan.name: plan for plan in self._cluster.plans()}, state.snapshot.now
         if (plan := plans.pop(name, None)) is None:
@@ -83,8 +89,8 @@ class Reconciler:
         try:
             if plan.finished:
                 return self._clean_up(plan, state.snapshot, check)
-            if plan.status.holder != self._leadership.identity:
-                return self._take_over(plan, now)
+            if plan.status.holder != self._leadership.identity or name in self._neglected:
+                return self._take_up(plan, now, term)
             return self._step(plan, list(plans.values()), state, check)
         except ApiError as error:
             if error.status in OVERTAKEN:
@@ -101,15 +107,16 @@ class Reconciler:
         self._note(self._cluster.store(self._plans[name].releasing(why)))
         return timedelta()
 
-    def _take_over(self, plan: MigrationPlan, now: datetime) -> timedelta:
+    def _take_up(self, plan: MigrationPlan, now: datetime, term: int) -> timedelta:
         """From this write on, every write of the last holder fails."""
         ours = resumed(plan, self._leadership.identity, now)
-        if not (plan.began_evicting or self._may_start()):
+        if not (plan.status.holder == ours.status.holder or plan.began_evicting or self._may_start()):
             ours = ours.releasing(
                 Refusal(Reason.NOT_NEEDED, "it was left before its first eviction, and may not start now")
             )
-        self._leadership.check()
+        self._leadership.check(term)
         self._note(self._cluster.store(ours))
+        self._neglected.discard(plan.name)
         log.info("plan_resumed", phase=plan.status.phase, wave=plan.status.wave)
         return timedelta()
 
@@ -147,11 +154,18 @@ class Reconciler:
             is not state.snapshot
         ):
             state = ClusterState(snapshot, self._settings.is_gpu)
+        if fresh and plan.goes_on and not plan.began_evicting:
+            others = self._with_unseen_plans(plan, others)
         probes = (
             plan.spec.fenced and plan.status.phase is Phase.MOVING and (fresh or plan.status.fence_down_since)
         )
         fence_works = not probes or self._cluster.fence_works(plan)
         return Observation(state, others, fence_works, self._refused.get(plan.name), self._blindness())
+
+    def _with_unseen_plans(self, plan: MigrationPlan, cached: Sequence[MigrationPlan]) -> list[MigrationPlan]:
+        """The cache has our own plans, but may lack what an earlier leader wrote last."""
+        read = (each for each in self._cluster.read(reread.ACTIVE_PLANS) if isinstance(each, MigrationPlan))
+        return list({each.name: each for each in (*cached, *read) if each.name != plan.name}.values())
 
     def _blindness(self) -> Refusal | None:
         try:

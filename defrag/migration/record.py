@@ -330,9 +330,7 @@ KINDS: tuple[type[Resource], ...] = (*registry.KINDS, MigrationPlan)
 
 
 def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
-    """Taken up by a process. It gets a moment to act on what has happened before a deadline is judged."""
-    if plan.status.holder == holder or plan.finished:
-        return plan
+    """Returns it as taken up by a process, which gets a moment to act before a deadline is judged."""
     notice = timedelta(seconds=max((move.notice_seconds for move in plan.spec.moves), default=0))
     deadline = max(plan.status.deadline, now + _TIME_TO_RESERVE + notice)
     return plan.with_status(holder=holder, deadline=deadline, review=Review.NONE)

@@ -35,6 +35,9 @@ class Query:
         )
 
 
+ACTIVE_PLANS = Query(MigrationPlan, labels=frozenset({(keys.ACTIVE, "true")}))
+
+
 def marked_by(plan: MigrationPlan, snapshot: Snapshot) -> Iterator[Query]:
     """Selects all that the plan may have written to."""
     yield from (Query(Node, name=node) for node in plan.nodes)

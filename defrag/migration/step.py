@@ -15,7 +15,7 @@ from defrag.disruption.methods.evict import retrack
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.migration import notices, reservation, steering
+from defrag.migration import history, notices, reservation, steering
 from defrag.migration.admission import admit
 from defrag.migration.deadlines import extended, timed_out
 from defrag.migration.demand import fate_of_gang, find_demand
@@ -99,7 +99,8 @@ class _Step:
             helped = (
                 m for m in self.plan.unhoused() if m.name_stem or not self.context.refuse_node(m.destination)
             )
-            if late or self.seen.refused or not any(helped):
+            # If it evicted nobody, its fence could keep another plan's replacement from the same home.
+            if late or self.seen.refused or not (self.plan.began_evicting and any(helped)):
                 return self._stop_holding(), []
         elif late and not self.evictions:
             why = timed_out(self.plan, self.snapshot)
@@ -113,7 +114,8 @@ class _Step:
 
     def _stop_holding(self) -> MigrationPlan:
         plan = self.plan.with_status(phase=Phase.RELEASING, fence={}, steered={})
-        if homeless := [f"{move.pod.namespace}/{move.pod.name}" for move in plan.unhoused()]:
+        homeless = [f"{move.pod.namespace}/{move.pod.name}" for move in plan.unhoused()]
+        if homeless and plan.began_evicting:
             message = f"{plan.status.message}, but the replacement of {', '.join(homeless)} has no node"
             started = plan.status.reason == Reason.GANG_STARTED
             return plan.with_status(
@@ -178,6 +180,8 @@ class _Step:
     def _evict(self, demand: Demand) -> Refusal | None:
         if not (self.plan.status.evictions or self.settings.is_in_window(self.now)):
             return Refusal(Reason.OUTSIDE_WINDOW, "the maintenance window closed before the first eviction")
+        if not self.plan.began_evicting and (refusal := self._refuse_excess()):
+            return refusal
         blind = self.seen.blind
         match NotYet(blind) if blind else validate(self.plan, demand, self.context, self.others):
             case Refusal() as refusal:
@@ -188,6 +192,15 @@ class _Step:
                 self.plan = self.plan.standing_down().with_status(phase=Phase.ADMITTING, message="")
             case Holds(victims):
                 self._request_evictions(demand, victims)
+        return None
+
+    def _refuse_excess(self) -> Refusal | None:
+        """Planning keeps to these limits too, but may not have seen the last plans of an earlier leader."""
+        begun, settings = [other for other in self.seen.others if other.began_evicting], self.settings
+        if sum(other.goes_on for other in begun) >= settings.max_plans:
+            return Refusal(Reason.NOT_NEEDED, "--max-plans other plans are already evicting")
+        if history.evictions_committed([*begun, self.plan], self.now) > settings.max_evictions_per_hour:
+            return Refusal(Reason.HOURLY_BUDGET, "other plans have used up the hourly budget")
         return None
 
     def _request_evictions(self, demand: Demand, victims: Mapping[str, Candidate]) -> None:

@@ -70,7 +70,9 @@ def _advance(plan: MigrationPlan, move: Move, snapshot: Snapshot, claimed: set[t
     else:
         owner = snapshot.find(move.owner)
         wanted = owner.wanted_pods() if isinstance(owner, Controller) and not owner.deleting else 0
-        housed = ready = sum(pod.live and bool(pod.node) for pod in siblings) >= wanted
+        # A lagging cache may still show a victim running that a fresh look has seen stop.
+        staying = (pod for pod in siblings if pod.live and pod.node and pod.uid != move.pod.uid)
+        housed = ready = sum(1 for _ in staying) >= wanted
         if isinstance(move.disruption, Restart):
             # It wants no pod while it is suspended, and its queue may take a while to let it go on.
             housed = ready = not (owner and snapshot.find(move.disruption.through))
