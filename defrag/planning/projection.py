@@ -22,8 +22,9 @@ class Projection:
     def __init__(self, context: Context) -> None:
         self.context, self.eligibility = context, Eligibility(context)
         self.occupancy = context.settled.copy()
-        self.stopped: set[str] = set()
-        """The pods with these UIDs are spoken for."""
+        nodes = self.occupancy.nodes
+        self.stopped = {pod.uid for pod in context.snapshot.all(Pod) if pod.node and pod.node not in nodes}
+        """The pods with these UIDs are spoken for, or have outlived their nodes."""
         self.served = 0
         """So many gangs have been given room."""
         self.taken_nodes: set[str] = set()

@@ -13,6 +13,7 @@ from defrag.migration.record import MigrationPlan, Outcome
 from defrag.reasons import Reason
 from defrag.workloads.batch import TRACKING
 from tests import objects, offline
+from tests.disruption.jobs import ray
 from tests.migration import faults
 from tests.migration.simulation import Simulation
 from tests.migration.world import annotated, edited
@@ -189,3 +190,11 @@ def test_a_replacement_whose_home_is_taken_goes_to_another_node_of_its_kind():
     plan, _ = run("mixed hardware", home_is_taken, one_is_evicted)
 
     assert [each.landed_on for each in plan.status.progress.values()] == ["h3"]
+
+
+def test_planning_passes_over_the_workers_that_a_deleted_node_has_left_behind():
+    workers = ray(["gone", "gone", "n1", "n1", "n1", "n1"], minimum=1)
+
+    entry = offline.plan([objects.node("n1"), *workers, *offline.waiting_job(4)])
+
+    assert len(entry["shrinks"]) == 2
