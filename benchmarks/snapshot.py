@@ -16,7 +16,7 @@ _Object = dict[str, Any]
 def write(path: Path, nodes: int, pods_per_node: int, replicas: int, gangs: int) -> None:
     """In YAML if the name says so."""
     with path.open("w") as file:
-        items = _cluster(nodes, pods_per_node, replicas, gangs)
+        items = cluster(nodes, pods_per_node, replicas, gangs)
         if path.suffix == ".yaml":
             file.write("apiVersion: v1\nitems:\n")
             file.writelines(
@@ -31,7 +31,7 @@ def write(path: Path, nodes: int, pods_per_node: int, replicas: int, gangs: int)
             file.write('], "kind": "List"}\n')
 
 
-def _cluster(nodes: int, pods_per_node: int, replicas: int, gangs: int) -> Iterator[_Object]:
+def cluster(nodes: int, pods_per_node: int, replicas: int, gangs: int) -> Iterator[_Object]:
     chance, homes = random.Random(0), dict[int, list[str]]()
     for index in range(nodes):
         name = f"node-{index:05}"

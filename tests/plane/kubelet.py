@@ -28,7 +28,10 @@ class Kubelet:
         threading.Thread(target=self._watch, name="kubelet", daemon=True).start()
 
     def behave(self, *, stop_delay=0, never_stops=nobody, never_ready=nobody, exits_0=nobody):
-        """Replaces the whole behaviour, also for pods that were being held. A Ready pod stays Ready."""
+        """Replaces the whole behaviour, also for pods that were being held. A Ready pod stays Ready.
+
+        `stop_delay` is a number of seconds, or a function that gives one for each pod.
+        """
         self._stop_delay, self._never_stops, self._never_ready = stop_delay, never_stops, never_ready
         self._exits_0 = exits_0
         for pod in self._api.list("Pod", None):
@@ -51,7 +54,8 @@ class Kubelet:
         if "deletionTimestamp" in metadata:
             if metadata["uid"] not in self._stopping and not self._never_stops(pod):
                 self._stopping.add(metadata["uid"])
-                self._stop_after(self._stop_delay, pod)
+                delay = self._stop_delay
+                self._stop_after(delay(pod) if callable(delay) else delay, pod)
         elif status["phase"] == "Pending":
             self._report(pod, "Running", ready=not self._never_ready(pod))
         elif status["phase"] == "Running" and not is_ready(pod) and not self._never_ready(pod):

@@ -49,6 +49,8 @@ class Proxy(ThreadingHTTPServer):
         )
         self.requests = []
         """(time, "METHOD /path?query") of all that arrived."""
+        self.relayed = []
+        """The size of each piece of a reply's body is here. Replies are never compressed."""
         self._rules, self._lock = [], threading.Lock()
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{self.server_port}"}
         self.kubeconfig = plane.folder / f"proxy-{self.server_port}.kubeconfig"
@@ -127,6 +129,7 @@ class Exchange(BaseHTTPRequestHandler):
         with reply:
             self._start(reply.status, reply.headers.get("Retry-After"))
             for chunk in reply.stream():
+                self.server.relayed.append(len(chunk))
                 self._send_chunk(chunk)
             self._send_chunk(b"")
 
