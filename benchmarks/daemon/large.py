@@ -73,7 +73,7 @@ def _verb(line):
 
 
 def lists_all_pods(line):
-    """True for the first page of a list of pods that no label, name or node narrows, even in one namespace."""
+    """True for the first page of a list of pods that no label, name or node narrows."""
     url = urlsplit(line.split()[1])
     query = parse_qs(url.query)
     fields = "".join(query.get("fieldSelector", ()))

@@ -16,6 +16,7 @@ from tests.plane.waiting import wait_for
 
 _PODS_PER_NODE = 30
 _EVENTS_PER_SECOND = 50
+_SCRAPE_SECONDS = 10
 _PATIENCE_SECONDS = 900
 
 
@@ -62,7 +63,11 @@ def _relist(server, daemon):
 
 
 def _scrape_until(daemon, condition):
-    wait_for(lambda: daemon.last_cycle() and condition(), "the stage to end", timeout=_PATIENCE_SECONDS)
+    def holds():
+        time.sleep(_SCRAPE_SECONDS)
+        return daemon.last_cycle() and condition()
+
+    wait_for(holds, "the stage to end", timeout=_PATIENCE_SECONDS)
 
 
 def _load(server, nodes):

@@ -67,7 +67,7 @@ class Tenants:
             elif gang.ends <= now and running[name]:
                 self._close_nodes(running[name])
                 self._finish(name, running[name])
-        if self._next_ending <= now:
+        while self._next_ending <= now:
             self._next_ending += _SMALL_JOB_ENDS_EVERY_SECONDS
             name = self._chance.choice([name for name in self.small_jobs if running[name]])
             self._finish(name, running[name])
