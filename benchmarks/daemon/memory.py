@@ -37,17 +37,21 @@ def _stages(server, daemon, gangs):
     """Yields the name of each stage once it is over. Metrics are scraped all along."""
     daemon.wait_until_synced(_PATIENCE_SECONDS)
     yield "start-up and a cycle"
-    for number, gang in enumerate(gangs, 1):
-        for each in gang:
-            server.put(each)
-        _scrape_until(daemon, lambda number=number: len(_evicting_plans(daemon)) >= number)
-        yield f"plan {number} has begun to evict"
-    _relist(server, daemon)
-    yield "a new list of all pods"
-    for key in list(server.objects["pods"]):
+    _submit(server, daemon, gangs[0])
+    yield "a plan has begun to evict"
+    for key in list(server.objects["pods"])[::10]:
         server.put(server.get("pods", key), is_announced=False)
     _relist(server, daemon)
-    yield "another, in which every pod has changed"
+    yield "a new list of all pods, of which a tenth have changed"
+    _submit(server, daemon, gangs[1])
+    yield "a second plan has begun to evict"
+
+
+def _submit(server, daemon, gang):
+    earlier = _evicting_plans(daemon)
+    for each in gang:
+        server.put(each)
+    _scrape_until(daemon, lambda: _evicting_plans(daemon) - earlier)
 
 
 def _evicting_plans(daemon):

@@ -16,6 +16,7 @@ from defrag.kube.codec import decode
 from defrag.kube.live import Listing, list_all, list_kinds
 from defrag.kube.objects import Resource, Struct
 from defrag.kube.pods import Pod
+from defrag.kube.sharing import Sharing
 from defrag.kube.snapshot import Snapshot
 from defrag.kube.unreadable import Unreadable, decode_object
 
@@ -69,7 +70,7 @@ class Cache:
             sorted(kinds, key=lambda kind: (kind is Pod, kind.KIND.name not in _FIRST)),
         )
         self._informers: dict[type[Resource], _Informer] = {}
-        self._unread = set(self._kinds)
+        self._unread, self._sharing = set(self._kinds), Sharing()
         self._changed, self._syncing = threading.Condition(), threading.Lock()
         self.version = 0
         """It grows with every change."""
@@ -144,6 +145,7 @@ class Cache:
             if deleted:
                 informer.objects.pop(resource.key, None)
             else:
+                self._sharing.apply(resource, known)
                 informer.objects[resource.key] = resource
             informer.frozen = None
             self._announce()
@@ -158,12 +160,11 @@ class Cache:
         self._changed.notify_all()
 
     def _follow(self, kind: type[Resource], listing: Listing[Resource] | None) -> None:
+        objects = _by_key(listing, {}) if listing else {}
         with self._changed:
             self._unread.discard(kind)
             if listing:
-                informer = self._informers[kind] = _Informer(
-                    listing.url, {each.key: each for each in listing.everything}
-                )
+                informer = self._informers[kind] = _Informer(listing.url, objects)
                 threading.Thread(
                     target=self._inform, args=(kind, informer, listing.version), daemon=True
                 ).start()
@@ -199,13 +200,22 @@ class Cache:
 
     def _list_again(self, kind: type[Resource], informer: _Informer) -> str:
         listing = list_all(self._api, kind, version=informer.api_version, known=informer.objects)
+        objects = _by_key(listing, informer.objects)
         with self._changed:
             newer = {
                 key: each for key, each in informer.objects.items() if _revision(each) > int(listing.version)
             }
-            informer.objects, informer.frozen = {each.key: each for each in listing.everything} | newer, None
+            informer.objects, informer.frozen = objects | newer, None
             self._announce()
         return listing.version
+
+
+def _by_key(listing: Listing[Resource], known: Mapping[str, Resource]) -> dict[str, Resource]:
+    objects, sharing = {each.key: each for each in listing.everything}, Sharing()
+    for key, each in objects.items():
+        if (earlier := known.get(key)) is not each:
+            sharing.apply(each, earlier)
+    return objects
 
 
 def _revision(resource: Resource) -> int:
