@@ -160,7 +160,7 @@ class Cache:
         self._changed.notify_all()
 
     def _follow(self, kind: type[Resource], listing: Listing[Resource] | None) -> None:
-        objects = _by_key(listing, {}) if listing else {}
+        objects = {each.key: each for each in listing.everything} if listing else {}
         with self._changed:
             self._unread.discard(kind)
             if listing:
@@ -200,7 +200,7 @@ class Cache:
 
     def _list_again(self, kind: type[Resource], informer: _Informer) -> str:
         listing = list_all(self._api, kind, version=informer.api_version, known=informer.objects)
-        objects = _by_key(listing, informer.objects)
+        objects = {each.key: each for each in listing.everything}
         with self._changed:
             newer = {
                 key: each for key, each in informer.objects.items() if _revision(each) > int(listing.version)
@@ -208,14 +208,6 @@ class Cache:
             informer.objects, informer.frozen = objects | newer, None
             self._announce()
         return listing.version
-
-
-def _by_key(listing: Listing[Resource], known: Mapping[str, Resource]) -> dict[str, Resource]:
-    objects, sharing = {each.key: each for each in listing.everything}, Sharing()
-    for key, each in objects.items():
-        if (earlier := known.get(key)) is not each:
-            sharing.apply(each, earlier)
-    return objects
 
 
 def _revision(resource: Resource) -> int:

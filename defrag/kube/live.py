@@ -12,6 +12,7 @@ from defrag.errors import ClusterError
 from defrag.kube.api import Api, ApiError, path, retrying
 from defrag.kube.codec import decode
 from defrag.kube.objects import Resource, Struct
+from defrag.kube.sharing import Sharing
 from defrag.kube.snapshot import Snapshot
 from defrag.kube.unreadable import Unreadable, decode_object
 
@@ -119,7 +120,7 @@ def _list_pages(
     api: Api, kind: type[R], url: str, query: dict[str, str], known: Mapping[str, Resource]
 ) -> Listing[R]:
     items: list[R] = []
-    unreadable: list[Unreadable] = []
+    unreadable, sharing = list[Unreadable](), Sharing()
     while True:
         page = decode(api.read(url, query), _Page)
         for raw in page.items or ():
@@ -128,6 +129,7 @@ def _list_pages(
             elif isinstance(old := known.get(item.key), kind) and old.metadata == item.metadata:
                 items.append(old)
             else:
+                sharing.apply(item, old)
                 items.append(item)
         if not page.metadata.next_page:
             return Listing(kind, url, items, page.metadata.resource_version, unreadable)

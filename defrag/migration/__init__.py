@@ -1,1 +1,1 @@
-"""Carries a plan out: a pure step function, and a thin runner for its effects."""
+"""Carries plans out, with a pure step function and a reconciler that performs its effects."""

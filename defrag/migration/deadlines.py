@@ -1,4 +1,4 @@
-"""When a wait is given more time, and what it was for once it has run out."""
+"""Decides when a wait gets more time, and says what it was for once it has run out."""
 
 from datetime import datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""Kubernetes Events: they tell the owners of a victim, and of the gang, what happened and for whom."""
+"""Writes the Events that tell the owners of a victim, and of the gang, what happened and for whom."""
 
 import hashlib
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ class Event(Resource, kw_only=True):
 
 
 def announce(api: Api, before: MigrationPlan | None, after: MigrationPlan) -> None:
-    """At best effort: a migration does not stop for an Event."""
+    """It never raises, since a migration must not stop for an Event."""
     now = datetime.now(UTC).replace(microsecond=0)
     for subject, reason, message in news(before, after):
         # Named for its content, so that a process that takes over does not say it twice.

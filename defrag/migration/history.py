@@ -1,4 +1,4 @@
-"""What past plans mean for the next. Nothing else is stored, so every limit survives a restart."""
+"""Derives the rate limits from past plans. Nothing else is stored, so every limit survives a restart."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -49,14 +49,14 @@ def evictions_in_last_hour(plans: Iterable[MigrationPlan], now: datetime) -> int
 
 
 def failures_in_a_row(plans: Iterable[MigrationPlan], since: datetime) -> list[MigrationPlan]:
-    """Latest first. A plan that became needless neither counts nor ends the run."""
+    """Returns the latest first. A plan that became needless neither counts nor ends the run."""
     recent = (plan for plan in reversed(_in_order(plans)) if plan.status.started_at >= since)
     judged = (plan for plan in recent if plan.outcome is Outcome.SUCCEEDED or _is_a_failure(plan))
     return list(takewhile(_is_a_failure, judged))
 
 
 def expired(plans: Iterable[MigrationPlan], settings: Settings, now: datetime) -> Iterator[MigrationPlan]:
-    """Never one that a limit still rests on."""
+    """A plan never expires while a limit rests on it."""
     needed_for = max(_HOUR, settings.cool_down, settings.back_off * 2**_MOST_DOUBLINGS)
     for newer, plan in enumerate(reversed(_in_order(plans))):
         age = now - _ended(plan, now)
@@ -75,7 +75,7 @@ def _back_off(plans: Sequence[MigrationPlan], settings: Settings, now: datetime)
 
 
 def _is_a_failure(plan: MigrationPlan) -> bool:
-    """So is a plan that evicted in vain, unless its gang found other room, which nobody could foresee."""
+    """A plan that evicted in vain has failed too, unless its gang found room that nobody could foresee."""
     wasted = plan.status.evictions > 0 and plan.status.reason != Reason.NOT_NEEDED
     return plan.outcome is Outcome.FAILED or (plan.outcome is Outcome.NEEDLESS and wasted)
 

@@ -1,4 +1,4 @@
-"""The MigrationPlan: the journal from which any process can finish or undo a migration."""
+"""A MigrationPlan is the journal from which any process can finish or undo a migration."""
 
 import math
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ class Phase(StrEnum):
     MOVING = "Moving"
     ADMITTING = "Admitting"
     UNWINDING = "Unwinding"
-    """Given up, but still holding the homes of pods that were already evicted."""
+    """The plan is over, but still holds the homes of pods that were already evicted."""
     RELEASING = "Releasing"
     SUCCEEDED = "Succeeded"
     ABORTED = "Aborted"
@@ -80,16 +80,16 @@ class Move(Struct):
     destination: str = field(name="to")
     wave: int
     requests: dict[str, int]
-    """The replacement's, as `Amounts`."""
+    """The replacement asks for these `Amounts`."""
     grace_seconds: int
     workload: Ref = Ref()
-    """The owner's topmost owner."""
+    """It is the owner's topmost owner."""
     notice_seconds: int = 0
     replacement_labels: dict[str, str] = {}
     was_ready: bool = True
     queue_chooses_node: bool = False
     lost_gpu_minutes: int | None = None
-    """The work that the victim stood to lose when the plan was made. Not every record says."""
+    """The victim stood to lose this much work when the plan was made. Not every record says."""
     method: Method | None = None
     through: Ref | None = None
     group: str = ""
@@ -140,11 +140,11 @@ class Spec(Struct):
     placements: tuple[Placement, ...]
     lower_bound: int
     fenced: bool = True
-    """Was the fence installed when this was planned?"""
+    """The fence was installed when the plan was made."""
     lone_owner: Ref | None = None
     gang_identity: str = ""
     first_member: Ref | None = None
-    """Gets the Events of a gang that has no object of its own."""
+    """It gets the Events of a gang that has no object of its own."""
     gang_gpus: int | None = None
     """The loss allowance rests on this many GPUs."""
     queued: bool = False
@@ -156,7 +156,7 @@ class Siblings(Struct):
 
     newest: datetime = LONG_AGO
     uids: tuple[str, ...] = ()
-    """Of the pods made in that same second."""
+    """These pods were made in that same second."""
 
     @classmethod
     def of(cls, pods: Iterable[Pod]) -> "Siblings":
@@ -171,7 +171,7 @@ class Siblings(Struct):
 class Progress(Struct):
     siblings: Siblings = Siblings()
     requested: bool = False
-    """Written before the eviction is sent."""
+    """It is stored before the eviction is sent."""
     stopped: bool = False
     """The victim was seen terminating or gone."""
     replacement: str = ""
@@ -185,7 +185,7 @@ class Progress(Struct):
     landed_at: datetime | None = None
     """A replacement was first seen to be bound at this time."""
     lost_gpu_minutes: int | None = None
-    """The work that the victim stood to lose when it was stopped."""
+    """The victim stood to lose this much work when it was stopped."""
 
     @property
     def evicted(self) -> bool:
@@ -198,15 +198,15 @@ class Status(Struct):
     deadline: datetime
     started_at: datetime
     holder: str = ""
-    """The process that last took it up."""
+    """This process last took the plan up."""
     wave: int = 1
     not_before: datetime = LONG_AGO
     progress: dict[str, Progress] = {}
-    """By the victim's UID."""
+    """It is keyed by the victim's UID."""
     admitted: dict[str, str] = {}
-    """The node of each gang pod that may now go in, by namespace/name."""
+    """The gang's pods with these namespaces and names may now go to these nodes."""
     untainted: tuple[str, ...] = ()
-    """Reserved by the fence alone."""
+    """The fence alone reserves these nodes."""
     released: tuple[str, ...] = ()
     """These nodes were freed early, once their replacements were bound."""
     opened: bool = False
@@ -303,7 +303,7 @@ class MigrationPlan(Resource, kw_only=True):
         return self.with_status(progress=self.status.progress | changed)
 
     def unhoused(self) -> list[Move]:
-        """The moves whose victim has stopped, and whose replacement has no node yet."""
+        """Returns the moves whose victim has stopped, and whose replacement has no node yet."""
         started = (move for move in self.spec.moves if move.wave <= self.status.wave)
         return [move for move in started if self.progress(move).stopped and not self.progress(move).housed]
 
@@ -352,7 +352,7 @@ def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
 
 
 def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
-    """By UID, because a StatefulSet reuses the name. A pod in a terminal phase is gone."""
+    """It goes by UID, because a StatefulSet reuses the name. A pod in a terminal phase is gone."""
     pod = snapshot.get(Pod, move.pod.name, move.pod.namespace)
     return pod if pod and pod.uid == move.pod.uid and not pod.finished else None
 

@@ -1,4 +1,4 @@
-"""The marks that reserve a node: our taint, our annotation, and those that keep autoscalers away."""
+"""Reserves a node with our taint, our annotation, and the marks that keep autoscalers away."""
 
 import hashlib
 from collections.abc import Collection, Iterator
@@ -18,12 +18,12 @@ _MARGIN = timedelta(minutes=1)  # Spares a write to every node each time the dea
 
 
 class ReservationMark(Struct):
-    """The value of our annotation."""
+    """Our annotation holds this, as JSON."""
 
     plan: str
     until: datetime
     replaced: dict[str, str | None] = {}
-    """The autoscaler marks that we set, with what they were before."""
+    """We set these autoscaler marks, which had these values before."""
 
 
 def mark_of(node: Node) -> ReservationMark | None:
@@ -34,7 +34,7 @@ def mark_of(node: Node) -> ReservationMark | None:
 
 
 def taint(plan: str, node: str) -> Taint:
-    """Unique to both, so that one toleration opens one node, and is worthless afterwards."""
+    """Its value is unique to both, so that one toleration opens one node, and is worthless afterwards."""
     return Taint(keys.TAINT, hashlib.sha256(f"{plan}/{node}".encode()).hexdigest()[:16], "NoSchedule")
 
 

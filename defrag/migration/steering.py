@@ -90,7 +90,7 @@ def gang_passes(plan: MigrationPlan, demand: Demand, context: Context) -> Iterat
 
 
 def pending_daemons(plan: MigrationPlan, context: Context) -> Iterator[Pass]:
-    """DaemonSet pods that wait for one of the reserved nodes."""
+    """Yields the DaemonSet pods that wait for one of the reserved nodes."""
     for pod in context.snapshot.all(Pod):
         if pod.pending and of_daemon_set(pod):
             nodes = [node for node in reservation.held_nodes(plan) if not context.fit.refuse_node(pod, node)]
@@ -173,6 +173,6 @@ def _taints_cannot_steer(pod: Pod, plan: MigrationPlan) -> bool:
 
 
 def _could_strand_the_rest(pod: Pod, demand: Demand, context: Context) -> bool:
-    """By landing on free room outside the gang's domain."""
+    """True if the pod could land on free room outside the gang's domain."""
     near = any(each.kind is AffinityKind.NEAR for each in context.fit.neighbours.constraints(pod))
     return len(demand.pods) > 1 and (near or bool(demand.gang.confinements))

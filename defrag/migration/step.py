@@ -1,4 +1,4 @@
-"""Is the protocol, as a pure function from a record and an observation to a record and effects.
+"""The protocol is a pure function from a record and an observation to a record and effects.
 
 The reconciler stores the record before it performs the effects, and only if nobody has changed it meanwhile.
 """
@@ -39,7 +39,7 @@ from defrag.state.context import Context
 from defrag.state.demand import Demand
 
 SETTLE = timedelta(seconds=1)
-"""For schedulers to notice a taint, and for bindings that were already under way to land."""
+"""In this time schedulers notice a taint, and bindings that were already under way land."""
 FENCE_PATIENCE = timedelta(seconds=45)
 """A policy that was just installed is inert for a while."""
 
@@ -169,7 +169,7 @@ class _Step:
         return None
 
     def _fence_is_known(self) -> bool:
-        """To work, or to be down for so long that the plan must be judged without it."""
+        """True if it works, or has been down for so long that the plan must be validated without it."""
         if self.seen.fence_works or not self.plan.spec.fenced:
             self._update(fence_down_since=None)
             return True

@@ -33,13 +33,13 @@ def replacement_of(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod |
 
 
 def lingering_victims(plan: MigrationPlan, snapshot: Snapshot) -> list[Pod]:
-    """Those that have been told to stop, and are still there."""
+    """Returns those that have been told to stop, and are still there."""
     stopped = (move for move in plan.spec.moves if plan.progress(move).stopped)
     return [pod for move in stopped if (pod := victim_of(move, snapshot))]
 
 
 def expected_pod(plan: MigrationPlan, move: Move, snapshot: Snapshot) -> Pod:
-    """The replacement or, until its owner has made it, a stand-in that takes the same room."""
+    """Returns the replacement or, until its owner has made it, a stand-in that takes the same room."""
     requests = {r: Quantity(n if r == "cpu" else n * 1000) for r, n in move.requests.items() if r != "pods"}
     return replacement_of(plan, move, snapshot) or Pod(
         metadata=Metadata(move.pod.name, move.pod.namespace, f"expected:{move.pod.uid}"),

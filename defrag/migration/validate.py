@@ -46,14 +46,14 @@ class NotYet:
 
 
 def place_gang(plan: MigrationPlan, demand: Demand, context: Context, occupancy: Occupancy) -> Result:
-    """On the reserved nodes, evicting nobody. A pod that is already admitted keeps its node."""
+    """Places it on the reserved nodes, evicting nobody. A pod that is already admitted keeps its node."""
     admitted = plan.status.admitted
     only_on = {pod.uid: [admitted[pod.key]] if pod.key in admitted else plan.nodes for pod in demand.pods}
     return SlotProblem(context, occupancy, demand, only_on=only_on).solve(_SECONDS)
 
 
 def with_replacements(plan: MigrationPlan, occupancy: Occupancy) -> Occupancy:
-    """With the homes of the replacements that are on their way counted as taken."""
+    """Counts the homes of the replacements that are on their way as taken."""
     occupancy = occupancy.copy()
     for move in plan.unhoused():
         occupancy.add(expected_pod(plan, move, occupancy.snapshot), move.destination)
@@ -87,7 +87,7 @@ def validate(
 def leaves_room(
     plan: MigrationPlan, demand: Demand, context: Context, newcomers: Sequence[tuple[Pod, str]]
 ) -> bool:
-    """Would the plan still hold with these pods on these nodes?"""
+    """True if the plan would still hold with these pods on these nodes."""
     occupancy = with_replacements(plan, context.settled)
     for pod, node in newcomers:
         if context.fit.refusal(pod, node, occupancy):
@@ -136,7 +136,7 @@ def _refuse_loss(
 
 
 def _gone_early(plan: MigrationPlan, left: Sequence[tuple[Move, Pod | None]]) -> Iterator[Move]:
-    """From a job that we have yet to change. It makes another pod, which our change would take instead."""
+    """A job that loses a pod before we change it makes another, which our change would take instead."""
     yield from (move for move, pod in left if changed_by(move.disruption) and not (pod and pod.live))
     changing = {move.owner for move, _ in left if changed_by(move.disruption)}
     for move in plan.spec.moves:
