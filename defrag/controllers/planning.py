@@ -17,9 +17,10 @@ from defrag.kube.api import OVERTAKEN, ApiError, retrying
 from defrag.kube.lease import Leadership
 from defrag.kube.objects import LONG_AGO
 from defrag.migration import history
+from defrag.migration.creation import new_plan
 from defrag.migration.in_flight import active, context_of
 from defrag.migration.port import Cluster
-from defrag.migration.record import MigrationPlan, Outcome, Review, new_plan
+from defrag.migration.record import MigrationPlan, Outcome, Review
 from defrag.planning.decide import decide
 from defrag.planning.decision import Decision, Verdict
 from defrag.planning.timeshare import Timeshare

@@ -140,7 +140,8 @@ class Cache:
             if not (informer := self._informers.get(kind)):
                 return
             known = informer.objects.get(resource.key)
-            if known and _revision(known) > _revision(resource):
+            is_news = not known or _revision(resource) > _revision(known)
+            if not (is_news or (deleted and known and _revision(resource) == _revision(known))):
                 return
             if deleted:
                 informer.objects.pop(resource.key, None)

@@ -17,6 +17,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.migration import history, notices, reservation, steering
 from defrag.migration.admission import admit
+from defrag.migration.creation import with_untainted
 from defrag.migration.deadlines import extended, timed_out
 from defrag.migration.demand import fate_of_gang, find_demand
 from defrag.migration.record import (
@@ -28,7 +29,6 @@ from defrag.migration.record import (
     Success,
     victim_of,
     wave_deadline,
-    with_untainted,
 )
 from defrag.migration.tracking import track
 from defrag.migration.validate import Holds, NotYet, RoomAlready, leaves_room, validate

@@ -33,7 +33,7 @@ class Projection:
         self._changed_jobs: set[str] = set()
         self._suspended: set[str] = set()
         self._charged: dict[str, list[Pod]] = {}
-        self._judged: tuple[int, list[Candidate], dict[str, Refusal]] | None = None
+        self._assessed: tuple[int, list[Candidate], dict[str, Refusal]] | None = None
 
     def add(self, plan: ActivePlan) -> None:
         for pod in (*plan.victims, *plan.stopping, *_promised(plan.demand)):
@@ -115,22 +115,22 @@ class Projection:
 
     def candidates(self, priority: int) -> tuple[Sequence[Candidate], Mapping[str, Refusal]]:
         """Returns the pods that may be evicted for a gang of this priority, and why the others stay."""
-        if self._judged is None or self._judged[0] != priority:
+        if self._assessed is None or self._assessed[0] != priority:
             left_out = self.context.fit.left_out
             pods = (pod for pod in self.context.settled.pods() if pod.node and pod.node not in left_out)
-            self._judged = (
+            self._assessed = (
                 priority,
                 *_sorted_out((pod, self.eligibility.for_gang(pod, priority)) for pod in pods),
             )
-        _, candidates, staying = self._judged
+        _, candidates, refusals = self._assessed
         if self.stopped:
             candidates = [each for each in candidates if each.pod.uid not in self.stopped]
         if self._limits:
             candidates, used_up = _sorted_out(
                 (each.pod, self._with_what_is_left(each)) for each in candidates
             )
-            staying = staying | used_up
-        return candidates, staying
+            refusals = refusals | used_up
+        return candidates, refusals
 
     def _with_what_is_left(self, candidate: Candidate) -> Candidate | Refusal:
         if not any(self._limits[each.name] and _lasts(each) for each in candidate.terms.limits):
@@ -165,10 +165,10 @@ def _promised(demand: Demand | None) -> list[Pod]:
 def _sorted_out(
     verdicts: Iterable[tuple[Pod, Candidate | Refusal]],
 ) -> tuple[list[Candidate], dict[str, Refusal]]:
-    candidates, staying = [], {}
+    candidates, refusals = [], {}
     for pod, verdict in verdicts:
         if isinstance(verdict, Candidate):
             candidates.append(verdict)
         else:
-            staying[pod.uid] = verdict
-    return candidates, staying
+            refusals[pod.uid] = verdict
+    return candidates, refusals

@@ -98,8 +98,8 @@ class Search:
     def _obstacles(self) -> Iterator[Refusal]:
         projection = self._projection
         yield Refusal(Reason.NO_PLAN, f"no plan within --{self._setting} {self._most} gives every pod a home")
-        _, staying = projection.candidates(self._demand.priority)
-        yield from diagnosis.obstacles(self._demand, projection.occupancy, projection.eligibility, staying)
+        _, refusals = projection.candidates(self._demand.priority)
+        yield from diagnosis.obstacles(self._demand, projection.occupancy, projection.eligibility, refusals)
 
     def _impossible(self, *causes: Refusal) -> Decision:
         reasons = [*causes, *self._fallbacks.refusals()]

@@ -6,8 +6,9 @@ from defrag import settings
 from defrag.controllers.headroom import decide_headroom
 from defrag.errors import InputError
 from defrag.kube.snapshot import Snapshot
+from defrag.migration.creation import new_plan
 from defrag.migration.demand import fate_of_gang, find_gang
-from defrag.migration.record import Progress, new_plan
+from defrag.migration.record import Progress
 from defrag.planning.decide import decide
 from defrag.planning.document import entry
 from defrag.state.context import Context

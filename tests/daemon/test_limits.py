@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from defrag.migration import history
-from defrag.migration.record import Progress, new_plan
+from defrag.migration.creation import new_plan
+from defrag.migration.record import Progress
 from defrag.planning.decide import decide
 from defrag.planning.document import entry
 from defrag.reasons import Reason, Refusal

@@ -16,7 +16,8 @@ from defrag.kube.snapshot import Snapshot
 from defrag.metrics import slots
 from defrag.metrics.capacity import CapacityCollector
 from defrag.metrics.reservations import Reservations
-from defrag.migration.record import KINDS, Success, new_plan
+from defrag.migration.creation import new_plan
+from defrag.migration.record import KINDS, Success
 from defrag.planning.decide import decide
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings

@@ -7,7 +7,8 @@ import pytest
 from defrag.export.listing import as_json
 from defrag.kube.files import read_files
 from defrag.kube.snapshot import Snapshot
-from defrag.migration.record import KINDS, Progress, new_plan
+from defrag.migration.creation import new_plan
+from defrag.migration.record import KINDS, Progress
 from defrag.planning.decide import decide
 from defrag.reasons import Reason, Refusal
 from defrag.state.demand import find_demands

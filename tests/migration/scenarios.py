@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from defrag import keys
-from defrag.migration.record import new_plan
+from defrag.migration.creation import new_plan
 from defrag.migration.reservation import AUTOSCALER_MARKS
 from defrag.planning.decide import decide
 from defrag.state.demand import find_demands

@@ -2,7 +2,7 @@
 
 import pytest
 
-from defrag.migration.record import new_plan
+from defrag.migration.creation import new_plan
 from defrag.planning.decide import decide
 from defrag.state.demand import find_demands
 from tests import kueue_objects as kueue
