@@ -28,6 +28,7 @@ from defrag.kube.live import labelled, list_all
 from defrag.kube.nodes import Node
 from defrag.kube.objects import Ref
 from defrag.migration import history, reservation
+from defrag.migration.in_flight import active
 from defrag.migration.record import MigrationPlan
 from defrag.planning.document import named
 from defrag.reasons import Reason, Refusal
@@ -122,7 +123,7 @@ def release(
         raise InputError(f"there is no MigrationPlan called {plan}")
     reserved = {node.name for node in _reserved_nodes(api)}
     why = Refusal(Reason.CANCELLED, "released by an operator")
-    cancelled = [ended for each in chosen if not each.finished and (ended := cancel(api, each.name, why))]
+    cancelled = cancel(api, active(chosen), why)
     still_suspended = sweep(api, lambda: read_marked(api))
     freed = sorted(reserved - {node.name for node in _reserved_nodes(api)})
     document = {"version": 1, "freed": freed, "migrations": [plans.migration_entry(p) for p in cancelled]}

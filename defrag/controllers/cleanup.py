@@ -57,19 +57,21 @@ def delete(api: Api, plan: MigrationPlan) -> None:
         api.send("DELETE", path(plan.KIND, name=plan.name))
 
 
-def cancel(api: Api, name: str, why: Refusal) -> MigrationPlan | None:
-    """The record changes first, so that a process that is still at work on it fails its next write."""
-    if not (releasing := _amend(api, name, lambda plan: plan.releasing(why))):
-        return None
+def cancel(api: Api, plans: Iterable[MigrationPlan], why: Refusal) -> list[MigrationPlan]:
+    """All the records change first, so that a process that is still at work on one fails its next write."""
+    releasing = [each for plan in plans if (each := _amend(api, plan.name, lambda it: it.releasing(why)))]
     sweep(api, lambda: read_marked(api, releasing))
-    if closed := _amend(api, name, lambda plan: _with_true_count(api, plan).closed(datetime.now(UTC))):
-        announce(api, releasing, closed)
-    return closed
+    ended = []
+    for plan in releasing:
+        if closed := _amend(api, plan.name, lambda it: _with_true_count(api, it).closed(datetime.now(UTC))):
+            announce(api, plan, closed)
+            ended.append(closed)
+    return ended
 
 
-def read_marked(api: Api, plan: MigrationPlan | None = None) -> Snapshot:
+def read_marked(api: Api, plans: Iterable[MigrationPlan] = ()) -> Snapshot:
     """Reads all that may bear our marks. A notice has no label, so it is found only through its plan."""
-    victims = (move.pod for move in (plan.spec.moves if plan else ()) if move.notice_seconds)
+    victims = (move.pod for plan in plans for move in plan.spec.moves if move.notice_seconds)
     found = chain(
         list_all(api, Node).everything,
         list_all(api, Pod, {"labelSelector": keys.UNTRACKED_BY}).items,

@@ -3,6 +3,7 @@
 A pass records the plans that may start, and answers each plan in flight that asks whether it may evict.
 """
 
+import math
 import random
 import secrets
 import time
@@ -33,7 +34,10 @@ log = structlog.get_logger()
 
 _FAVOURED = 3
 _HARD_SECONDS = 1.0
-"""A gang whose search took this long and found nothing is searched for only once a cycle."""
+"""A gang whose search took this long and found nothing is searched for only once a cycle.
+
+That does not hold while it outranks another, which must not take room that has since come free for it.
+"""
 _PATIENCE_SECONDS = 2.0
 """After so long, a pass gives way to a plan that waits for the next."""
 _MOST_STARTS = 4
@@ -88,13 +92,15 @@ class Planning:
         """The next gang will have waited `min-pending` then."""
         self.looked_at = LONG_AGO
         self.was_cut_short = False
+        self.error: ApiError | None = None
+        """It kept a plan of this cycle from being recorded."""
         self.progressed_at = time.monotonic()
 
     def begin_cycle(self, batch: Batch | None) -> None:
         """Without a batch, every gang is worked for as it comes."""
         self._batch, self._cycle_began, self._hard, self._told = batch, None, set(), {}
-        self._started, self.headroom, self._has_warned = {}, None, False
-        if batch:
+        self._started, self.headroom, self._has_warned, self.error = {}, None, False, None
+        if batch and batch.is_open:
             self.decisions = {}
 
     @property
@@ -137,6 +143,8 @@ class Planning:
             self._has_warned = True
             log.warning("fence_missing", detail="taking only the plans that taints can protect")
         halt = self._acting.halt(self._cluster.plans())
+        if self._batch and not self._batch.is_open:
+            halt = halt or Refusal(Reason.OUTSIDE_WINDOW, "no cycle is under way")
         return replace(context, fenced=fenced, rate_limits=replace(context.rate_limits, halt=halt))
 
     def run(self) -> None:
@@ -173,7 +181,9 @@ class Planning:
         else:
             self.decisions = {key: each for key, each in self.decisions.items() if key in self.waiting}
         headroom = (plan.demand for key, plan in flying.items() if plan.demand and key not in self.waiting)
-        return [*(each for each in queue if each.key in flying or each.key not in self._hard), *headroom]
+        due = {each.key: each.priority for each in queue if each.key in flying or each.key not in self._hard}
+        lowest = min(due.values(), default=math.inf)
+        return [*(each for each in queue if each.key in due or each.priority > lowest), *headroom]
 
     def _select(self, batch: Batch, queue: Sequence[Demand], context: Context) -> list[Demand]:
         plans = (plan for plan in context.snapshot.all(MigrationPlan) if plan.name in self._started)
@@ -202,7 +212,9 @@ class Planning:
                 False,
                 Decision(decision.demand, Verdict.SKIPPED, (halt,), seconds=decision.seconds),
             )
-        if decision.seconds >= _HARD_SECONDS and not decision.placements and not flying:
+        if decision.seconds >= _HARD_SECONDS and (
+            decision.is_beyond_help or decision.verdict is Verdict.UNDECIDED
+        ):
             self._hard.add(key)
         if is_deferred := bool(acting and decision.stops and not starts):
             why = (
@@ -215,7 +227,14 @@ class Planning:
             )
         self._tell(decision, is_deferred=is_deferred)
         if starts and acting:
-            self._start(new_plan(decision, context, secrets.token_hex(3)), acting)
+            plan = new_plan(decision, context, secrets.token_hex(3))
+            self._started[plan.name] = key
+            try:
+                self._start(plan, acting)
+            except ApiError as error:
+                # The plans behind it still need their reviews.
+                log.error("plan_not_recorded", gang=str(plan.spec.gang), error=str(error))
+                self.error = error
 
     def _answer(self, plan: MigrationPlan, overtaken: Refusal | None, acting: Acting) -> None:
         if plan.status.holder != acting.leadership.identity:
@@ -244,7 +263,6 @@ class Planning:
 
         acting.make_way(plan)
         self._seen[plan.name] = stored = retrying(create)
-        self._started[plan.name] = plan.spec.gang_key
         self._cluster.announce(None, stored)
 
     def _tell(self, decision: Decision, *, is_deferred: bool) -> None:

@@ -39,6 +39,8 @@ class Cycle:
 
     def run(self) -> None:
         engine, settings, acts = self._engine, self._settings, self._engine.leadership is not None
+        # No plan starts between cycles until this one has got as far as planning.
+        self._planning.begin_cycle(Batch(set(), is_open=False))
         plans = self._plans()
         if has_work := not self._is_only_one or self._has_work(plans):
             self.fill_cache()
@@ -58,6 +60,8 @@ class Cycle:
         gc.collect()  # Each decision leaves reference cycles that hold a snapshot, and the collector is lazy.
         if acts and (has_work or still_suspended) and (still_suspended := self.sweep()):
             raise still_suspended
+        if self._planning.error:
+            raise self._planning.error
 
     def fill_cache(self) -> None:
         try:
@@ -65,11 +69,10 @@ class Cycle:
         except ApiError as error:
             # Without the cache no plan can go on, and none may keep its nodes meanwhile.
             if self._engine.leadership and not (error.transient or self._engine.cache.has_synced):
-                for plan in active(plans_if_installed(self._api)):
-                    self._engine.check()
-                    if cancelled := cancel(self._api, plan.name, Refusal(Reason.API_REFUSED, str(error))):
-                        self._engine.on_ended(cancelled)
-                self.sweep()
+                self._engine.check()
+                why = Refusal(Reason.API_REFUSED, str(error))
+                for cancelled in cancel(self._api, active(plans_if_installed(self._api)), why):
+                    self._engine.on_ended(cancelled)
             raise
 
     def sweep(self) -> ClusterError | None:

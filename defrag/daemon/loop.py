@@ -90,6 +90,8 @@ class Daemon:
             self._planning.progressed_at = time.monotonic()
             if self._leadership and not self._leadership.held:
                 self._activity.stand_by()
+                if self._cron:
+                    self._cycle_is_due.clear()  # That turn was the leader's.
             elif self._cycle_is_due.is_set():
                 self._work(self._cycle)
             elif self._sweep_is_due.is_set():

@@ -46,8 +46,8 @@ def run_once(engine: Engine) -> str | None:
 def _cancel_all(engine: Engine, leadership: Leadership, why: Refusal) -> None:
     """No process will be left to see the plans through."""
     engine.stop(_STOP_SECONDS)
-    for name in {plan.name for plan in engine.in_flight if plan.status.holder == leadership.identity}:
-        cancel(engine.api, name, why)
+    if ours := {plan.name: plan for plan in engine.in_flight if plan.status.holder == leadership.identity}:
+        cancel(engine.api, ours.values(), why)
 
 
 def _stop(number: int, frame: object) -> None:

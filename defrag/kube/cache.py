@@ -41,6 +41,8 @@ class _Informer:
 
     url: str
     objects: dict[str, Resource]
+    revision: int
+    """Every change up to this one has been seen."""
     broken_since: float | None = None
     frozen: tuple[Mapping[str, Resource], list[Unreadable]] | None = field(default=None, repr=False)
     """Snapshots share this copy until an object changes."""
@@ -135,13 +137,13 @@ class Cache:
         return informer.api_version if (informer := self._informers.get(kind)) else None
 
     def put(self, kind: type[Resource], resource: Resource, *, deleted: bool = False) -> None:
-        """Also takes the answers to our own writes, which a lagging watch must not then overwrite."""
+        """Also takes the answers to our own writes, which may come before or after the watch's events."""
         with self._changed:
             if not (informer := self._informers.get(kind)):
                 return
             known = informer.objects.get(resource.key)
-            is_news = not known or _revision(resource) > _revision(known)
-            if not (is_news or (deleted and known and _revision(resource) == _revision(known))):
+            seen = _revision(known) if known else informer.revision
+            if _revision(resource) < seen or (_revision(resource) == seen and not deleted):
                 return
             if deleted:
                 informer.objects.pop(resource.key, None)
@@ -165,7 +167,7 @@ class Cache:
         with self._changed:
             self._unread.discard(kind)
             if listing:
-                informer = self._informers[kind] = _Informer(listing.url, objects)
+                informer = self._informers[kind] = _Informer(listing.url, objects, int(listing.version))
                 threading.Thread(
                     target=self._inform, args=(kind, informer, listing.version), daemon=True
                 ).start()
@@ -179,7 +181,7 @@ class Cache:
                 version = version or self._list_again(kind, informer)
                 for line in self._api.watch(informer.url, version, _WATCH_SECONDS, kind.KIND.fields):
                     informer.broken_since, pause = None, 0.5
-                    version = self._take(kind, decode(line, _Event)) if line else version
+                    version = self._take(kind, informer, decode(line, _Event)) if line else version
             except (ClusterError, msgspec.DecodeError) as error:
                 log.debug("watch_broken", kind=str(kind.KIND), error=str(error))
                 informer.broken_since = informer.broken_since or time.monotonic()
@@ -190,13 +192,15 @@ class Cache:
                     version, pause = "", min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 time.sleep(pause)
 
-    def _take(self, kind: type[Resource], event: _Event) -> str:
+    def _take(self, kind: type[Resource], informer: _Informer, event: _Event) -> str:
         if event.type == "ERROR":
             raise ApiError(HTTPStatus.GONE, "the watch expired")
         if event.type == "BOOKMARK":
             return decode(event.object, Resource).metadata.resource_version
         resource = decode_object(event.object, kind)
-        self.put(kind, resource, deleted=event.type == "DELETED")
+        with self._changed:
+            self.put(kind, resource, deleted=event.type == "DELETED")
+            informer.revision = _revision(resource)
         return resource.metadata.resource_version
 
     def _list_again(self, kind: type[Resource], informer: _Informer) -> str:
@@ -207,6 +211,7 @@ class Cache:
                 key: each for key, each in informer.objects.items() if _revision(each) > int(listing.version)
             }
             informer.objects, informer.frozen = objects | newer, None
+            informer.revision = int(listing.version)
             self._announce()
         return listing.version
 

@@ -51,7 +51,7 @@ class Reconciler:
         self._neglected: set[str] = set()
         """These plans went without steps during a break in our leadership."""
         self.error: ClusterError | None = None
-        """It is what kept a plan from its step in the last round, if anything did."""
+        """It is set if no plan could take its step in the last round."""
 
     @property
     def plans(self) -> list[MigrationPlan]:
@@ -67,15 +67,16 @@ class Reconciler:
         self._term = term
         if not self._plans:
             return _IDLE
-        state, rest, error = ClusterState(self._cluster.snapshot(), self._settings.is_gpu), _IDLE, None
+        state, rest, errors = ClusterState(self._cluster.snapshot(), self._settings.is_gpu), _IDLE, []
         for name in list(self._plans):
             with structlog.contextvars.bound_contextvars(plan=name):
                 try:
                     rest = min(rest, self._reconcile(name, state, term))
                 except ClusterError as failure:
                     log.warning("step_deferred", error=str(failure))
-                    rest, error = min(rest, _RETRY), failure
-        self.error = error
+                    rest = min(rest, _RETRY)
+                    errors.append(failure)
+        self.error = errors[0] if errors and len(errors) == len(self._plans) else None
         return rest
 
     def _reconcile(self, name: str, state: ClusterState, term: int) -> timedelta:
@@ -135,7 +136,11 @@ class Reconciler:
             # Even if nothing has changed: the write fails if the plan was cancelled or taken over.
             check()
             self._note(plan := self._cluster.store(plan))
-        if refusal := perform(self._cluster.send, effects, check):
+        # A node that cannot be released must not keep the others reserved.
+        batches = [[each] for each in effects] if stored.status.phase is Phase.RELEASING else [effects]
+        if refusal := next(
+            filter(None, [perform(self._cluster.send, each, check) for each in batches]), None
+        ):
             if stored.status.phase is Phase.RELEASING:
                 raise ApiError(HTTPStatus.FORBIDDEN, f"cannot release nodes: {refusal.detail}")
             self._refused[plan.name] = refusal

@@ -47,7 +47,9 @@ class _Decider:
         self._outranked: set[ActivePlan] = set()
         self._unbegun = [plan for plan in self._in_flight.plans if plan.demand and not plan.has_begun]
         for plan in self._in_flight.plans:
-            if plan not in self._unbegun:
+            if plan in self._unbegun:
+                self._spend(-len(plan.victims))
+            else:
                 self._projection.add(plan)
 
     def decide(self, demand: Demand, behind: int) -> Decision:
@@ -73,18 +75,25 @@ class _Decider:
         )
 
     def _admit_plans_down_to(self, priority: int) -> None:
-        """A plan that has evicted nobody loses its room to a gang that outranks its own."""
+        """A plan that has evicted nobody loses its room, and its budget, to a higher priority."""
         projection = self._projection
         for plan in [each for each in self._unbegun if each.demand and each.demand.priority >= priority]:
             self._unbegun.remove(plan)
-            if not projection.taken_nodes.isdisjoint(plan.nodes):
+            is_first, left = not projection.served, self._evictions_left
+            is_outspent = projection.taken_nodes and left is not None and left < len(plan.victims)
+            if is_outspent or not projection.taken_nodes.isdisjoint(plan.nodes):
                 self._outranked.add(plan)
                 continue
-            had_room = not projection.served
             projection.add(plan)
-            if not had_room and projection.is_overdrawn(plan.seats):
+            if not is_first and projection.is_overdrawn((*plan.seats, *plan.homes.values())):
                 projection.withdraw(plan)
                 self._outranked.add(plan)
+            else:
+                self._spend(len(plan.victims))
+
+    def _spend(self, evictions: int) -> None:
+        if self._evictions_left is not None:
+            self._evictions_left -= evictions
 
     def _review(self, demand: Demand, plan: ActivePlan) -> Decision:
         if plan in self._outranked:
@@ -102,10 +111,12 @@ class _Decider:
         projection.withdraw(plan)
         most = most_evictions(demand, self._context.settings)[0] if given_up else moves - 1
         search = Search(demand, projection, self._clock, self._context.settings.time_limit.total_seconds())
-        rival = search.best(most, self._busy_nodes - plan.nodes)
+        rival = search.best(most)
         projection.add(plan)
         if not rival.placements or rival.size >= to_beat or self._refuse_unprotected(demand, rival):
             return None
+        if plan.has_begun and rival.disruptions and self._context.rate_limits.halt:
+            return None  # The rival may not start, so the evictions so far would be in vain.
         return Refusal(Reason.NOT_NEEDED, "the cluster has changed, and fewer evictions would now do")
 
     def _decide(self, demand: Demand, behind: int) -> Decision:
@@ -152,8 +163,7 @@ class _Decider:
         starts = may_start and result.disruptions > 0 and self._plans_left > 0 and is_independent
         if starts:
             self._plans_left -= 1
-        if self._evictions_left is not None:
-            self._evictions_left -= result.disruptions
+        self._spend(result.disruptions)
         return Decision(
             demand,
             Verdict.PLANNED if result.disruptions else Verdict.FITS,

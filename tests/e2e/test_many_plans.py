@@ -1,11 +1,16 @@
 """Several plans at once, and what the queue and the cluster may do to one before it evicts."""
 
 import json
+import math
 
 from defrag import keys
+from defrag.kube.api import Api
+from defrag.kube.cache import Cache
+from defrag.kube.pods import Pod
 from tests import objects
 from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
+from tests.plane.cluster import DEFRAG
 from tests.plane.kubelet import everybody
 from tests.plane.proxy import proxied
 from tests.plane.waiting import wait_for
@@ -45,9 +50,7 @@ def test_independent_gangs_do_not_wait_for_each_others_victims(cluster):
     run = cluster.start_defrag("run", "--once")
 
     wait_for(lambda: len(outcomes.evicted(cluster)) == 3, "three evictions while no victim has stopped")
-    wait_for(
-        lambda: sum("taints" in node["spec"] for node in cluster.api.list("Node")) == 3, "homes to be freed"
-    )
+    wait_for(lambda: len(tainted(cluster)) == 3, "homes to be freed")
     cluster.kubelet.behave()
 
     assert run.wait() == 0
@@ -177,3 +180,73 @@ def test_a_daemon_acts_as_a_gang_passes_min_pending_and_lists_all_pods_only_once
 
     assert reasons(cluster) == ["GangStarted"]
     assert [line for _, line in proxy.requests].count("GET /api/v1/pods?limit=500") == 1
+
+
+def refuse_to_release_the_first_slot(cluster, proxy):
+    first = min(cluster.api.list("MigrationPlan"), key=lambda plan: plan["status"]["startedAt"])
+    proxy.refuse(f"PATCH /api/v1/nodes/{first['spec']['moves'][0]['from']}", 403, math.inf)
+    return first["spec"]["moves"][0]
+
+
+def tainted(cluster):
+    return [node["metadata"]["name"] for node in cluster.api.list("Node") if "taints" in node["spec"]]
+
+
+def test_release_stops_every_plan_although_one_node_cannot_be_freed(cluster):
+    slow = [(objects.deployment(f"web{i}", 4, annotations={keys.NOTICE: "2m"}), [f"n{i}"]) for i in range(6)]
+    three_blocked_gangs(cluster, slow)
+    run = cluster.start_defrag("run", "--once")
+    wait_for(lambda: len(noticed(cluster)) == 3, "the notices")
+    run.kill()
+
+    with proxied(cluster) as proxy:
+        stuck = refuse_to_release_the_first_slot(cluster, proxy)
+        assert cluster.start(DEFRAG, "release", "--kubeconfig", proxy.kubeconfig).wait() == 1
+
+    assert (reasons(cluster), tainted(cluster), noticed(cluster)) == (["Cancelled"] * 3, [stuck["from"]], [])
+
+
+def test_a_node_that_cannot_be_freed_keeps_no_other_plan_from_finishing(cluster):
+    three_blocked_gangs(cluster)
+    cluster.kubelet.behave(never_stops=everybody)
+    with proxied(cluster) as proxy:
+        run = cluster.start_defrag("run", "--once", kubeconfig=proxy.kubeconfig)
+        wait_for(lambda: len(outcomes.evicted(cluster)) == 3, "the evictions")
+        stuck = refuse_to_release_the_first_slot(cluster, proxy)
+        cluster.kubelet.behave(never_stops=lambda pod: pod["metadata"]["name"] != stuck["pod"]["name"])
+        wait_for(lambda: "cannot release nodes" in run.stderr)
+
+        cluster.kubelet.behave()
+
+        assert run.wait() == 1
+    assert (reasons(cluster), tainted(cluster)) == (["GangStarted"] * 3, [stuck["from"]])
+
+
+def test_a_plan_that_cannot_be_recorded_holds_up_no_other(cluster):
+    three_blocked_gangs(cluster)
+
+    def refuse_the_first_gang(exchange):
+        if json.loads(exchange._body)["spec"]["gang"]["name"] == "first":
+            exchange.refuse(403)
+        else:
+            exchange.relay(exchange.forward())
+
+    with proxied(cluster) as proxy:
+        proxy.on(r"POST \S+/migrationplans", refuse_the_first_gang, math.inf)
+        cluster.defrag("run", "--once", status=1, kubeconfig=proxy.kubeconfig)
+
+    outcomes.assert_all_run(cluster, {"second": 1, "third": 1})
+    outcomes.assert_nothing_reserved(cluster)
+
+
+def test_a_late_answer_to_a_write_brings_no_deleted_pod_back_into_the_cache(cluster):
+    cluster.create(objects.pod("brief", 1))
+    cache = Cache(Api(cluster.kubeconfig), [Pod])
+    cache.sync()
+    answer = cache.snapshot().get(Pod, "brief", "ml")
+    cluster.api.delete("Pod", "brief", gracePeriodSeconds=0)
+    wait_for(lambda: not cache.snapshot().get(Pod, "brief", "ml"))
+
+    cache.put(Pod, answer)
+
+    assert cache.snapshot().get(Pod, "brief", "ml") is None

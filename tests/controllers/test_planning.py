@@ -1,0 +1,125 @@
+"""What a pass of planning does to the plans in flight when the queue or the cluster has changed."""
+
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from defrag import keys, settings
+from defrag.controllers import planning
+from defrag.controllers.planning import Acting, Planning
+from defrag.kube.snapshot import Snapshot
+from defrag.migration.record import Phase, Review
+from defrag.reasons import Reason, Refusal
+from tests import objects, offline
+from tests.objects import fragmented
+from tests.offline import SIMPLE, waiting_job
+
+PINNED = {"annotations": {keys.MOVE: "never"}}
+
+
+class Desk:
+    """It is a cluster in which nothing happens but what a test does, with planning at work on it."""
+
+    def __init__(self, items, **flags):
+        self.items, self.records, self.now, self.halt = items, {}, offline.NOW, None
+        acting = Acting(SimpleNamespace(identity="us", check=lambda: None), lambda plans: self.halt)
+        self.planning = Planning(self, settings.load(flags, {}, None), acting)
+        self.planning.begin_cycle(None)
+        self.planning.run()
+
+    def snapshot(self):
+        found = (each for kind in offline.snapshot(self.items).objects.values() for each in kind.values())
+        return Snapshot.of([*found, *self.records.values()], self.now)
+
+    def plans(self):
+        return list(self.records.values())
+
+    def store(self, plan):
+        self.records[plan.name] = plan
+        return plan
+
+    def has_fence(self):
+        return True
+
+    def require_current(self):
+        pass
+
+    def announce(self, before, after):
+        pass
+
+    def review(self, gang="train"):
+        """Returns why the gang's plan is given up, or that it may evict."""
+        [plan] = (each for each in self.plans() if each.spec.gang.name == gang)
+        self.store(plan.with_status(phase=Phase.MOVING, review=Review.REQUESTED))
+        self.planning.run()
+        status = self.records[plan.name].status
+        return status.reason or status.review
+
+
+def urgent(gpus):
+    return waiting_job(gpus, name="urgent", priority=100)
+
+
+def test_a_plan_that_nothing_has_overtaken_may_evict():
+    assert Desk([*fragmented(SIMPLE), *waiting_job(4)]).review() == Review.CLEARED
+
+
+def test_a_plan_gives_way_to_a_higher_priority_that_fits_on_its_home():
+    desk = Desk([*fragmented({"n1": [6]}), *fragmented({"n2": [2]}, **PINNED), *waiting_job(8)])
+
+    desk.items += urgent(4)
+
+    assert desk.review() == Reason.OUTRANKED
+
+
+@pytest.mark.parametrize(
+    "room", [{}, {"n4": [4, 2, 1], "n5": [4, 2], "n6": [4, 2, 1]}], ids=["same", "other"]
+)
+def test_a_plan_gives_its_share_of_the_hourly_budget_to_a_higher_priority(room):
+    desk = Desk([*fragmented(SIMPLE), *waiting_job(4)], max_evictions_per_hour="3" if not room else "2")
+
+    desk.items += [*fragmented(room), *urgent(4)]
+
+    assert desk.review() == Reason.OUTRANKED
+
+
+def test_a_plan_is_needless_if_its_gang_would_fit_on_a_node_of_another_plan():
+    ending = objects.pod("ending", 5, "n2")
+    first = [*fragmented({"n1": [2]}), *fragmented({"n2": [1]}, **PINNED), ending, *waiting_job(8, name="a")]
+    desk = Desk(first)
+    desk.items += [
+        *fragmented({"n3": [1, 1], "n4": []}),
+        objects.pod("b3", 4, "n3"),
+        objects.pod("b4", 6, "n4"),
+    ]
+    desk.items += waiting_job(4)
+    desk.planning.run()
+
+    desk.items.remove(ending)
+
+    assert desk.review() == Reason.NOT_NEEDED
+
+
+@pytest.mark.parametrize(
+    ("halt", "answer"), [(None, Reason.NOT_NEEDED), (Refusal(Reason.PAUSED, "paused"), Review.CLEARED)]
+)
+def test_a_plan_that_has_begun_gives_way_only_to_a_smaller_one_that_may_start(halt, answer):
+    desk = Desk([*fragmented({"n1": [1, 1, 1]}), *fragmented({"n2": [4]}, **PINNED), *waiting_job(8)])
+    [plan] = desk.plans()
+    desk.store(plan.with_progress(plan.spec.moves[:1], requested=True))
+
+    desk.items, desk.halt = desk.items + fragmented({"n3": [1]}), halt
+
+    assert desk.review() == answer
+
+
+def test_a_gang_whose_search_was_slow_still_gets_room_before_those_that_it_outranks(monkeypatch):
+    monkeypatch.setattr(planning, "_HARD_SECONDS", 0)
+    desk = Desk([*fragmented({"n1": [4], "n2": [4]}, **PINNED), *urgent(8)])
+
+    desk.items += [*fragmented({"n3": [4]}), *waiting_job(8)]
+    desk.now += timedelta(seconds=1)
+    desk.planning.run()
+
+    assert [plan.spec.gang.name for plan in desk.plans()] == ["urgent"]
