@@ -47,6 +47,8 @@ class Wait:
 
     @property
     def outlook(self) -> str:
+        if _is_under_way(self.decision):
+            return "Nothing has to change: a plan is under way, which `defrag status` shows."
         if self.decision.stops and self.put_off:
             return "This plan is all it takes, but `defrag run` leaves the gang alone while it is skipped."
         if self.decision.stops:
@@ -72,8 +74,13 @@ def explain_wait(context: Context, demand: Demand, seconds: float) -> Wait:
     ahead = [each.demand for each in trial.ahead if each.placements]
     cause, shown = cause_of(trial.decision), min(max(len(demand.pods) + 1, _FEWEST_NODES), _MOST_NODES)
     closest = [] if cause is Cause.NONE else describe(trial, ranked_nodes(trial)[:shown])
-    advice = Advice() if trial.opens or cause in (Cause.NONE, Cause.QUOTA) else advise(trial, seconds)
+    is_settled = trial.opens or cause in (Cause.NONE, Cause.QUOTA) or _is_under_way(trial.decision)
+    advice = Advice() if is_settled else advise(trial, seconds)
     return Wait(verdict, put_off, trial.decision, ahead, closest, advice)
+
+
+def _is_under_way(decision: Decision) -> bool:
+    return any(each.reason is Reason.IN_PROGRESS for each in decision.reasons)
 
 
 def _without_delay(trial: Trial) -> Context | None:

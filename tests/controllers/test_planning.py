@@ -8,9 +8,11 @@ import pytest
 from defrag import keys, settings
 from defrag.controllers import planning
 from defrag.controllers.planning import Acting, Planning
+from defrag.explain.gang import explain_wait
 from defrag.kube.snapshot import Snapshot
 from defrag.migration.record import Phase, Review
 from defrag.reasons import Reason, Refusal
+from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.objects import fragmented
 from tests.offline import SIMPLE, waiting_job
@@ -123,3 +125,11 @@ def test_a_gang_whose_search_was_slow_still_gets_room_before_those_that_it_outra
     desk.planning.run()
 
     assert [plan.spec.gang.name for plan in desk.plans()] == ["urgent"]
+
+
+def test_a_gang_whose_plan_is_under_way_is_told_that_nothing_has_to_change():
+    context = Desk([*fragmented(SIMPLE), *waiting_job(4)]).planning.context()
+
+    wait = explain_wait(context, find_demands(context.state)[0], seconds=5)
+
+    assert (wait.advice.suggestions, "under way" in wait.outlook) == ((), True)
