@@ -22,40 +22,29 @@ _PATIENCE_SECONDS = 900
 
 def run(folder, options):
     with standing_in(folder) as server:
-        gangs = _load(server, options.nodes or 5000)
+        gang = _load(server, options.nodes or 5000)
         yield "nodes and pods", f"{len(server.objects['nodes'])}, {len(server.objects['pods'])}"
         with Daemon(server.kubeconfig, folder / "daemon") as daemon, _changing_pods(server):
             began = time.monotonic()
-            for stage in _stages(server, daemon, gangs):
+            for stage in _stages(server, daemon, gang):
                 now, peak = daemon.memory_mib(), daemon.memory_mib("VmHWM")
                 yield stage, f"{now} MiB, peak so far {peak} MiB, at {time.monotonic() - began:.0f} s"
             yield "warnings and errors", dict(daemon.complaints())
     yield "shipped limit", yaml.safe_load((ROOT / "manifests/values.yaml").read_text())["resources"]["limits"]
 
 
-def _stages(server, daemon, gangs):
+def _stages(server, daemon, gang):
     """Yields the name of each stage once it is over. Metrics are scraped all along."""
     daemon.wait_until_synced(_PATIENCE_SECONDS)
     yield "start-up and a cycle"
-    _submit(server, daemon, gangs[0])
+    for each in gang:
+        server.put(each)
+    _scrape_until(daemon, lambda: daemon.events("pod_evicted"))
     yield "a plan has begun to evict"
     for key in list(server.objects["pods"])[::10]:
         server.put(server.get("pods", key), is_announced=False)
     _relist(server, daemon)
     yield "a new list of all pods, of which a tenth have changed"
-    _submit(server, daemon, gangs[1])
-    yield "a second plan has begun to evict"
-
-
-def _submit(server, daemon, gang):
-    earlier = _evicting_plans(daemon)
-    for each in gang:
-        server.put(each)
-    _scrape_until(daemon, lambda: _evicting_plans(daemon) - earlier)
-
-
-def _evicting_plans(daemon):
-    return {each["plan"] for each in daemon.events("pod_evicted")}
 
 
 def _relist(server, daemon):
@@ -75,18 +64,16 @@ def _scrape_until(daemon, condition):
 
 
 def _load(server, nodes):
-    """Stores the cluster, and returns the objects of each of two gangs that are yet to be submitted."""
-    gangs = []
-    for each in snapshot.cluster(nodes, _PODS_PER_NODE, replicas=10, gangs=2):
-        if each["kind"] == "Job":
-            gangs.append([])
-        if gangs:
-            gangs[-1].append(each)
+    """Stores the cluster, and returns the Job and the pods of a gang that is yet to be submitted."""
+    gang = []
+    for each in snapshot.cluster(nodes, _PODS_PER_NODE, replicas=10, gangs=1):
+        if gang or each["kind"] == "Job":
+            gang.append(each)
         else:
             server.put(each, is_announced=False)
     for name in {objects.NAMESPACE, *(namespace for namespace, _ in server.objects["pods"])}:
         server.put(objects.namespace(name), is_announced=False)
-    return gangs
+    return gang
 
 
 @contextmanager
