@@ -1,6 +1,5 @@
-"""The MigrationPlan: the journal from which any process can finish or undo a migration."""
+"""A MigrationPlan is the journal from which any process can finish or undo a migration."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,24 +10,17 @@ from msgspec import field
 from msgspec.structs import force_setattr, replace
 
 from defrag import keys
-from defrag.disruption.kinds import Disruption, Eviction, Method, Restart, Shrink, Suspension, changed_by
-from defrag.disruption.marks import notice
-from defrag.disruption.startup import startup_seconds
+from defrag.disruption.kinds import Disruption, Eviction, Method, Restart, Shrink, Suspension
 from defrag.kube.codec import YEARS
-from defrag.kube.objects import LONG_AGO, Kind, Metadata, Ref, Resource, Struct
+from defrag.kube.objects import LONG_AGO, Kind, Ref, Resource, Struct
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
-from defrag.planning import problem
-from defrag.planning.allowance import allowance_of
-from defrag.planning.decision import Decision
 from defrag.reasons import Reason, Refusal
 from defrag.settings import Settings
-from defrag.state.cluster_state import ClusterState
-from defrag.state.context import Context
 from defrag.state.demand import Headroom
 from defrag.workloads import registry
 
-_TIME_TO_RESERVE = timedelta(seconds=30)
+TIME_TO_RESERVE = timedelta(seconds=30)
 
 
 class Phase(StrEnum):
@@ -36,7 +28,7 @@ class Phase(StrEnum):
     MOVING = "Moving"
     ADMITTING = "Admitting"
     UNWINDING = "Unwinding"
-    """Given up, but still holding the homes of pods that were already evicted."""
+    """The plan is over, but still holds the homes of pods that were already evicted."""
     RELEASING = "Releasing"
     SUCCEEDED = "Succeeded"
     ABORTED = "Aborted"
@@ -80,16 +72,16 @@ class Move(Struct):
     destination: str = field(name="to")
     wave: int
     requests: dict[str, int]
-    """The replacement's, as `Amounts`."""
+    """The replacement asks for these `Amounts`."""
     grace_seconds: int
     workload: Ref = Ref()
-    """The owner's topmost owner."""
+    """It is the owner's topmost owner."""
     notice_seconds: int = 0
     replacement_labels: dict[str, str] = {}
     was_ready: bool = True
     queue_chooses_node: bool = False
     lost_gpu_minutes: int | None = None
-    """The work that the victim stood to lose when the plan was made. Not every record says."""
+    """The victim stood to lose this much work when the plan was made. Not every record says."""
     method: Method | None = None
     through: Ref | None = None
     group: str = ""
@@ -140,11 +132,11 @@ class Spec(Struct):
     placements: tuple[Placement, ...]
     lower_bound: int
     fenced: bool = True
-    """Was the fence installed when this was planned?"""
+    """The fence was installed when the plan was made."""
     lone_owner: Ref | None = None
     gang_identity: str = ""
     first_member: Ref | None = None
-    """Gets the Events of a gang that has no object of its own."""
+    """It gets the Events of a gang that has no object of its own."""
     gang_gpus: int | None = None
     """The loss allowance rests on this many GPUs."""
     queued: bool = False
@@ -156,7 +148,7 @@ class Siblings(Struct):
 
     newest: datetime = LONG_AGO
     uids: tuple[str, ...] = ()
-    """Of the pods made in that same second."""
+    """These pods were made in that same second."""
 
     @classmethod
     def of(cls, pods: Iterable[Pod]) -> "Siblings":
@@ -171,7 +163,7 @@ class Siblings(Struct):
 class Progress(Struct):
     siblings: Siblings = Siblings()
     requested: bool = False
-    """Written before the eviction is sent."""
+    """It is stored before the eviction is sent."""
     stopped: bool = False
     """The victim was seen terminating or gone."""
     replacement: str = ""
@@ -185,7 +177,7 @@ class Progress(Struct):
     landed_at: datetime | None = None
     """A replacement was first seen to be bound at this time."""
     lost_gpu_minutes: int | None = None
-    """The work that the victim stood to lose when it was stopped."""
+    """The victim stood to lose this much work when it was stopped."""
 
     @property
     def evicted(self) -> bool:
@@ -198,15 +190,15 @@ class Status(Struct):
     deadline: datetime
     started_at: datetime
     holder: str = ""
-    """The process that last took it up."""
+    """This process last took the plan up."""
     wave: int = 1
     not_before: datetime = LONG_AGO
     progress: dict[str, Progress] = {}
-    """By the victim's UID."""
+    """It is keyed by the victim's UID."""
     admitted: dict[str, str] = {}
-    """The node of each gang pod that may now go in, by namespace/name."""
+    """The gang's pods with these namespaces and names may now go to these nodes."""
     untainted: tuple[str, ...] = ()
-    """Reserved by the fence alone."""
+    """The fence alone reserves these nodes."""
     released: tuple[str, ...] = ()
     """These nodes were freed early, once their replacements were bound."""
     opened: bool = False
@@ -303,7 +295,7 @@ class MigrationPlan(Resource, kw_only=True):
         return self.with_status(progress=self.status.progress | changed)
 
     def unhoused(self) -> list[Move]:
-        """The moves whose victim has stopped, and whose replacement has no node yet."""
+        """Returns the moves whose victim has stopped, and whose replacement has no node yet."""
         started = (move for move in self.spec.moves if move.wave <= self.status.wave)
         return [move for move in started if self.progress(move).stopped and not self.progress(move).housed]
 
@@ -345,16 +337,14 @@ KINDS: tuple[type[Resource], ...] = (*registry.KINDS, MigrationPlan)
 
 
 def resumed(plan: MigrationPlan, holder: str, now: datetime) -> MigrationPlan:
-    """Taken up by a process. It gets a moment to act on what has happened before a deadline is judged."""
-    if plan.status.holder == holder or plan.finished:
-        return plan
+    """Returns it as taken up by a process, which gets a moment to act before a deadline is judged."""
     notice = timedelta(seconds=max((move.notice_seconds for move in plan.spec.moves), default=0))
-    deadline = max(plan.status.deadline, now + _TIME_TO_RESERVE + notice)
+    deadline = max(plan.status.deadline, now + TIME_TO_RESERVE + notice)
     return plan.with_status(holder=holder, deadline=deadline, review=Review.NONE)
 
 
 def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
-    """By UID, because a StatefulSet reuses the name. A pod in a terminal phase is gone."""
+    """It goes by UID, because a StatefulSet reuses the name. A pod in a terminal phase is gone."""
     pod = snapshot.get(Pod, move.pod.name, move.pod.namespace)
     return pod if pod and pod.uid == move.pod.uid and not pod.finished else None
 
@@ -362,69 +352,3 @@ def victim_of(move: Move, snapshot: Snapshot) -> Pod | None:
 def wave_deadline(moves: Iterable[Move], wave: int, now: datetime, settings: Settings) -> datetime:
     seconds = max(m.notice_seconds + m.grace_seconds + m.back_off_seconds for m in moves if m.wave == wave)
     return now + timedelta(seconds=seconds) + settings.startup_allowance
-
-
-def new_plan(decision: Decision, context: Context, suffix: str) -> MigrationPlan:
-    gang, snapshot = decision.demand.gang.ref, context.snapshot
-    moves = tuple(_recorded(move, context.state) for move in decision.stops)
-    first_wave = min(move.wave for move in moves)
-    placements = tuple(Placement(pod.key, node) for pod, node in decision.placements)
-    untainted = tuple(
-        sorted({move.destination for move in decision.moves if move.victim.terms.needs_untainted_home})
-    )
-    spec = Spec(
-        gang,
-        decision.demand.key,
-        moves,
-        placements,
-        decision.lower_bound,
-        context.fenced,
-        decision.demand.lone_owner,
-        decision.demand.identity,
-        next((pod.ref for pod in decision.demand.gang.members), None),
-        allowance_of(decision.demand, context).gpus,
-        decision.demand.gang.queued,
-    )
-    status = Status(
-        Phase.RESERVING,
-        evictions=0,
-        deadline=wave_deadline(moves, first_wave, snapshot.now + _TIME_TO_RESERVE, context.settings),
-        started_at=snapshot.now,
-        wave=first_wave,
-        untainted=untainted,
-        progress={move.pod.uid: Progress(Siblings.of(snapshot.pods_of(move.owner.uid))) for move in moves},
-    )
-    # A gang's name may be a label's value, which allows characters that an object's name does not.
-    stem = "".join(c if c.isascii() and c.isalnum() else "-" for c in gang.name.lower())[:40].strip("-")
-    metadata = Metadata(name=f"{stem or 'gang'}-{suffix}", labels={keys.ACTIVE: "true"})
-    plan = MigrationPlan(metadata=metadata, spec=spec, status=status)
-    return with_untainted(plan, context).with_status(fence=dict.fromkeys(plan.nodes, ()))
-
-
-def with_untainted(plan: MigrationPlan, context: Context) -> MigrationPlan:
-    """Adds the nodes that may not be tainted now to those that the plan only fences."""
-    stopped = {ref.uid for move in plan.spec.moves if (ref := changed_by(move.disruption))}
-    bare = context.untaintable(stopped).intersection(plan.nodes)
-    return plan.with_status(untainted=tuple(sorted(bare.union(plan.status.untainted))))
-
-
-def _recorded(move: problem.Move, state: ClusterState) -> Move:
-    victim, pod = move.victim, move.victim.pod
-    return Move(
-        *(pod.ref, victim.owner.ref, pod.node, move.destination, move.wave),
-        requests=dict(victim.replacement.requests),
-        grace_seconds=pod.spec.termination_grace_period_seconds,
-        workload=state.snapshot.lineage(pod)[-1].ref,
-        notice_seconds=math.ceil(notice(pod, state.snapshot).total_seconds()),
-        replacement_labels=dict(victim.successor.labels),
-        was_ready=pod.ready,
-        queue_chooses_node=victim.terms.queue_chooses_node,
-        lost_gpu_minutes=victim.work.gpu_minutes(),
-        method=victim.disruption.METHOD,
-        through=changed_by(victim.disruption),
-        group=victim.disruption.group if isinstance(victim.disruption, Shrink) else "",
-        limits=tuple(dict.fromkeys(limit.name for limit in victim.terms.limits)),
-        back_off_seconds=victim.owner.back_off_seconds() if move.destination else 0,
-        startup_seconds=startup_seconds(pod, victim.terms.replacement) if move.destination else 0,
-        name_stem=victim.owner.name_stem(pod) if victim.terms.is_steered else "",
-    )

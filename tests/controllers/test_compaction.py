@@ -6,15 +6,16 @@ from defrag import settings
 from defrag.controllers.headroom import decide_headroom
 from defrag.errors import InputError
 from defrag.kube.snapshot import Snapshot
+from defrag.migration.creation import new_plan
 from defrag.migration.demand import fate_of_gang, find_gang
-from defrag.migration.record import Progress, new_plan
+from defrag.migration.record import Progress
 from defrag.planning.decide import decide
 from defrag.planning.document import entry
 from defrag.state.context import Context
 from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.disruption.jobs import ray
-from tests.disruption.test_repayment import shrunk
+from tests.disruption.test_restore import shrunk
 from tests.plane.autoscaler import event
 
 SPARSE = {"n1": [1], "n2": [1, 1], "n3": [1, 1, 1], "n4": [1, 1]}
