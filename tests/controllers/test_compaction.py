@@ -7,7 +7,7 @@ from defrag.controllers.headroom import decide_headroom
 from defrag.errors import InputError
 from defrag.kube.snapshot import Snapshot
 from defrag.migration.creation import new_plan
-from defrag.migration.demand import fate_of_gang, find_gang
+from defrag.migration.demand import fate_of_gang, find_demand
 from defrag.migration.record import Progress
 from defrag.planning.decide import decide
 from defrag.planning.document import entry
@@ -115,9 +115,9 @@ def test_a_slot_that_was_filled_again_waits_for_the_cool_down():
 def test_a_plan_ends_when_its_setting_goes_or_a_gang_arrives():
     arrival = offline.changed(objects.pod("new", 8), metadata={"creationTimestamp": offline.ago()})
 
-    assert find_gang(*under_way([objects.pod("hopeless", 16)], headroom="1x8"))
+    assert find_demand(*under_way([objects.pod("hopeless", 16)], headroom="1x8"), ())
     for state, reason in [(under_way(), "GangGone"), (under_way([arrival], headroom="1x8"), "Cancelled")]:
-        assert find_gang(*state) is None
+        assert find_demand(*state, ()) is None
         assert fate_of_gang(*state).reason == reason
 
 
