@@ -47,6 +47,8 @@ class Reconciler:
         self._plans: dict[str, MigrationPlan] = {}
         """Each is as it was last seen, and stays until all its marks are gone."""
         self._refused: dict[str, Refusal] = {}
+        self._unanswered: dict[str, MigrationPlan] = {}
+        """These writes may have been applied unknown to the cache, so the other plans heed them."""
         self._term: int | None = None
         self._neglected: set[str] = set()
         """These plans went without steps during a break in our leadership."""
@@ -92,9 +94,11 @@ class Reconciler:
                 return self._clean_up(plan, state.snapshot, check)
             if plan.status.holder != self._leadership.identity or name in self._neglected:
                 return self._take_up(plan, now, term)
-            return self._step(plan, list(plans.values()), state, check)
+            others = [self._unanswered.get(each, cached) for each, cached in plans.items()]
+            return self._step(plan, others, state, check)
         except ApiError as error:
             if error.status in OVERTAKEN:
+                self._unanswered.pop(name, None)
                 return _RETRY
             if error.transient or plan.finished or plan.status.phase is Phase.RELEASING:
                 raise
@@ -135,7 +139,9 @@ class Reconciler:
         if changed or effects:
             # Even if nothing has changed: the write fails if the plan was cancelled or taken over.
             check()
+            self._unanswered[plan.name] = plan
             self._note(plan := self._cluster.store(plan))
+            del self._unanswered[plan.name]
         # A node that cannot be released must not keep the others reserved.
         batches = [[each] for each in effects] if stored.status.phase is Phase.RELEASING else [effects]
         if refusal := next(
@@ -194,6 +200,7 @@ class Reconciler:
         if not all(refusals):
             return _RETRY
         del self._plans[plan.name]
+        self._unanswered.pop(plan.name, None)
         self._refused.pop(plan.name, None)
         if plan.status.holder == self._leadership.identity:
             log.info(

@@ -216,10 +216,11 @@ class _Step:
             self.notices += notices.give(plan, due, self.now)
             return
         if not any(plan.progress(move).requested for move, _ in due):
+            if status.review is Review.NONE:
+                deadline = max(status.deadline, self.now + self.settings.startup_allowance)
+                message = "it is being compared with what the cluster now allows"
+                self._update(review=Review.REQUESTED, deadline=deadline, message=message)
             if status.review is not Review.CLEARED:
-                self._update(
-                    review=Review.REQUESTED, message="it is being compared with what the cluster now allows"
-                )
                 return
             self._update(deadline=wave_deadline(plan.spec.moves, status.wave, self.now, self.settings))
         elif self.now >= status.deadline:

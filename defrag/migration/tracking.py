@@ -17,7 +17,8 @@ from defrag.workloads.adapter import Controller
 def track(plan: MigrationPlan, snapshot: Snapshot, others: Sequence[MigrationPlan] = ()) -> MigrationPlan:
     """No pod counts as the replacement of two victims, even if they are different plans'."""
     progress = dict(plan.status.progress)
-    taken = {(m.pod.namespace, other.progress(m).replacement) for other in others for m in other.spec.moves}
+    foreign = ((other, m) for other in others for m in other.spec.moves if m.pod.uid not in progress)
+    taken = {(m.pod.namespace, other.progress(m).replacement) for other, m in foreign}
     for move in plan.spec.moves:
         if not progress[move.pod.uid].done:
             own = {

@@ -6,6 +6,7 @@ import pytest
 
 from defrag.kube.pods import Pod
 from defrag.migration.record import Outcome
+from defrag.reasons import Reason
 from tests.migration import faults, mutants
 from tests.migration.scenarios import SEVERAL
 from tests.migration.simulation import Simulation, requests_without_faults, run_seed
@@ -85,3 +86,15 @@ def test_a_flaw_that_only_a_fault_brings_out_is_caught(mutant, schedule, complai
         simulation = Simulation("mixed hardware")
         simulation.run(schedule)
         simulation.referee.check_homes()
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(105999, id="a duplicate plan does not take the replacement of the same victim"),
+        pytest.param(107718, id="a claim whose reply was lost still keeps another plan off that replacement"),
+        pytest.param(109188, id="a review that is asked for late gets its time"),
+    ],
+)
+def test_a_rare_schedule_is_survived(seed):
+    assert any(plan.status.reason == Reason.GANG_STARTED for plan in run_seed(seed).plans)
