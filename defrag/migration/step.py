@@ -66,7 +66,11 @@ def step(plan: MigrationPlan, seen: Observation, settings: Settings) -> Step:
 def needs_fresh_look(before: MigrationPlan, after: MigrationPlan, effects: Sequence[Effect]) -> bool:
     """True if the step cannot be undone, and so must not rest on watches that may lag."""
     gives_up = after.status.reason not in (before.status.reason, Reason.GANG_STARTED)
-    return gives_up or before.status.phase is Phase.RELEASING or any(isinstance(e, Evict) for e in effects)
+    # An eviction that was sent may have gone through, and its replacement must then still be steered.
+    sent = (m for m in before.spec.moves if before.progress(m).requested and before.progress(m).steered)
+    lets_go = any(not after.progress(move).steered for move in sent)
+    evicts = any(isinstance(effect, Evict) for effect in effects)
+    return gives_up or lets_go or evicts or before.status.phase is Phase.RELEASING
 
 
 def _release(plan: MigrationPlan, snapshot: Snapshot) -> Step:

@@ -126,7 +126,13 @@ class Referee:
         left = [pod for pod in then.pods_of(victim.controller.uid) if pod.live and pod.uid not in stopped]
         if isinstance(owner, Job):
             down = owner.wanted_pods() - sum(bool(pod.node) for pod in left)
-            assert down <= owner.spec.backoff_limit, f"more pods of {owner.name} go than it has retries"
+            # A pod that went with its node is not of our doing.
+            ours = stopped.union(
+                pod.uid for pod in self._world.evicted if pod.controller == victim.controller
+            )
+            assert min(down, len(ours)) <= owner.spec.backoff_limit, (
+                f"more pods of {owner.name} go than it has retries"
+            )
         elif victim.ready and getattr(owner.spec, "replicas", 1) > 1:
             assert any(pod.ready for pod in left), "no replica would be Ready"
 

@@ -94,6 +94,7 @@ def test_a_flaw_that_only_a_fault_brings_out_is_caught(mutant, schedule, complai
         pytest.param(105999, id="a duplicate plan does not take the replacement of the same victim"),
         pytest.param(107718, id="a claim whose reply was lost still keeps another plan off that replacement"),
         pytest.param(109188, id="a review that is asked for late gets its time"),
+        pytest.param(203364, id="a lagging cache does not end the steering of an evicted pod's replacement"),
     ],
 )
 def test_a_rare_schedule_is_survived(seed):
