@@ -10,7 +10,7 @@ import structlog
 
 from defrag import keys
 from defrag.errors import ClusterError
-from defrag.kube.api import Api, ApiError, path
+from defrag.kube.api import OVERTAKEN, Api, ApiError, path
 from defrag.kube.codec import decode
 from defrag.kube.objects import Kind, Resource, Struct
 from defrag.kube.pods import Pod
@@ -113,5 +113,5 @@ class Store:
             url = path(target.KIND, self.namespace, target.name)
             self.api.send("DELETE", url, {"preconditions": {"uid": target.uid}})
         except ApiError as error:
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if error.status not in OVERTAKEN:
                 raise
