@@ -30,7 +30,7 @@ GROWTH = f"{GROUP}/growth"
 WHY = f"{GROUP}/why"
 # Cluster Autoscaler leaves taints with this prefix out of the templates that it copies from live nodes.
 TAINT = "status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved"
-HINTS = tuple(f"status-taint.cluster-autoscaler.kubernetes.io/defrag-hint-{n}" for n in range(1, 13))
+HINTS = tuple(f"status-taint.cluster-autoscaler.kubernetes.io/defrag-hint-{n}" for n in range(1, 25))
 """A node with three packing hints has the first three. A node cannot have one key twice."""
 
 NAMESPACE = "defrag-system"

@@ -27,7 +27,7 @@ class Grader:
         self._grades: dict[str, int] = {}
 
     def grades(self, snapshot: Snapshot) -> Mapping[str, int]:
-        """Returns the grade of each GPU node in scope."""
+        """Returns the grade of each GPU node in scope, and of any node that an autoscaler wants to remove."""
         now, before = _by_node(snapshot), self._counted
         shared = now.pop(_EVERY_NODE, [])
         if shared != before.get(_EVERY_NODE):
@@ -41,7 +41,8 @@ class Grader:
                 stocks[stock.node].append(stock)
             grades |= {n.name: _grade(n, stocks[n.name]) for n in part.all(Node) if n.name in stocks}
         self._counted, self._grades = {**now, _EVERY_NODE: shared}, grades
-        return grades
+        unneeded = (node.name for node in snapshot.all(Node) if grades and _is_unneeded(node))
+        return grades | dict.fromkeys(unneeded, hints.UNNEEDED)
 
 
 def karpenters_node(snapshot: Snapshot, settings: Settings) -> Node | None:
@@ -60,11 +61,14 @@ def karpenters_node(snapshot: Snapshot, settings: Settings) -> Node | None:
     return None
 
 
+def _is_unneeded(node: Node) -> bool:
+    return any(taint.key == node_rules.DELETION_CANDIDATE for taint in node.spec.taints)
+
+
 def _grade(node: Node, stocks: Sequence[Stock]) -> int:
     """The nodes that should not be filled all come last, so that hints do not choose among them."""
     cards = [stock for stock in stocks if not stock.is_shared]
-    is_unneeded = any(taint.key == node_rules.DELETION_CANDIDATE for taint in node.spec.taints)
-    if not cards or is_unneeded or node_rules.refuse_reserved(node):
+    if not cards or node_rules.refuse_reserved(node):
         return hints.LAST
     total = sum(stock.total - stock.tainted for stock in cards)
     return hints.grade(total - sum(stock.used for stock in cards), total) or hints.LAST

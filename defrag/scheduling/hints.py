@@ -16,6 +16,8 @@ _TAINTS = tuple(Taint(key, effect="PreferNoSchedule") for key in keys.HINTS)
 
 LAST = _FLOOR + _STEPS
 """A node of this grade is filled last."""
+UNNEEDED = 2 * LAST
+"""This keeps Cluster Autoscaler's candidates 150 points behind. Its own taint would be lost among ours."""
 
 
 def grade(free: int, total: int) -> int:

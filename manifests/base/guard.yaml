@@ -19,7 +19,8 @@ spec:
       expression: "'status-taint.cluster-autoscaler.kubernetes.io/defrag-reserved'"
     - name: hints
       expression: >-
-        ['1', '2', '3', '4', '5', '6', '7', '8', '9', '10', '11', '12'].map(n,
+        ['1', '2', '3', '4', '5', '6', '7', '8', '9', '10', '11', '12',
+        '13', '14', '15', '16', '17', '18', '19', '20', '21', '22', '23', '24'].map(n,
         'status-taint.cluster-autoscaler.kubernetes.io/defrag-hint-' + n)
     - name: isNode
       expression: request.resource.resource == 'nodes'

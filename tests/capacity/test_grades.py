@@ -10,7 +10,7 @@ from defrag.capacity.grades import Grader, karpenters_node
 from defrag.controllers.hints import misgraded
 from defrag.export.anonymize import anonymize
 from defrag.kube.nodes import Node
-from defrag.scheduling.hints import LAST, grade
+from defrag.scheduling.hints import LAST, UNNEEDED, grade
 from defrag.scheduling.node_rules import DELETION_CANDIDATE
 from tests import dra_objects, objects, offline
 from tests.export.checks import reopened
@@ -36,7 +36,7 @@ def test_a_fuller_node_never_ranks_behind_and_an_empty_one_always_does(total):
     ranks = [grade(free, total) for free in range(-1, total + 1)]
 
     assert ranks == sorted(ranks)
-    assert ranks[-2] < ranks[-1] <= LAST == len(keys.HINTS)
+    assert ranks[-2] < ranks[-1] <= LAST < UNNEEDED == len(keys.HINTS)
     assert 300 * (LAST - ranks[0]) / LAST <= 100  # In the scheduler's points.
 
 
@@ -57,7 +57,7 @@ def test_gpu_nodes_are_graded_by_what_is_free(build):
         pytest.param({"unschedulable": True}, 9, id="cordoned"),
         pytest.param({"annotations": {keys.RESERVATION: "{}"}}, LAST, id="reserved"),
         pytest.param(
-            {"taints": [{"key": DELETION_CANDIDATE, "effect": "PreferNoSchedule"}]}, LAST, id="unneeded"
+            {"taints": [{"key": DELETION_CANDIDATE, "effect": "PreferNoSchedule"}]}, UNNEEDED, id="unneeded"
         ),
         pytest.param({"labels": {"nvidia.com/gpu.sharing-strategy": "time-slicing"}}, LAST, id="shared"),
         pytest.param({"labels": {"pool": "other"}}, None, id="out of scope"),

@@ -67,7 +67,7 @@ REFUSED = [
         ("Node", {"spec": {"taints": [THEIRS, HINTS[0] | change]}})
         for change in (
             *({"effect": "NoSchedule"}, {"effect": "NoExecute"}, {"value": "x"}),
-            *({"key": keys.HINTS[0] + "3"}, {"key": keys.TAINT}, {"key": "new"}),
+            *({"key": keys.HINTS[0] + "00"}, {"key": keys.TAINT}, {"key": "new"}),
         )
     ),
     ("Node", {"spec": {"taints": HINTS}}),

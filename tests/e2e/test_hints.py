@@ -13,6 +13,7 @@ from defrag.kube.api import Api
 from defrag.kube.cache import Cache
 from defrag.kube.nodes import Node
 from defrag.scheduling.hints import grade
+from defrag.scheduling.node_rules import DELETION_CANDIDATE
 from tests import objects
 from tests.e2e import outcomes, scenarios
 from tests.plane import dra
@@ -141,3 +142,16 @@ def test_only_the_leader_writes_in_shares_past_a_refusal_and_not_beside_karpente
             hinting.step()
         stop_watching(engine.cache)
         assert not any(grades(cluster).values())
+
+
+def test_the_autoscalers_candidates_for_deletion_stay_last_in_line(cluster):
+    unneeded = {"taints": [{"key": DELETION_CANDIDATE, "effect": "PreferNoSchedule"}]}
+    cluster.create(objects.node("busy"), objects.node("cpu", 0, **unneeded), objects.node("gpu", **unneeded))
+    cluster.create(objects.pod("load", 1, "busy", cpu="40", memory="320Gi"))
+
+    cluster.defrag("run", "--once", "--packing-hints")
+
+    assert grades(cluster) == {"busy": 11, "cpu": 24, "gpu": 24}
+    for gpus in (0, 1):
+        cluster.create(objects.pod(app := f"wants-{gpus}", gpus, labels={"app": app}))
+        assert cluster.wait_until_running(app)[0]["spec"]["nodeName"] == "busy"
