@@ -56,12 +56,19 @@ def find_spreading(context: Context) -> Spreading | None:
     spread = packed = 0
     for pod in placed:
         if pod.uid in latest:
-            if _fits_any(pod, [name for name in residents if free[name] < free[pod.node]], context):
+            fuller = [name for name in residents if free[name] < free[pod.node]]
+            if _fits_any(pod, [name for name in fuller if not _has_sibling(pod, residents[name])], context):
                 spread += 1
             elif _fits_any(pod, [name for name in free if free[name] > free[pod.node]], context):
                 packed += 1
         free[pod.node] -= state.gpus(pod)
     return Spreading(len(latest), spread) if spread >= max(_FEWEST, _ODDS * packed) else None
+
+
+def _has_sibling(pod: Pod, others: Sequence[Pod]) -> bool:
+    """Replicas keep apart with hints too: they ask to, or the scheduler spreads them of its own accord."""
+    owner = pod.controller
+    return bool(owner and owner.kind != "Job" and any(each.controller == owner for each in others))
 
 
 def _heeds_hints(pod: Pod, context: Context) -> bool:

@@ -66,3 +66,11 @@ def test_pods_of_one_moment_on_every_node_were_spread(build):
 )
 def test_hints_are_not_suggested_where_they_would_not_help(items, flags):
     assert find_spreading(offline.context(items, **flags)) is None
+
+
+@pytest.mark.parametrize(("workload", "is_suggested"), [(objects.replica_set, False), (objects.job, True)])
+def test_replicas_that_keep_apart_are_no_evidence(workload, is_suggested):
+    owner, homes = workload("web", 1, 4), [f"n{index}" for index in range(4)]
+    items = [*map(objects.node, homes), owner, *(objects.pod_of(owner, f"web-{n}", n) for n in homes)]
+
+    assert bool(find_spreading(offline.context(items))) == is_suggested
