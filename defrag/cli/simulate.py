@@ -17,12 +17,13 @@ from defrag import settings
 from defrag.cli.options import Format, Output
 from defrag.cli.terminal import plural, printable, show, table, text
 from defrag.errors import InputError
+from defrag.kube.documents import label
 from defrag.settings.values import duration_or_never
 from defrag.simulation.advice import Advice, advise, figure
 from defrag.simulation.comparison import Outcomes, compare
 from defrag.simulation.history import MOST_DAYS, read_history
 from defrag.simulation.plot import by_scheduler, plot
-from defrag.simulation.replay import MACHINE, MOST_NODES, USUAL_LOAD, nodes_for, replay
+from defrag.simulation.replay import MACHINE, MOST_NODES, USUAL_LOAD, load_of, nodes_for, replay
 from defrag.simulation.trace import CREDIT, read_trace
 from defrag.simulation.workload import CHECKPOINT, PINNED_SHARE, Workload, built_in, draw
 
@@ -168,7 +169,7 @@ def simulate(
     workload = replace(source.workload, checkpoint=saves)
     outcomes = _compare(workload, chosen)
     advice, caption = (
-        list(advise(workload, outcomes)),
+        list(advise(workload, outcomes, chosen)),
         _caption(source, saves, seed if pinned or not jobs else None),
     )
     document = {
@@ -233,13 +234,13 @@ def _replayed(path: Path, nodes: int | None, span: timedelta | None, pinned: flo
             f"Left out {plural(too_large, 'job')} larger than the cluster's {workload.gpus:,} GPUs; "
             f"the largest has {max(job.gpus for job in past):,}."
         )
-    if workload.load > 1:
+    if (load := load_of(workload)) > 1:
         remarks.append(
-            f"The jobs ask for {workload.load:.0%} of the cluster's GPU time, so they wait for lack of GPUs, "
+            f"The jobs ask for {load:.0%} of the cluster's GPU time, so they wait for lack of GPUs, "
             "which no strategy adds. Check --nodes."
         )
     return _Source(
-        f"{plural(len(workload.jobs), 'job')} of {path.name}", workload, round(workload.load, 2), remarks
+        f"{plural(len(workload.jobs), 'job')} of {label(Path(path.name))}", workload, round(load, 2), remarks
     )
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from defrag import keys
+from defrag.settings import SETTINGS, Settings, flag, spoken
 from defrag.simulation.comparison import Outcomes, Setup
 from defrag.simulation.engine import Outcome
 from defrag.simulation.fleet import Scheduler
@@ -13,13 +15,17 @@ _LEAST_OF_WASTE = 0.15
 """One replay is noisy, so a smaller saving counts as a tie."""
 _LEAST_OF_WORK = 0.01
 """Nor is a saving worth any trouble if it is below this share of the GPU time that the jobs ask for."""
+_TOO_LITTLE = (
+    f"too little to count on: under {_LEAST_OF_WASTE:.0%} of the waste, "
+    f"or {_LEAST_OF_WORK:.0%} of the jobs' GPU time"
+)
 _SCHEDULERS = {
     Scheduler.SPREAD: "If your scheduler spreads pods, as kube-scheduler does by default",
     Scheduler.PACK: "If your scheduler packs",
 }
 _SETTINGS = {
-    Setup.NONE: "You do not need evictions, and there is nothing to turn on.",
-    Setup.HINTS: "You do not need evictions: use `defrag run --packing-hints --max-evictions-per-hour 0`.",
+    Setup.NONE: "There is nothing to turn on.",
+    Setup.HINTS: "Use `defrag run --packing-hints --max-evictions-per-hour 0`.",
     Setup.DEFRAG: "Use `defrag run`.",
     Setup.DEFRAG_AND_HINTS: "Use `defrag run --packing-hints`.",
 }
@@ -32,13 +38,32 @@ class Advice:
     text: str
 
 
-def advise(workload: Workload, outcomes: Outcomes) -> Iterator[Advice]:
+def advise(workload: Workload, outcomes: Outcomes, settings: Settings) -> Iterator[Advice]:
     least = _LEAST_OF_WORK * workload.gpu_hours_asked
     for scheduler in Scheduler:
-        yield _advice(scheduler, {setup: o for (s, setup), o in outcomes.items() if s is scheduler}, least)
+        own = {setup: outcome for (each, setup), outcome in outcomes.items() if each is scheduler}
+        chosen, findings = _findings(scheduler, own, least)
+        yield Advice(scheduler, chosen, " ".join((*findings, *_setting(chosen, workload, settings))))
 
 
-def _advice(scheduler: Scheduler, outcomes: dict[Setup, Outcome], least: float) -> Advice:
+def _setting(chosen: Setup, workload: Workload, settings: Settings) -> Iterator[str]:
+    """The advice holds only for what was simulated, so it names whatever differs from a default install."""
+    if not chosen.evicts:
+        may_evict = settings.max_evictions and settings.max_evictions_per_hour
+        yield "You do not need evictions." if may_evict else "These settings allow no evictions."
+    yield _SETTINGS[chosen]
+    usual = Settings()
+    if changed := [f"--{flag(name)}" for name in SETTINGS if getattr(settings, name) != getattr(usual, name)]:
+        yield f"This holds for the {', '.join(changed)} that you gave here."
+    if chosen.evicts and workload.checkpoint is not None:
+        every = spoken(workload.checkpoint)
+        yield (
+            f"Your jobs must then save their work every {every}, and say so: annotate them with "
+            f"`{keys.CHECKPOINT}: {every}`, or add `--assume-checkpoint {every}`."
+        )
+
+
+def _findings(scheduler: Scheduler, outcomes: dict[Setup, Outcome], least: float) -> tuple[Setup, list[str]]:
     def better(usual: Setup, other: Setup) -> Setup:
         if usual not in outcomes or other not in outcomes:
             return usual if usual in outcomes else other
@@ -54,6 +79,8 @@ def _advice(scheduler: Scheduler, outcomes: dict[Setup, Outcome], least: float) 
     ]
     if Setup.HINTS in outcomes:
         sentences.append(f"Packing hints alone would have {_saving(none, outcomes[Setup.HINTS])}.")
+        if chosen is Setup.NONE and outcomes[Setup.HINTS].gpu_hours_wasted < none.gpu_hours_wasted:
+            sentences.append(f"That is {_TOO_LITTLE}.")
     if ours.evictions:
         sentences.append(
             f"{'With hints and' if evicting.has_hints else 'With'} {plural(ours.evictions, 'eviction')} "
@@ -61,10 +88,10 @@ def _advice(scheduler: Scheduler, outcomes: dict[Setup, Outcome], least: float) 
             f"of work and, counting that, {_saving(none, ours)}."
         )
         if not chosen.evicts and ours.gpu_hours_wasted < outcomes[gentle].gpu_hours_wasted:
-            sentences.append("What the evictions add is too little to count on.")
+            sentences.append(f"What the evictions add is {_TOO_LITTLE}.")
     else:
         sentences.append(f"{'With hints, we' if evicting.has_hints else 'We'} would have evicted nothing.")
-    return Advice(scheduler, chosen, " ".join((*sentences, _SETTINGS[chosen])))
+    return chosen, sentences
 
 
 def _saving(before: Outcome, after: Outcome) -> str:

@@ -93,6 +93,8 @@ class _Simulation:
             time, _, happen = heapq.heappop(self._events)
             passed = max(time, 0) - max(self._now, 0)
             self._busy_gpu_seconds += passed * (self._fleet.gpus - self._fleet.free_gpus)
+            if time != self._now:
+                self._fleet.regrade()
             self._now = time
             happen()
         return self._outcome()

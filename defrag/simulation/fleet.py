@@ -36,6 +36,8 @@ class Fleet:
         self.runs_on: dict[str, list[Run]] = {node: [] for node in self.machines}
         self.free_gpus = self.gpus = sum(machine.gpus for machine in machines)
         self._scheduler, self._hints = scheduler, hints
+        self._grades = {node: grade(size.gpus, size.gpus) * hints for node, size in self.machines.items()}
+        self._changed: dict[str, None] = {}
         self._alike: dict[tuple[tuple[int, ...], Size], list[str]] = defaultdict(list)
         """The nodes are grouped by the scheduler's rank and their free room, so that few need a look."""
         for node in self.machines:
@@ -65,21 +67,33 @@ class Fleet:
             chosen += found
         return tuple(chosen)
 
+    def regrade(self) -> None:
+        """Brings the hints up to date. Until then, all the pods that arrive see the same grades."""
+        for node in self._changed if self._hints else ():
+            self._ungroup(node)
+            self._grades[node] = grade(self.free[node].gpus, self.machines[node].gpus)
+            insort(self._alike[self._group(node)], node)
+        self._changed.clear()
+
     def _group(self, node: str) -> tuple[tuple[int, ...], Size]:
         free = self.free[node]
-        return _rank(free, self.machines[node].gpus, self._scheduler, self._hints), free
+        return _rank(self._grades[node], free, self._scheduler), free
 
-    def _change(self, node: str, size: Size, sign: int) -> None:
+    def _ungroup(self, node: str) -> None:
         self._alike[group := self._group(node)].remove(node)
         if not self._alike[group]:
             del self._alike[group]
+
+    def _change(self, node: str, size: Size, sign: int) -> None:
+        self._ungroup(node)
         self.free[node] = Size(*[a + sign * b for a, b in zip(self.free[node], size, strict=True)])
         self.free_gpus += sign * size.gpus
+        self._changed[node] = None
         insort(self._alike[self._group(node)], node)
 
 
 @lru_cache(maxsize=4096)
-def _rank(free: Size, gpus: int, scheduler: Scheduler, hints: bool) -> tuple[int, ...]:
+def _rank(hints: int, free: Size, scheduler: Scheduler) -> tuple[int, ...]:
     """The lowest is preferred. Soft taints outweigh the wish for the most free room, or the least."""
     sign = -1 if scheduler is Scheduler.SPREAD else 1
-    return grade(free.gpus, gpus) if hints else 0, *(sign * amount for amount in free)
+    return hints, *(sign * amount for amount in free)

@@ -3,7 +3,9 @@
 import math
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
+from statistics import median_low
 
 from defrag.errors import InputError
 from defrag.simulation.history import PastJob
@@ -27,17 +29,23 @@ def replay(
     ]
     if not jobs:
         smallest = min(job.gpus for job in past)
-        raise InputError(
-            f"no job fits on {nodes * MACHINE.gpus} GPUs: the smallest has {smallest}; raise --nodes"
-        )
+        remedy = "raise --nodes" if smallest <= MOST_NODES * MACHINE.gpus else "check the file's GPUs"
+        raise InputError(f"no job fits on {nodes * MACHINE.gpus} GPUs: the smallest has {smallest}; {remedy}")
     end = seconds or max(1, *(job.arrives + job.seconds for job in jobs))
     return Workload([MACHINE] * nodes, jobs, end, drains=seconds is None)
+
+
+def load_of(workload: Workload) -> float:
+    """Measures the load while jobs were coming in. One that runs on for weeks would otherwise dilute it."""
+    jobs = workload.jobs
+    busy = max(job.arrives for job in jobs) + median_low(job.seconds for job in jobs)
+    return replace(workload, seconds=max(min(busy, workload.seconds), 1)).load
 
 
 def nodes_for(past: Sequence[PastJob], seconds: int | None = None) -> int:
     """Returns the fewest nodes that hold the largest job, and keep the load down to `USUAL_LOAD`."""
     largest = replay(past, MOST_NODES, seconds)
-    gpus = max(largest.load * largest.gpus / USUAL_LOAD, *(job.gpus for job in largest.jobs))
+    gpus = max(load_of(largest) * largest.gpus / USUAL_LOAD, *(job.gpus for job in largest.jobs))
     return min(math.ceil(round(gpus / MACHINE.gpus, 6)), MOST_NODES)
 
 

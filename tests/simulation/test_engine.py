@@ -91,10 +91,13 @@ def test_room_is_made_for_a_small_job_too():
     assert (outcome.evictions, outcome.pod_wait_p95_minutes) == (1, 3)
 
 
-def test_hints_make_a_spreading_scheduler_pack():
-    outcome = play(SCATTERED, None, packing_hints="true")
+@pytest.mark.parametrize(("seconds_apart", "minutes"), [(0, 120), (1, 0)])
+def test_hints_make_a_spreading_scheduler_pack_pods_that_do_not_arrive_together(seconds_apart, minutes):
+    jobs = [pod("a"), pod("b", arrives=-2400 + seconds_apart), gang()]
 
-    assert (outcome.gang_wait_mean_minutes, outcome.evictions) == (0, 0)
+    outcome = play(jobs, None, packing_hints="true")
+
+    assert (outcome.gang_wait_mean_minutes, outcome.evictions) == (minutes, 0)
 
 
 @both

@@ -35,7 +35,7 @@ def advised(document):
     return [each["strategy"] for each in document["advice"]]
 
 
-SPREAD_OUT = [(0, 10 * HOUR, 1), (0, 10 * HOUR, 1), (HOUR, HOUR, 8)]
+SPREAD_OUT = [(0, 10 * HOUR, 1), (1, 10 * HOUR - 1, 1), (HOUR, HOUR, 8)]
 LEFT_BEHIND = [(0, HOUR, 7), (1, 40 * HOUR, 1), (2, 40 * HOUR, 1), (6 * HOUR, HOUR, 8)]
 
 
@@ -73,7 +73,9 @@ def test_pinned_jobs_leave_nothing_to_gain(replayed):
 @pytest.mark.parametrize(("gpus", "nodes"), [(3, 1), (6, 2), (12, 2), (20, 3), (17, 3)])
 def test_a_job_of_any_size_gets_room(replayed, gpus, nodes):
     small = min(8 * nodes - gpus, 8)
-    document = replayed([*[(0, 10 * HOUR, 1)] * small, (HOUR, HOUR, gpus)], "--nodes", nodes)
+    document = replayed(
+        [*((n, 10 * HOUR - n, 1) for n in range(small)), (HOUR, HOUR, gpus)], "--nodes", nodes
+    )
 
     wasted = column(document, "gpuHoursWasted")
     assert wasted["pooled"] == wasted["hints"] == 0
@@ -116,3 +118,34 @@ def test_large_figures_stay_whole_in_80_columns(simulate, jobs, monkeypatch):
     _, out, _ = simulate("--jobs", jobs(*[(0, 100 * HOUR, 256)] * 10), "--nodes", 32)
 
     assert out.count(f"{256 * 100 * sum(range(10)):,}") >= 10
+
+
+def test_hints_do_not_pack_pods_that_arrive_in_the_same_second(replayed):
+    document = replayed([*[(0, 10 * HOUR, 1)] * 4, (HOUR, HOUR, 8)], "--nodes", 4)
+
+    assert column(document, "gangWaitMeanMinutes")["hints"] == 540
+    assert advised(document)[0] == "defrag-and-hints"
+
+
+def test_the_advice_names_what_it_rests_on(replayed):
+    def advice(*flags):
+        return replayed(LEFT_BEHIND, "--nodes", 2, *flags)["advice"][1]["text"]
+
+    assert advice().endswith("Use `defrag run`.")
+    assert advice("--checkpoint", "30m").endswith("or add `--assume-checkpoint 30m`.")
+    assert advice("--loss-ratio", "inf").endswith("This holds for the --loss-ratio that you gave here.")
+    assert "do not need" not in advice("--max-evictions", 0)
+
+
+def test_a_saving_that_is_not_worth_a_setting_is_called_small(replayed):
+    [spread, _] = replayed([(0, 100 * HOUR, 104), *SPREAD_OUT], "--nodes", 15)["advice"]
+
+    assert "That is too little to count on" in spread["text"]
+
+
+def test_one_long_job_does_not_dilute_the_load(replayed):
+    steady = [(n * 900, 4 * HOUR, 4) for n in range(96)]
+
+    plain, tailed = (replayed(rows)["workload"] for rows in (steady, [*steady, (0, 480 * HOUR, 1)]))
+
+    assert plain["nodes"] == tailed["nodes"] == 9
