@@ -30,8 +30,8 @@ def snapshot(items, now=NOW):
     return Snapshot.of((decode_object(json.dumps(item), kind) for kind, item in typed if kind), now)
 
 
-def context(items, *, fenced=True, **flags):
-    return Context.of(snapshot(items), settings.load(flags, {}, None), fenced=fenced)
+def context(items, *, fenced=True, now=NOW, **flags):
+    return Context.of(snapshot(items, now), settings.load(flags, {}, None), fenced=fenced)
 
 
 def plan_all(items, **options):
