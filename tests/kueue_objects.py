@@ -16,18 +16,17 @@ def node(name, rack="r1", block="b1", **options):
     return objects.node(name, labels={"pool": "gpu", BLOCK: block, RACK: rack}, **options)
 
 
-def queues(gpus=100, version=V1BETA2, **queue_spec):
+def queues(gpus=100, version=V1BETA2, *, by_topology=True, **queue_spec):
     quotas = [
         {"name": name, "nominalQuota": n} for name, n in {"cpu": 999, "memory": "9Ti", GPU: gpus}.items()
     ]
     group = {"coveredResources": ["cpu", "memory", GPU], "flavors": [{"name": "h100", "resources": quotas}]}
     levels = [{"nodeLabel": label} for label in (BLOCK, RACK, HOSTNAME)]
     queue = {"namespaceSelector": {}, "resourceGroups": [group], **queue_spec}
+    flavor = {"nodeLabels": {"pool": "gpu"}} | ({"topologyName": "fabric"} if by_topology else {})
     return [
         resource(version, "Topology", "fabric", spec={"levels": levels}),
-        resource(
-            version, "ResourceFlavor", "h100", spec={"nodeLabels": {"pool": "gpu"}, "topologyName": "fabric"}
-        ),
+        resource(version, "ResourceFlavor", "h100", spec=flavor),
         resource(version, "ClusterQueue", "research", spec=queue),
         resource(version, "LocalQueue", "main", namespace=NAMESPACE, spec={"clusterQueue": "research"}),
     ]
@@ -42,9 +41,9 @@ def job(name, gpus, pods=1, level=RACK):
 
 
 def deployment(name, gpus):
-    """With the labels and gates that Kueue's webhook would give its pods."""
-    gates = [{"name": f"{GROUP}/admission"}, {"name": f"{GROUP}/topology"}]
-    return objects.deployment(name, gpus, labels=QUEUE | {f"{GROUP}/managed": "true"}, schedulingGates=gates)
+    made = objects.deployment(name, gpus)
+    made["metadata"]["labels"] = dict(QUEUE)
+    return made
 
 
 def workload(owner, status, *, version=V1BETA2, topology=None, **spec):

@@ -7,13 +7,17 @@ from datetime import UTC, datetime
 import pytest
 
 from tests import kueue_objects as kueue
-from tests import objects
-from tests.e2e import outcomes
+from tests import objects, recorded
+from tests.disruption.jobs import ELASTIC, marked
+from tests.e2e import outcomes, scenarios
 from tests.e2e.scenarios import GANG
+from tests.e2e.test_crashes import kill_after
 from tests.e2e.test_rivals import send_rivals_while_victims_stop, stopping
+from tests.offline import changed
 from tests.plane import kueue as manager
 from tests.plane.cluster import DEFRAG, is_running
 from tests.plane.kubelet import condition, everybody
+from tests.plane.proxy import EVICTION
 from tests.plane.waiting import wait_for
 
 PINNED = {"gpu-defrag.dev/move": "never"}
@@ -56,6 +60,7 @@ def test_a_workload_without_pods_gets_the_cheapest_rack_while_rivals_arrive(clus
     submit(cluster, GANG, 8, pods=2)
     ran_before = outcomes.running_apps(cluster)
     plans = {plan["gang"]["name"]: plan for plan in cluster.plans()}
+    recorded.save(cluster, "kueue-topology")
     cluster.kubelet.behave(never_stops=everybody)
 
     run = cluster.start_defrag("run", "--once")
@@ -69,13 +74,17 @@ def test_a_workload_without_pods_gets_the_cheapest_rack_while_rivals_arrive(clus
 
 def test_a_victim_that_kueue_placed_moves_by_being_admitted_again(cluster):
     cluster.lay_out([kueue.node("n1")], [(objects.deployment("pinned", 6, annotations=PINNED), ["n2"])])
-    cluster.create(*kueue.queues(), kueue.deployment("web", 2))
+    cluster.create(*kueue.queues(), manager.defaulted(kueue.deployment("web", 2)))
     cluster.wait_until_running("web")
     cluster.create(kueue.node("n2"))
     submit(cluster, GANG, 8)
+    recorded.save(cluster, "kueue-managed-pod")
+    [plan] = cluster.plans()
 
-    outcomes.plan_and_run(cluster)
+    assert kill_after(cluster, 1, EVICTION)
+    cluster.defrag("run", "--once")
 
+    outcomes.assert_carried_out(cluster, plan, {"web": 1, "pinned": 1})
     assert [pod["spec"]["nodeName"] for pod in cluster.pods("web")] == ["n2"]
 
 
@@ -126,6 +135,7 @@ def test_a_bystander_survives_its_pod_finishing_on_a_reserved_node(cluster, fini
     if finishes == "before the plan":
         finish(cluster, "n1")
         wait_for(lambda: any("reclaimablePods" in w["status"] for w in cluster.api.list(manager.WORKLOAD)))
+        recorded.save(cluster, "kueue-finished-pod")
 
     run = cluster.start_defrag("run", "--once")
     wait_for(lambda: stopping(cluster), "the first eviction")
@@ -143,18 +153,64 @@ def test_a_bystander_survives_its_pod_finishing_on_a_reserved_node(cluster, fini
     outcomes.assert_nothing_reserved(cluster)
 
 
-def test_slots_name_the_workload_that_sets_kueue_apart_from_the_scheduler(cluster):
-    cluster.lay_out([kueue.node("n1"), kueue.node("n2")], [(objects.deployment("web", 2), ["n1"])])
+def test_slots_count_what_kueue_then_admits_and_name_the_workload_that_the_scheduler_does_not_see(cluster):
+    nodes = [kueue.node("n1"), kueue.node("n2"), kueue.node("n3"), kueue.node("n4", "r2")]
+    cluster.lay_out(nodes, [(objects.deployment("web", 2, 2), ["n1", "n4"])])
     job = kueue.job(GANG, 8)
     job["spec"]["template"]["spec"]["schedulerName"] = "absent"  # So that its pod is never bound.
     cluster.create(*kueue.queues(), job)
     [workload] = wait_for(lambda: cluster.pods(GANG) and cluster.api.list(manager.WORKLOAD))
 
-    flags = ("--level", kueue.RACK, "--size", "8", "-o", "json", "--kubeconfig", cluster.kubeconfig)
+    flags = ("--level", kueue.RACK, "--size", "4", "-o", "json", "--kubeconfig", cluster.kubeconfig)
     slots = cluster.start(DEFRAG, "slots", *flags)
 
     assert slots.wait() == 0
-    assert [(row["view"], row["count"], row["workloads"]) for row in json.loads(slots.stdout)["slots"]] == [
+    rows = json.loads(slots.stdout)["slots"]
+    assert [(row["view"], row["count"], row["workloads"]) for row in rows] == [
+        ("scheduler", 5, []),
+        ("kueue", 3, [f"ml/{workload['metadata']['name']}"]),
         ("scheduler", 1, []),
-        ("kueue", 0, [f"ml/{workload['metadata']['name']}"]),
+        ("kueue", 1, []),
     ]
+    for index in range(sum(row["count"] for row in rows if row["view"] == "kueue")):
+        cluster.create(kueue.job(f"fits-{index}", 4))
+        cluster.wait_until_running(f"fits-{index}")
+    submit(cluster, "one-more", 4)
+
+
+@pytest.mark.parametrize("indexed", [True, False], ids=["indexed", "plain"])
+def test_an_elastic_job_shrinks_while_rivals_arrive_and_grows_again_after_a_kill(cluster, indexed):
+    job = objects.job("lender", 2, 4, indexed=indexed, job_spec={"suspend": True, "backoffLimit": 0})
+    job = marked(changed(job, metadata={"labels": kueue.QUEUE}), ELASTIC | manager.ELASTIC)
+    cluster.create(kueue.node("n1"), *kueue.queues(by_topology=False), manager.defaulted(job))
+    pods = sorted(cluster.wait_until_running("lender", 4), key=lambda pod: pod["metadata"]["name"])
+    for day, pod in enumerate(pods, 1):  # Without indexes, the Job controller takes those Ready last.
+        status = {
+            "conditions": [
+                {"type": "Ready", "status": "True", "lastTransitionTime": f"2024-01-0{day}T00:00:00Z"}
+            ]
+        }
+        cluster.api.patch("Pod", pod["metadata"]["name"], {"status": status}, subresource="status")
+    kept = {pod["metadata"]["uid"] for pod in pods[:2]}
+    scenarios.submit(cluster, gpus=4)
+    recorded.save(cluster, "kueue-elastic")
+    cluster.kubelet.behave(never_stops=everybody)
+
+    run = cluster.start_defrag("run", "--once")
+    send_rivals_while_victims_stop(cluster, objects.TOLERATE_ALL)
+
+    assert (run.wait(), outcomes.phases(cluster), outcomes.evicted(cluster)) == (0, ["Succeeded"], [])
+    cluster.wait_until_running(GANG)
+    assert {pod["metadata"]["uid"] for pod in cluster.pods("lender")} == kept
+
+    for rival in cluster.pods("rival"):
+        cluster.api.delete("Pod", rival["metadata"]["name"])
+    cluster.api.delete("Job", GANG)
+    wait_for(lambda: len(cluster.pods()) == 2)
+    assert kill_after(cluster, 1, "PATCH /apis/batch/v1/.*/jobs/[^?]*$")
+    cluster.defrag("run", "--once")
+
+    assert kept < {pod["metadata"]["uid"] for pod in cluster.wait_until_running("lender", 4)}
+    restored = cluster.api.get("Job", "lender")
+    assert (restored["metadata"]["labels"], restored["status"].get("failed", 0)) == (kueue.QUEUE, 0)
+    outcomes.assert_nothing_reserved(cluster)

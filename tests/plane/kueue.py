@@ -1,24 +1,20 @@
-"""Runs Kueue: the real manager if KUEUE_MANAGER and KUEUE_CRDS (a folder) are set, else a stand-in.
+"""Runs Kueue: the real manager if KUEUE_MANAGER and KUEUE_MANIFESTS are set, and otherwise a stand-in."""
 
-Neither has webhooks, so Jobs are created suspended and pods with their gates.
-"""
-
+import copy
 import json
 import os
-import shutil
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
 
 import yaml
 
 from tests import kueue_objects as kueue
-from tests import objects
 from tests.e2e.crds import crd
 from tests.objects import GPU
-from tests.plane.control_plane import HOME, free_ports
 from tests.plane.playing import playing
+from tests.plane.release import installed
 
+REAL = "KUEUE_MANAGER" in os.environ
 KINDS = {
     "Workload": "workloads",
     "LocalQueue": "localqueues",
@@ -34,45 +30,40 @@ ELASTIC_GATE = {"name": f"{kueue.GROUP}/elastic-job"}
 
 @contextmanager
 def running(cluster, folder):
-    with _real(cluster, folder) if "KUEUE_MANAGER" in os.environ else _stand_in(cluster):
+    with _real(cluster, folder) if REAL else _stand_in(cluster):
         yield
+
+
+def defaulted(owner):
+    """The stand-in has no webhook, so this adds to a Job or a Deployment what Kueue's would."""
+    if REAL:
+        return owner
+    template = (owner := copy.deepcopy(owner))["spec"]["template"]
+    if owner["kind"] == "Deployment":
+        template["metadata"]["labels"] |= kueue.QUEUE | {f"{kueue.GROUP}/managed": "true"}
+        template["spec"]["schedulingGates"] = [{"name": f"{kueue.GROUP}/admission"}, TOPOLOGY_GATE]
+    elif ELASTIC.items() <= owner["metadata"].get("annotations", {}).items():
+        template["spec"]["schedulingGates"] = [ELASTIC_GATE]
+    return owner
 
 
 @contextmanager
 def _real(cluster, folder):
-    [port] = free_ports(1)
-    webhook = {
-        "clientConfig": {"url": f"https://127.0.0.1:{port}/convert"},
-        "conversionReviewVersions": ["v1"],
-    }
-    for path in sorted(Path(os.environ["KUEUE_CRDS"]).glob("*.yaml")):
-        definition = yaml.load(path.read_text(), yaml.CSafeLoader)
-        # It waits to put its certificate here. With one version stored and served, nothing is converted.
-        definition["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-        definition["spec"]["versions"] = [each for each in definition["spec"]["versions"] if each["storage"]]
-        cluster.create(definition)
-    cluster.create(objects.resource("v1", "Secret", "kueue-webhook-server-cert", namespace=HOME))
-    for suffix in ("crt", "key"):  # It will not start without a certificate for its webhooks.
-        shutil.copy(cluster.plane.folder / f"apiserver.{suffix}", folder / f"tls.{suffix}")
-    config = {
-        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
-        "kind": "Configuration",
-        "namespace": HOME,
-        "health": {"healthProbeBindAddress": "0"},
-        "metrics": {"bindAddress": "0"},
-        "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(folder)},
-        "leaderElection": {"leaderElect": False},
-        "featureGates": {"VisibilityOnDemand": False},
-        "integrations": {"frameworks": ["batch/job", "pod"]},
-    }
-    (folder / "kueue.json").write_text(json.dumps(config))
-    flags = (f"--config={folder / 'kueue.json'}", f"--kubeconfig={cluster.plane.admin_kubeconfig}")
-    manager = cluster.start(os.environ["KUEUE_MANAGER"], *flags)
-    yield
-    manager.kill()
-    for kind in (f"{kueue.V1BETA2}/{name}" for name in KINDS):
-        for each in cluster.api.list(kind):
-            cluster.api.patch(kind, each["metadata"]["name"], {"metadata": {"finalizers": None}})
+    with installed(cluster.plane, folder, "KUEUE_MANIFESTS") as release:
+        [shipped] = release.shipped("ConfigMap", "kueue-manager-config")["data"].values()
+        [port] = release.ports.values()
+        config = yaml.safe_load(shipped) | {
+            "health": {"healthProbeBindAddress": "0"},
+            "metrics": {"bindAddress": "0"},
+            "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(release.certificates)},
+            "leaderElection": {"leaderElect": False},
+            "featureGates": {"VisibilityOnDemand": False},
+        }
+        (path := release.folder / "config.json").write_text(json.dumps(config))
+        release.start("KUEUE_MANAGER", "kueue-controller-manager", f"--config={path}")
+        release.mount("kueue-webhook-server-cert")
+        release.wait_until_admitted(kueue.job("probe", 1))
+        yield
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Installs another project's release on the test plane, and runs its real programs there, with their webhooks.
+"""Installs another project's release on the test plane, and runs its programs there, with their webhooks.
 
 The environment names a file of its rendered manifests, and each program. A program runs as a subprocess under
-its Deployment's service account, so the release's own RBAC and our policies judge it as they would in a cluster.
+its Deployment's service account, so that RBAC and our policies judge it as they would in a cluster.
 """
 
 import base64
