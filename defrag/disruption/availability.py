@@ -1,7 +1,7 @@
 """Keeps one replica of each workload Ready, whether or not it has a disruption budget."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from defrag.kube.services import Service
 from defrag.reasons import Reason, Refusal
 from defrag.state.context import Context
 from defrag.workloads.adapter import Controller, Replicas
+from defrag.workloads.registry import replicas_of
 from planner import Limit
 
 _ABOUT_TO_GO = (Reason.NODE_NOT_READY, Reason.NODE_LEAVING)
@@ -41,9 +42,9 @@ class Availability:
         self._context, self._snapshot = context, context.snapshot
 
     def dip(self, pod: Pod, replicas: Replicas, *, replaced_first: bool = False) -> Dip | Refusal:
-        live, ready = self._counts
-        others_ready = ready[replicas.name] - self._will_stay_ready(pod)
-        is_alone = max(replicas.wanted, live[replicas.name]) <= 1
+        live, ready = (each[replicas.name] for each in self._replicas)
+        others_ready = len(ready) - ((replicas.group or pod.uid) in ready)
+        is_alone = max(replicas.wanted, len(live)) <= 1
         is_last = not others_ready and (pod.ready or is_recovering(pod, self._snapshot.now))
         if (is_alone or is_last) and self._context.settings.protect_only_replicas:
             return Refusal(Reason.ONLY_REPLICA, f"no other replica of {replicas.name} is Ready")
@@ -74,14 +75,16 @@ class Availability:
         return pod.ready and not (closed and closed.reason in _ABOUT_TO_GO)
 
     @cached_property
-    def _counts(self) -> tuple[Counter[str], Counter[str]]:
-        """These are the live pods and the Ready ones, by `Replicas.name`."""
-        live, ready = Counter[str](), Counter[str]()
-        for pod in self._snapshot.all(Pod):
-            owner = self._snapshot.owner(pod)
-            if pod.live and isinstance(owner, Controller) and (replicas := owner.replicas(pod)):
-                live[replicas.name] += 1
-                ready[replicas.name] += self._will_stay_ready(pod)
+    def _replicas(self) -> tuple[Mapping[str, Collection[str]], Mapping[str, Collection[str]]]:
+        """These are the live replicas and the Ready ones, by `Replicas.name`."""
+        snapshot, live, ready = self._snapshot, defaultdict[str, Counter[str]](Counter), defaultdict(set)
+        for pod in snapshot.all(Pod):
+            owner = snapshot.owner(pod)
+            if pod.live and isinstance(owner, Controller) and (replicas := replicas_of(snapshot, pod, owner)):
+                replica, ready_pods = replicas.group or pod.uid, live[replicas.name]
+                ready_pods[replica] += self._will_stay_ready(pod)
+                if ready_pods[replica] >= replicas.group_size:
+                    ready[replicas.name].add(replica)
         return live, ready
 
     @cached_property

@@ -25,7 +25,7 @@ from defrag.state.context import Context
 from defrag.workloads.adapter import Controller, Requeue, Successor, is_winding_down
 from defrag.workloads.apps import deployment_of
 from defrag.workloads.owners import refuse_unseen
-from defrag.workloads.registry import KINDS
+from defrag.workloads.registry import KINDS, replicas_of
 from planner import Limit
 
 _EXEMPT_FROM_FENCE = "kube-system"
@@ -64,7 +64,7 @@ class Eligibility:
         self, pod: Pod, owner: Controller, *, replaced_first: bool = False
     ) -> tuple[UnsavedWork, Dip] | Refusal:
         """A replica is missed while it is down, and any other pod loses its work."""
-        if (replicas := owner.replicas(pod)) is None:
+        if (replicas := replicas_of(self._snapshot, pod, owner)) is None:
             return unsaved_work(pod, self.context), Dip()
         dip = self._availability.dip(pod, replicas, replaced_first=replaced_first)
         return dip if isinstance(dip, Refusal) else (NO_WORK, dip)

@@ -2,11 +2,14 @@
 
 from datetime import datetime, timedelta
 
+from defrag.disruption.kinds import Restart
+from defrag.disruption.startup import startup_seconds
 from defrag.kube.snapshot import Snapshot
 from defrag.migration.notices import evict_after
 from defrag.migration.record import MigrationPlan, Move, Phase, Review, victim_of
 from defrag.migration.tracking import lingering_victims, replacement_of
 from defrag.reasons import Reason, Refusal
+from defrag.state.demand import Demand
 
 _ENDPOINTS_LAG = timedelta(seconds=1)
 _LONGEST_REST = timedelta(seconds=2)
@@ -18,7 +21,7 @@ def extended(
 ) -> MigrationPlan:
     """A pod is not charged for the time that we lost, to an outage or to refused requests."""
     deadline, now = plan.status.deadline, snapshot.now
-    for move in plan.spec.moves if plan.status.phase is Phase.MOVING else ():
+    for move in plan.spec.moves if plan.status.phase is Phase.MOVING else _awaited_restarts(plan):
         was, progress = before.progress(move), plan.progress(move)
         if progress.evicted and not was.evicted:
             waits = timedelta(seconds=move.grace_seconds + move.back_off_seconds)
@@ -37,6 +40,26 @@ def extended(
             if deadline - now < allowance / 2 and _is_starting(plan, move, snapshot):
                 patience = progress.landed_at + allowance + timedelta(seconds=move.startup_seconds)
                 deadline = max(deadline, min(patience, now + allowance))
+    return plan.with_status(deadline=deadline)
+
+
+def _awaited_restarts(plan: MigrationPlan) -> list[Move]:
+    """A restarted gang may make its other pods only once the first are Ready."""
+    restarted = {move.workload for move in plan.unhoused() if isinstance(move.disruption, Restart)}
+    return [move for move in plan.spec.moves if move.workload in restarted]
+
+
+def awaiting_first_pods(
+    plan: MigrationPlan, demand: Demand, now: datetime, allowance: timedelta
+) -> MigrationPlan:
+    """The room of the pods that follow a gang's first is held for as long as those may take to be Ready."""
+    deadline = plan.status.deadline
+    if demand.gang.not_created and deadline - now < allowance / 2:
+        # Pods that are made during the plan do not count, or a gang that keeps failing could hold it forever.
+        for pod in demand.running:
+            if pod.created <= plan.status.started_at and not pod.has_restarted:
+                left = pod.started - now + timedelta(seconds=startup_seconds(pod, pod)) + allowance
+                deadline = max(deadline, now + min(left, allowance))
     return plan.with_status(deadline=deadline)
 
 

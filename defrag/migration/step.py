@@ -17,7 +17,7 @@ from defrag.kube.snapshot import Snapshot
 from defrag.migration import history, notices, reservation, steering
 from defrag.migration.admission import admit
 from defrag.migration.creation import with_barred, with_untainted
-from defrag.migration.deadlines import extended, timed_out
+from defrag.migration.deadlines import awaiting_first_pods, extended, timed_out
 from defrag.migration.demand import fate_of_gang, find_demand
 from defrag.migration.record import (
     MigrationPlan,
@@ -235,7 +235,7 @@ class _Step:
     def _admit(self, demand: Demand) -> Success | Refusal | None:
         if not isinstance(outcome := admit(self.plan, demand, self.context, self.others), MigrationPlan):
             return outcome
-        self.plan = outcome
+        self.plan = awaiting_first_pods(outcome, demand, self.now, self.settings.startup_allowance)
         return None
 
     def _passes(self) -> list[steering.Pass]:

@@ -31,6 +31,8 @@ class Confinement:
     covers: Callable[[Pod], bool] = lambda pod: True
     only_ours: bool = False
     """The gang has not asked for this, so its scheduler would as soon start it across domains."""
+    selected_by: str = ""
+    """The framework gives members a node selector on this label, anew each time that the first has a node."""
 
     def only(self, uids: Collection[str]) -> "Confinement":
         """Returns the same confinement for just the pods with these UIDs."""
@@ -152,6 +154,9 @@ class Replicas:
     """They have clients even if no Service selects them."""
     return_in_turn: bool = False
     """Their owner makes one at a time, each once the last is Ready."""
+    group: str = ""
+    """The pods with this name together are one replica, which is Ready if `group_size` of them are."""
+    group_size: int = 1
 
 
 class Owner(Resource):
@@ -234,6 +239,8 @@ class Adapter:
     gangs: Callable[[Snapshot], Iterable[Gang]] = lambda snapshot: ()
     refuse_move: Callable[[Snapshot, Pod], Refusal | None] = lambda snapshot, pod: None
     """This is asked about every pod, whoever owns it, so it should be quick."""
+    replicas: Callable[[Snapshot, Pod], Replicas | None] | None = None
+    """This overrules the pod's controller, which may see only a part of the workload."""
     switches: Mapping[type[Resource], Switch] = field(default_factory=dict)
     """These kinds can be suspended and resumed without harm."""
     excused_by_suspension: Collection[Reason] = ()

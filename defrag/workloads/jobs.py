@@ -36,6 +36,12 @@ def hold_of(
     return None
 
 
+def refuse_overdue(size: int, overdue: int) -> Refusal | None:
+    """Pods that come in stages are late for a moment after each. A plan holds their room, but none starts."""
+    detail = f"{overdue} of its {size} pods should have been made by now"
+    return Refusal(Reason.MISSING_MEMBERS, detail) if overdue else None
+
+
 def jobs_by_owner(snapshot: Snapshot, kind: Kind) -> Mapping[str, Sequence[Job]]:
     """Maps the UID of each object of this kind to the batch Jobs that it controls."""
     jobs = defaultdict(list)

@@ -12,11 +12,12 @@ from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, Switch, capped
 from defrag.workloads.batch import Job, JobSpec
-from defrag.workloads.jobs import Domains, domains, hold_of, jobs_by_owner
+from defrag.workloads.jobs import Domains, domains, hold_of, jobs_by_owner, refuse_overdue
 from defrag.workloads.vocabulary import Vocabulary
 
 _SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _JOB_KEY = "jobset.sigs.k8s.io/job-key"
+_PRIORITY = "jobset.sigs.k8s.io/priority"
 _JOB_NAME = "batch.kubernetes.io/job-name"
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 # With this annotation, someone has labelled and tainted nodes for each Job beforehand.
@@ -63,7 +64,7 @@ class JobSet(Resource):
         return self.spec.suspend or self.deleting or self.status.holds("Completed", "Failed")
 
     def stage(self, children: Iterable[Job]) -> Iterator[tuple[Job, bool]]:
-        """Yields the Jobs that are to run now, made or not, and whether each waits for others to be Ready."""
+        """Yields the Jobs that are to run now, made or not, and whether each starts after others."""
         made = {job.name: job for job in children}
         in_order = self.spec.startup_policy.startup_policy_order == "InOrder"
         complete, later = set[str](), set[str]()
@@ -80,16 +81,17 @@ class JobSet(Resource):
             if not unfinished:
                 complete.add(role.name)
             ordered = bool(role.depends_on) or (in_order and position > 0)
-            yield from ((job, ordered and job.name not in made) for job in unfinished)
+            yield from ((job, ordered) for job in unfinished)
 
     def _job(self, role: ReplicatedJob, name: str) -> Job:
+        """A Job that has yet to be made is like one that has yet to be resumed."""
         metadata = Metadata(
             name=name,
             namespace=self.namespace,
             uid=f"not-created:{self.namespace}/{name}",
             annotations=self.metadata.annotations | role.template.metadata.annotations,
         )
-        return Job(metadata=metadata, spec=role.template.spec)
+        return Job(metadata=metadata, spec=replace(role.template.spec, suspend=True))
 
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
@@ -106,23 +108,23 @@ def gangs(snapshot: Snapshot) -> Iterator[Gang]:
 
 def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of: Domains) -> Gang:
     size, ids, members, not_created, confinements = 0, {jobset.uid}, list[Pod](), list[Pod](), []
-    for job, held_back in jobset.stage(children):
-        pods = snapshot.pods_of(job.uid)
+    overdue = 0
+    for job, is_ordered in jobset.stage(children):
+        pods, label = snapshot.pods_of(job.uid), _exclusive_label(job)
         wanted = replace(job, spec=replace(job.spec, suspend=False)).wanted_pods()
         size += wanted + sum(pod.status.phase == "Succeeded" for pod in pods)
         ids.add(job.uid)
         members += pods
         live = [pod for pod in pods if pod.live]
-        if label := _exclusive_label(job):
-            confinements.append(Confinement(domain_of(label), _made_by(job)))
+        if label and (wanted > 1 or len(live) != 1):  # A lone leader takes its domain with it.
+            confinements.append(Confinement(domain_of(label), _made_by(job), selected_by=label))
+        if (is_ordered or (label and live)) and not jobset.stopped:
+            missing = range(len(live), capped(len(not_created) + wanted) - len(not_created))
+            not_created += (_not_created(job, index, snapshot) for index in missing)
             # The webhook refuses a Job's other pods until its first has a node.
-            if live and not any(pod.node for pod in live):
-                held_back = True
-        if held_back and not jobset.stopped:
-            not_created += (
-                _not_created(job, index)
-                for index in range(len(live), capped(len(not_created) + wanted) - len(not_created))
-            )
+            awaits_leader = label and live and not any(pod.node for pod in live)
+            if not (job.spec.suspend or awaits_leader):
+                overdue += len(missing)
     return Gang(
         jobset.ref,
         size,
@@ -130,7 +132,7 @@ def _gang(jobset: JobSet, children: Sequence[Job], snapshot: Snapshot, domain_of
         tuple(not_created),
         ids=frozenset(ids),
         confinements=tuple(confinements),
-        hold=hold_of(jobset, jobset.stopped, members, not_created),
+        hold=refuse_overdue(size, overdue) or hold_of(jobset, jobset.stopped, members, not_created),
     )
 
 
@@ -142,21 +144,31 @@ def _made_by(job: Job) -> Callable[[Pod], bool]:
     return lambda pod: (owner.name if (owner := pod.controller) else pod.labels.get(_JOB_NAME)) == job.name
 
 
-def _not_created(job: Job, index: int) -> Pod:
-    """The pod has what the controller and the webhook will add to keep other Jobs away."""
-    key = job.spec.template.metadata.labels.get(_JOB_KEY, job.uid)
-    pod = job.spec.template.pod(job.namespace, f"{job.name}-{index}", {_JOB_NAME: job.name, _JOB_KEY: key})
+def _not_created(job: Job, index: int, snapshot: Snapshot) -> Pod:
+    """The pod has what the controller and the webhook will add to keep Jobs apart."""
+    template, name = job.spec.template, f"{job.name}-{index}"
+    labels = {_JOB_NAME: job.name, _JOB_KEY: template.metadata.labels.get(_JOB_KEY, job.uid)}
+    pod = template.pod(job.namespace, name, labels)
     if {_EXCLUSIVE, _OWN_NODES} <= job.metadata.annotations.keys():
         return pod.with_spec(
             node_selector=pod.spec.node_selector | {_OWN_NODES_LABEL: f"{job.namespace}_{job.name}"},
             tolerations=(*pod.spec.tolerations, Toleration(key=_OWN_NODES_TAINT, operator="Exists")),
         )
+    pod = template.pod(job.namespace, name, labels | {_PRIORITY: str(snapshot.priority(pod))})
     if index == 0 and (label := _exclusive_label(job)):
-        others = (Requirement(_JOB_KEY, "Exists"), Requirement(_JOB_KEY, "NotIn", (key,)))
-        term = PodTerm(label, Selector(match_expressions=others), namespace_selector=Selector())
-        apart = PodTerms((*pod.spec.affinity.pod_anti_affinity.required, term))
+        apart = PodTerms((*pod.spec.affinity.pod_anti_affinity.required, *_repulsions(pod, label)))
         return pod.with_spec(affinity=replace(pod.spec.affinity, pod_anti_affinity=apart))
     return pod
+
+
+def _repulsions(leader: Pod, label: str) -> Iterator[PodTerm]:
+    """It avoids the other Jobs of its priority. Older releases label no priority, and avoid them all."""
+    others = (Requirement(_JOB_KEY, "Exists"), Requirement(_JOB_KEY, "NotIn", (leader.labels[_JOB_KEY],)))
+    for rank in (
+        Requirement(_PRIORITY, "In", (leader.labels[_PRIORITY],)),
+        Requirement(_PRIORITY, "DoesNotExist"),
+    ):
+        yield PodTerm(label, Selector(match_expressions=(*others, rank)), namespace_selector=Selector())
 
 
 def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
@@ -173,6 +185,7 @@ ADAPTER = Adapter(
     switches={JobSet: Switch()},
     vocabulary=Vocabulary(
         keys=(_SET_NAME, _JOB_KEY, _JOB_NAME, _OWN_NODES, _OWN_NODES_LABEL, _OWN_NODES_TAINT),
+        settings=(_PRIORITY,),
         topology_keys=(_EXCLUSIVE,),
         terms=("Completed",),
         enums=("startup_policy_order",),

@@ -8,9 +8,9 @@ from defrag.kube.objects import Kind, Ref, Resource, Struct
 from defrag.kube.pods import Pod, Template
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
-from defrag.workloads.adapter import Adapter, Confinement, Gang, capped, grouped
+from defrag.workloads.adapter import Adapter, Confinement, Gang, Replicas, capped, grouped
 from defrag.workloads.groups import malformed
-from defrag.workloads.jobs import Domains, domains, hold_of
+from defrag.workloads.jobs import Domains, domains, hold_of, refuse_overdue
 from defrag.workloads.values import parse_count
 from defrag.workloads.vocabulary import Vocabulary
 
@@ -33,6 +33,7 @@ class GroupTemplate(Struct):
 
 
 class LeaderWorkerSetSpec(Struct):
+    replicas: int = 1
     leader_worker_template: GroupTemplate = GroupTemplate()
     startup_policy: str = "LeaderCreated"
 
@@ -41,6 +42,15 @@ class LeaderWorkerSet(Resource):
     KIND = Kind("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "leaderworkersets", optional=True)
 
     spec: LeaderWorkerSetSpec = LeaderWorkerSetSpec()
+
+    @property
+    def starts_in_stages(self) -> bool:
+        return self.spec.startup_policy == "LeaderReady" or _EXCLUSIVE in self.metadata.annotations
+
+    def size_of(self, member: Pod) -> int | None:
+        """A group keeps the size that it was made with until a rollout reaches it."""
+        stated = member.metadata.annotations.get(_SIZE, "")
+        return parse_count(stated) if stated.isdecimal() else self.spec.leader_worker_template.size
 
     def holds_back_workers(self, leader: Pod) -> bool:
         if self.spec.startup_policy == "LeaderReady" and not leader.ready:
@@ -68,19 +78,19 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
     group, annotations = owner.spec.leader_worker_template, owner.metadata.annotations
     leader = next((pod for pod in members if pod.live and pod.labels.get(_WORKER) == "0"), None)
     workers = [pod for pod in members if pod.live and pod is not leader]
-    # A group keeps the size that it was made with until a rollout reaches it.
-    stated = (leader or members[0]).metadata.annotations.get(_SIZE, "")
-    ref, size = replace(owner.ref, name=name), parse_count(stated) if stated.isdecimal() else group.size
+    ref, size = replace(owner.ref, name=name), owner.size_of(leader or members[0])
     if size is None:
         return malformed(ref, members, f"its {_SIZE} is too large")
-    not_created: tuple[Pod, ...] = ()
-    if leader and not workers and owner.holds_back_workers(leader):
-        not_created = tuple(
-            group.worker_template.pod(owner.namespace, f"{name}-{i}") for i in range(1, capped(size))
-        )
-    hold = hold_of(owner, owner.deleting, members, not_created)
+    not_created, overdue = tuple[Pod, ...](), 0
+    if leader and owner.starts_in_stages and not owner.deleting:
+        made = {pod.labels.get(_WORKER) for pod in workers}
+        missing = (index for index in range(1, capped(size)) if str(index) not in made)
+        not_created = tuple(group.worker_template.pod(owner.namespace, f"{name}-{i}") for i in missing)
+        overdue = len(not_created) if workers or not owner.holds_back_workers(leader) else 0
+    hold = refuse_overdue(size, overdue) or hold_of(owner, owner.deleting, members, not_created)
     if not_created and _SUBGROUP_EXCLUSIVE in annotations:
         hold = Refusal(Reason.UNMODELLED_RULE, "workers that do not exist yet need a domain per subgroup")
+    label = annotations.get(_EXCLUSIVE) if size > 1 else None  # A lone leader takes its domain with it.
     # Whatever the policy, the workers' StatefulSet is deleted with the leader.
     survivors = frozenset(pod.uid for pod in workers if group.replaces_one_worker)
     return Gang(
@@ -90,10 +100,19 @@ def _gang(owner: LeaderWorkerSet, name: str, members: tuple[Pod, ...], domain_of
         not_created,
         ids=frozenset({leader.uid} if leader else ()),
         # Other groups are kept out of the domain by the anti-affinity that the webhook gave the leader.
-        confinements=(Confinement(domain_of(label)),) if (label := annotations.get(_EXCLUSIVE)) else (),
+        confinements=(Confinement(domain_of(label)),) if label else (),
         hold=hold,
         survives_losing=survivors,
     )
+
+
+def replicas(snapshot: Snapshot, pod: Pod) -> Replicas | None:
+    """A group is one replica, and is down while it lacks any member."""
+    if (group := _group_name(pod)) and (
+        owner := snapshot.get(LeaderWorkerSet, pod.labels[_NAME], pod.namespace)
+    ):
+        return Replicas(str(owner.ref), owner.spec.replicas, group=group, group_size=owner.size_of(pod) or 1)
+    return None
 
 
 def _absent(name: str) -> Refusal:
@@ -114,6 +133,7 @@ ADAPTER = Adapter(
     kinds=(LeaderWorkerSet,),
     gangs=gangs,
     refuse_move=refuse_move,
+    replicas=replicas,
     vocabulary=Vocabulary(
         keys=(_NAME,),
         settings=(_GROUP, _WORKER, _SIZE),

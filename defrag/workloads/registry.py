@@ -11,7 +11,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import CORE_KINDS, Snapshot
 from defrag.reasons import Refusal
 from defrag.union_find import UnionFind
-from defrag.workloads.adapter import Adapter, Gang
+from defrag.workloads.adapter import Adapter, Controller, Gang, Replicas
 from defrag.workloads.batch import Job
 from defrag.workloads.elastic import Workers
 
@@ -31,6 +31,7 @@ SHRINKABLE = {kind: workers for each in ADAPTERS for kind, workers in each.worke
 IDENTITY_LABELS = tuple(label for each in ADAPTERS for label in each.identity_labels)
 VOCABULARY = reduce(or_, (each.vocabulary for each in ADAPTERS))
 
+_REPLICAS = tuple(each.replicas for each in ADAPTERS if each.replicas)
 _GROUP_KINDS = ("PodGroup", "Workload", "Gang")
 
 
@@ -51,6 +52,13 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
         if refusal := adapter.refuse_move(snapshot, pod):
             return refusal
     return None
+
+
+def replicas_of(snapshot: Snapshot, pod: Pod, owner: Controller) -> Replicas | None:
+    for find in _REPLICAS:
+        if replicas := find(snapshot, pod):
+            return replicas
+    return owner.replicas(pod)
 
 
 def find_workers(snapshot: Snapshot) -> Iterator[Workers]:

@@ -1,11 +1,12 @@
 import pytest
 
 from tests import objects
+from tests.disruption.jobs import RESTART
 from tests.offline import changed, codes, context, plan, plan_all, why_it_stays
 from tests.workloads.frameworks import child_job, jobset, racks, repels_others, replicated_job
+from tests.workloads.sets import JOB_KEY, PRIORITY, job_leader_affinity
 
 EXCLUSIVE = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
-JOB_KEY = "jobset.sigs.k8s.io/job-key"
 IN_ORDER = {"startupPolicyOrder": "InOrder"}
 
 
@@ -53,8 +54,8 @@ def test_a_job_that_follows_anothers_completion_is_a_gang_of_its_own_time():
     assert nodes_of(plan([*racks(a=["n1"]), owner, *done, *started(owner, "then", None)])) == ["n1"]
 
 
-def leader_of(job):
-    pod = objects.pod_of(job, "leader")
+def leader_of(job, node=None):
+    pod = objects.pod_of(job, "leader", node)
     labels = pod["metadata"]["labels"] | {JOB_KEY: "own"}
     return changed(pod, metadata={"labels": labels}, spec={"affinity": repels_others(JOB_KEY, "own")})
 
@@ -79,6 +80,64 @@ def test_exclusive_jobs_that_do_not_exist_yet_get_a_rack_each():
     entry = plan([*racks(a=["a1"], b=["b1"], c=["c1"]), owner, job, leader_of(job)])
 
     assert sorted(map(nodes_of(entry).count, ["a1", "b1", "c1"])) == [1, 2, 2]
+
+
+def test_followers_that_are_late_keep_the_gang_waiting_but_start_no_plan():
+    owner = jobset(replicated_job("work", 8, pods=2), annotations=EXCLUSIVE)
+    job = child_job(owner, "work")
+
+    assert codes(plan([*racks(a=["a1", "a2"]), owner, job, leader_of(job, "a1")])) == ["MissingMembers"]
+
+
+def test_a_later_job_is_planned_for_while_it_is_still_suspended():
+    owner = jobset(replicated_job("first", 8), replicated_job("then", 8), startupPolicy=IN_ORDER)
+    items = [*objects.fragmented({"n1": [1], "n2": [1], "n3": [3, 3]}), owner, *started(owner, "first", None)]
+    then = child_job(owner, "then")
+
+    assert plan([*items, changed(then, spec={"suspend": True})])["evictions"] == 2
+    assert codes(plan([*items, then])) == ["MissingMembers"]
+
+
+@pytest.mark.parametrize("annotations", [{}, EXCLUSIVE], ids=["plain", "exclusive"])
+@pytest.mark.parametrize(("priority", "fits"), [(0, False), (7, True)])
+def test_a_later_job_shares_a_rack_only_with_a_leader_of_another_priority(annotations, priority, fits):
+    then = replicated_job("then", 4)
+    then["template"]["metadata"] = {"annotations": annotations}
+    owner = jobset(replicated_job("first", 8), then, startupPolicy=IN_ORDER)
+    labels, affinity = {JOB_KEY: "other", PRIORITY: str(priority)}, job_leader_affinity("other", priority)
+    other = objects.pod("other", 1, "a1", labels=labels, affinity=affinity)
+
+    entry = plan([*racks(a=["a1"], b=["b1"]), other, owner, *started(owner, "first", None)])
+
+    assert nodes_of(entry) == (["a1", "b1"] if fits else [])
+
+
+def homes_after_a_restart(**selector):
+    """The JobSet fills rack a, which a pod needs whole. Only rack c has room for both of its pods."""
+    work = replicated_job("work", 4, pods=2)
+    work["template"]["spec"]["template"]["spec"]["nodeSelector"] = selector
+    owner = jobset(work, annotations=EXCLUSIVE | RESTART)
+    job, leader, follower = started(owner, "work", "a1", "a1")
+    follower = changed(follower, spec={"nodeSelector": {"rack": "a"}})
+    halves = [objects.node(name, 4, labels={"rack": name[0]}) for name in ("b1", "c1", "c2")]
+
+    entry = plan([*racks(a=["a1"]), *halves, owner, job, leader, follower, objects.pod("whole", 8)])
+    return sorted(move["to"] for move in entry["moves"])
+
+
+def test_a_restarted_job_leaves_its_rack_unless_its_owner_chose_that():
+    assert homes_after_a_restart() == ["c1", "c2"]
+    assert homes_after_a_restart(rack="a") == []
+
+
+def test_an_exclusive_job_of_one_pod_may_move_to_another_rack():
+    owner = jobset(replicated_job("work", 4), annotations=EXCLUSIVE)
+    job = child_job(owner, "work")
+    nodes = [*racks(a=["a1"]), objects.node("b1", 4, labels={"rack": "b"})]
+
+    entry = plan([*nodes, owner, job, leader_of(job, "a1"), objects.pod("whole", 8)])
+
+    assert [move["to"] for move in entry["moves"]] == ["b1"]
 
 
 def test_a_suspended_jobset_is_left_to_its_queue():

@@ -80,3 +80,39 @@ def test_a_member_moves_only_if_no_other_goes_with_it(size, restart, pod, reason
 
     assert why_it_stays([*items, owner], pod) == reason
     assert why_it_stays(items, pod) == "OwnerAbsent"
+
+
+@pytest.mark.parametrize("staged", [{"startupPolicy": "LeaderReady"}, {"annotations": EXCLUSIVE}])
+@pytest.mark.parametrize("made", [1, 2])
+def test_workers_that_are_late_keep_the_group_waiting_but_start_no_plan(staged, made):
+    owner = lws(3, 1, **staged)
+
+    assert codes(plan([*racks(a=["n1"]), owner, *group(owner, 0, 1, *["n1"] * made)])) == ["MissingMembers"]
+
+
+def serving(size, *groups):
+    """Each group has a leader without a GPU on n0, and its workers on the given nodes."""
+    owner = lws(size, 2, restart="None", replicas=len(groups))
+    items = [objects.node("n0", 0), owner, objects.service("llm", {f"{PREFIX}/name": "llm"})]
+    for index, nodes in enumerate(groups):
+        replicas, leader, *workers = group(owner, index, 2, "n0", *nodes)
+        items += [replicas, changed(leader, spec=objects.pod_spec(0)), *workers]
+    return list({item["metadata"]["uid"]: item for item in items}.values())
+
+
+def test_a_worker_moves_only_while_another_group_is_whole_and_ready():
+    def reason(*groups):
+        return why_it_stays([*racks(a=["n1"]), *serving(len(groups[0]) + 1, *groups)], "llm-0-1")
+
+    assert reason(["n1", "n1"]) == "LastReadyReplica"
+    assert reason(["n1", "n1"], ["n1", None]) == "LastReadyReplica"
+    assert reason(["n1", "n1"], ["n1", "n1"]) is None
+    assert reason(["n1"], ["n1"]) is None
+
+
+def test_two_groups_do_not_lose_a_worker_in_the_same_wave():
+    items = [objects.node("n1"), objects.node("n2"), *serving(3, ["n1", "n2"], ["n1", "n2"])]
+
+    entry = plan([*items, objects.pod("whole", 8)])
+
+    assert sorted(move["wave"] for move in entry["moves"]) == [1, 2]

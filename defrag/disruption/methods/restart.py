@@ -39,13 +39,21 @@ def assess_restart(gang: Gang, priority: int, eligibility: Eligibility) -> Resta
             return again
         requeue, confinements = again[0], (*confinements, *again[1])
     for position, member in enumerate(members):
-        new = released(member.terms.replacement, member.pod, requeue) if requeue else member.terms.replacement
+        new = _unpinned(member, confinements)
+        new = released(new, member.pod, requeue) if requeue else new
         if isinstance(terms := eligibility.homing(member.pod, new, requeue), Refusal):
             return terms.about(f"pod {member.pod.key}")
         members[position] = replace(
             member, terms=replace(terms, limits=member.terms.limits), disruption=Restart(through)
         )
     return RestartableGang(members, confinements)
+
+
+def _unpinned(member: Candidate, confinements: Sequence[Confinement]) -> Pod:
+    """Returns its replacement, without the selector that tied it to the domain of the gang's old pods."""
+    new, own = member.terms.replacement, member.successor.template.spec.node_selector
+    stale = {each.selected_by for each in confinements if each.covers(member.pod)} - own.keys()
+    return new.with_spec(node_selector={k: v for k, v in new.spec.node_selector.items() if k not in stale})
 
 
 class RestartCandidates:
