@@ -119,7 +119,8 @@ class TrainingJob(Controller):
     def refuse_losing(self, role: Role, snapshot: Snapshot) -> Refusal | None:
         """The operator looks at how a pod ends even if it deleted that pod itself, to scale down."""
         if role.restart_policy not in self.RECREATES:
-            return Refusal(Reason.JOB_WOULD_FAIL, f"under its restart policy, {self.ref} could fail with it")
+            why = ", under its restart policy" if self.RECREATES else ""
+            return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} could fail with it{why}")
         if self.spec.run_policy.backoff_limit is not None:
             # What counts against it is the operator's own retries and the peers' restarts.
             return Refusal(Reason.JOB_WOULD_FAIL, f"{self.ref} could exceed its backoff limit")
@@ -139,7 +140,10 @@ class PyTorchJob(TrainingJob):
 
 
 class TFJob(TrainingJob):
+    """Under any restart policy, the operator fails it on seeing a pod that is terminating and still runs."""
+
     KIND = _kind("TFJob")
+    RECREATES = ()
 
 
 class XGBoostJob(TrainingJob):

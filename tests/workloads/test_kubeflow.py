@@ -55,7 +55,8 @@ def test_a_suspended_job_is_held_while_it_has_pods_and_left_to_its_queue_after()
     [
         ("PyTorchJob", "", {}, None),
         ("PaddleJob", "", {}, None),
-        ("TFJob", "OnFailure", {}, None),
+        ("TFJob", "OnFailure", {}, "JobWouldFail"),
+        ("JAXJob", "OnFailure", {}, None),
         ("TFJob", "", {}, "JobWouldFail"),
         ("JAXJob", "", {}, "JobWouldFail"),
         ("XGBoostJob", "OnFailure", {}, "JobWouldFail"),
