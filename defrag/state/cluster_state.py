@@ -139,7 +139,7 @@ class ClusterState:
 
     def is_stalled(self, gang: Gang) -> bool:
         """It has too few pods on nodes to do any work."""
-        if gang.size <= 1 or gang.still_needed <= 0:
+        if gang.size <= 1 or gang.still_needed <= 0 or gang.at_work:
             return False
         return sum(pod.uid in self.spare_workers for pod in gang.members) < gang.still_needed
 

@@ -119,6 +119,8 @@ class Gang:
     """Its queue would treat the replacement of a member so."""
     moves_only: bool = False
     """No job is shrunk or suspended for it."""
+    at_work: bool = False
+    """It has started, and goes on working while some of its pods wait."""
 
     @property
     def key(self) -> str:

@@ -26,6 +26,8 @@ from defrag.workloads.vocabulary import Vocabulary
 
 _GROUP = "ray.io/group"
 _NODE_TYPE = "ray.io/node-type"
+_PROVISIONED = "RayClusterProvisioned"
+"""This condition holds from when all of a cluster's pods are first Ready until it is suspended."""
 
 
 class ScaleStrategy(Struct):
@@ -157,6 +159,7 @@ def _gang(cluster: RayCluster, members: tuple[Pod, ...]) -> Gang:
         hold=hold_of(cluster, cluster.spec.suspend or cluster.deleting, members, ()),
         survives_losing=frozenset(survivors),
         spare=max(len(survivors), 1),
+        at_work=cluster.status.holds(_PROVISIONED),
     )
 
 
@@ -201,5 +204,7 @@ ADAPTER = Adapter(
     excused_by_suspension=(Reason.RAY_HEAD,),
     workers={RayCluster: workers},
     identity_labels=(_NODE_TYPE, _GROUP),
-    vocabulary=Vocabulary(keys=(_GROUP,), words={_NODE_TYPE: "head|worker"}, terms=("ReplicaFailure",)),
+    vocabulary=Vocabulary(
+        keys=(_GROUP,), words={_NODE_TYPE: "head|worker"}, terms=("ReplicaFailure", _PROVISIONED)
+    ),
 )

@@ -85,6 +85,7 @@ def _merged(parts: Sequence[Gang]) -> Gang:
         since=max(part.since for part in parts),
         survives_losing=frozenset().union(*(part.survives_losing for part in survivors)),
         spare=min((part.spare for part in survivors), default=1),
+        at_work=any(part.at_work for part in parts),
         queued=any(part.queued for part in parts),
         priority=next((part.priority for part in parts if part.priority is not None), None),
         quotas_left=tuple(each for part in parts for each in part.quotas_left),
