@@ -19,7 +19,7 @@ from defrag.disruption.effects import Amend, MarkNode, MarkPod
 from defrag.errors import ClusterError
 from defrag.kube.api import OVERTAKEN, Api, ApiError, path, retrying
 from defrag.kube.codec import decode
-from defrag.kube.live import list_all, read_cluster
+from defrag.kube.live import labelled, list_all, read_cluster
 from defrag.kube.nodes import Node
 from defrag.kube.objects import Resource
 from defrag.kube.pods import Pod
@@ -72,10 +72,12 @@ def cancel(api: Api, plans: Iterable[MigrationPlan], why: Refusal) -> list[Migra
 def read_marked(api: Api, plans: Iterable[MigrationPlan] = ()) -> Snapshot:
     """Reads all that may bear our marks. A notice has no label, so it is found only through its plan."""
     victims = (move.pod for plan in plans for move in plan.spec.moves if move.notice_seconds)
+    suspended = labelled(api, SWITCHES, keys.SUSPENDED_BY)
     found = chain(
         list_all(api, Node).everything,
         *(list_all(api, Pod, {"labelSelector": key}).items for key in (keys.UNTRACKED_BY, keys.DETACHED_BY)),
-        *(each.values() for each in read_cluster(api, SWITCHES, keys.SUSPENDED_BY).objects.values()),
+        suspended,
+        *(list_all(api, Pod, namespace=name).items for name in {each.namespace for each in suspended}),
         *(each.values() for each in read_cluster(api, [MigrationPlan], keys.ACTIVE).objects.values()),
         *(
             list_all(api, Pod, {"fieldSelector": f"metadata.name={p.name}"}, namespace=p.namespace).items
@@ -97,14 +99,23 @@ def sweep(
     job's webhook must not stop the work for all others.
     """
 
+    stopping: list[tuple[Resource, str]] = []
+
     def find() -> list[Undo]:
         marked = _with_unreadable(api, read(), check)
-        if not any(leftovers.leftovers(marked, leftovers.live(marked.all(MigrationPlan)).union(spared))):
-            return []
-        return list(leftovers.leftovers(marked, leftovers.live(plans_if_installed(api)).union(spared)))
+        live = leftovers.live(marked.all(MigrationPlan)).union(spared)
+        if any(leftovers.leftovers(marked, live)) or any(leftovers.suspended(marked, live)):
+            live = leftovers.live(plans_if_installed(api)).union(spared)
+        stopping[:] = (
+            (job, f"{job.ref} could fail if it were resumed before pod {pods[0].key} is gone")
+            for job, pods in leftovers.suspended(marked, live)
+            if pods
+        )
+        return list(leftovers.leftovers(marked, live))
 
     still_suspended = None
-    for target, detail in _settle(api, find, check):
+    refused = _settle(api, find, check)
+    for target, detail in (*refused, *stopping):
         if isinstance(target, Node):
             raise ClusterError(f"cannot release nodes: {detail}")
         if isinstance(target, Pod):

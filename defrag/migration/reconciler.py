@@ -11,6 +11,7 @@ from http import HTTPStatus
 import structlog
 
 from defrag.disruption.effects import Effect
+from defrag.disruption.methods import suspend
 from defrag.errors import ClusterError
 from defrag.kube.api import OVERTAKEN, ApiError
 from defrag.kube.lease import Leadership
@@ -30,6 +31,8 @@ log = structlog.get_logger()
 
 _RETRY = timedelta(seconds=0.5)
 _IDLE = timedelta(seconds=10)
+_OVERDUE = timedelta(minutes=1)
+"""A job whose old pods are so late in stopping is left for the sweep of a later cycle to resume."""
 
 
 class Reconciler:
@@ -52,6 +55,8 @@ class Reconciler:
         self._term: int | None = None
         self._neglected: set[str] = set()
         """These plans went without steps during a break in our leadership."""
+        self._resuming: set[str] = set()
+        """These plans have ended, and have only to resume a job once its old pods are gone."""
         self.error: ClusterError | None = None
         """It is set if no plan could take its step in the last round."""
 
@@ -191,6 +196,8 @@ class Reconciler:
 
     def _clean_up(self, plan: MigrationPlan, cached: Snapshot, check: Callable[[], None]) -> timedelta:
         """Whoever cancelled or deleted the plan may have swept before our last write."""
+        if plan.name in self._resuming and _awaits_pods(plan, cached):
+            return _IDLE
         queries = dict.fromkeys(reread.marked_by(plan, cached))
         marked = Snapshot.of((each for query in queries for each in self._cluster.read(query)), cached.now)
         effects: list[Effect] = [*leftovers.leftovers(marked, leftovers.live(self._cluster.plans()))]
@@ -198,7 +205,11 @@ class Reconciler:
         refusals = [perform(self._cluster.send, [effect], check) for effect in effects]
         if not all(refusals):
             return _RETRY
+        if _awaits_pods(plan, marked):
+            self._resuming.add(plan.name)
+            return _RETRY
         del self._plans[plan.name]
+        self._resuming.discard(plan.name)
         self._unanswered.pop(plan.name, None)
         self._refused.pop(plan.name, None)
         if plan.status.holder == self._leadership.identity:
@@ -217,3 +228,14 @@ class Reconciler:
         if plan.status.fence_down_since and not before.status.fence_down_since:
             log.info("fence_awaited")
         self._cluster.announce(before, plan)
+
+
+def _awaits_pods(plan: MigrationPlan, snapshot: Snapshot) -> bool:
+    """True if a job that the plan has yet to resume has an old pod that should soon be gone."""
+    ended = plan.status.finished_at or plan.status.deadline
+    return any(
+        snapshot.now < (pod.metadata.deletion_timestamp or ended) + _OVERDUE
+        for job, pods in leftovers.suspended(snapshot, ())
+        if suspend.suspended_by(job) == plan.name
+        for pod in pods
+    )

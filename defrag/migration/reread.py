@@ -40,11 +40,13 @@ ACTIVE_PLANS = Query(MigrationPlan, labels=frozenset({(keys.ACTIVE, "true")}))
 
 
 def marked_by(plan: MigrationPlan, snapshot: Snapshot) -> Iterator[Query]:
-    """Selects all that the plan may have written to."""
+    """Selects all that the plan may have written to, and the pods of the jobs among those."""
     yield from (Query(Node, name=node) for node in plan.all_nodes)
     for move in plan.spec.moves:
         yield Query(Pod, move.pod.namespace, move.pod.name)
-        yield from _with_owners(changed_by(move.disruption), snapshot)
+        if changed := changed_by(move.disruption):
+            yield from _with_owners(changed, snapshot)
+            yield from _alike(snapshot.pods_of(move.owner.uid))
 
 
 def touched_by(plan: MigrationPlan, state: ClusterState) -> Iterator[Query]:

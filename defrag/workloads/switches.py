@@ -1,10 +1,12 @@
 """A whole gang is suspended and resumed through Kueue if that admitted it, else through its job."""
 
 from defrag.kube.objects import Resource
+from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Gang
 from defrag.workloads.batch import CronJob
+from defrag.workloads.kubeflow import TRAINING_JOBS, TrainingJob
 from defrag.workloads.kueue.objects import Workload
 from defrag.workloads.registry import SWITCHES
 
@@ -20,6 +22,18 @@ def switch_of(gang: Gang, snapshot: Snapshot) -> Resource | Refusal:
     if (owner := job.controller) and not owner.is_a(CronJob.KIND):
         return Refusal(Reason.GANG_MEMBER, f"{owner} controls {gang.ref}, and could fight its suspension")
     return workload_of(gang, snapshot) or job
+
+
+def awaited_pods(switch: Resource, snapshot: Snapshot) -> list[Pod]:
+    """Returns the pods that must be gone before the gang is resumed.
+
+    Kubeflow's operator would take an old pod's end for the resumed job's failure or success.
+    """
+    job = switch.controller if isinstance(switch, Workload) else switch.ref
+    if not (job and any(job.is_a(each.KIND) for each in TRAINING_JOBS)):
+        return []
+    will_stop = isinstance(switch, TrainingJob) and switch.spec.run_policy.suspend and not switch.over
+    return [pod for pod in snapshot.pods_of(job.uid) if pod.deleting or (will_stop and pod.live)]
 
 
 def workload_of(gang: Gang, snapshot: Snapshot) -> Workload | None:
