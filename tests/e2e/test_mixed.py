@@ -1,4 +1,4 @@
-"""Plans that stop pods in several ways at once, across a kill. KubeRay is played."""
+"""Plans that stop pods in several ways at once, across a kill."""
 
 import pytest
 

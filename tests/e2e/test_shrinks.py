@@ -1,8 +1,8 @@
-"""Elastic jobs that give up workers across a kill, and get them back. Only the Job controller is real."""
+"""Elastic jobs that give up workers across a kill, and get them back."""
 
 from defrag import keys
 from tests import kueue_objects as kueue
-from tests import objects
+from tests import objects, recorded
 from tests.disruption.jobs import ELASTIC, marked
 from tests.disruption.jobs import ray as offline_ray
 from tests.disruption.test_restore import shrunk
@@ -14,7 +14,6 @@ from tests.plane import kueue as manager
 from tests.plane import operators, volcano
 from tests.plane.cluster import DEFRAG
 from tests.plane.waiting import wait_for
-from tests.workloads import frameworks
 
 PATCHED_OWNER = r"PATCH /apis/.*/(jobs|rayclusters|pytorchjobs)/[^?]*$"
 
@@ -63,8 +62,7 @@ def assert_owed_nothing(cluster, kind, name):
 
 
 def ray(minimum, **spec):
-    group = frameworks.worker_group("gpu", 4, 2, minReplicas=minimum, maxReplicas=10)
-    return frameworks.ray_cluster(group, **spec)
+    return operators.ray_cluster(4, 2, minimum=minimum, **spec)
 
 
 def ray_sizes(cluster):
@@ -86,6 +84,7 @@ def test_ray_gives_up_two_workers_despite_its_autoscaler_and_gets_them_back_as_r
         wait_for(lambda: ray_sizes(cluster) == (4, 10), "the autoscaler to undo a plain change")
 
         shrink_across_a_kill(cluster, "ray")
+        recorded.save(cluster, "kuberay-shrunk")
         assert writes_of_a_cycle(cluster) == []
         assert ray_sizes(cluster) == (2, 2)
 
@@ -105,10 +104,16 @@ def test_ray_keeps_its_minimum_and_a_size_that_its_owner_sets(cluster):
     with operators.kuberay(cluster):
         fill(cluster, ray(minimum=3), pods=5)
         scenarios.submit(cluster, gpus=4)
+        recorded.save(cluster, "kuberay-at-minimum")
         assert [write for write in writes_of_a_cycle(cluster) if write.resource != "events"] == []
 
         set_ray(cluster, "minReplicas", 1)
         shrink_across_a_kill(cluster, "ray")
+        cluster.create(objects.node("n2", 2))
+        cluster.defrag("run", "--once")
+        cluster.wait_until_running("ray", 4)
+        assert ray_sizes(cluster) == (3, 10)
+
         set_ray(cluster, "replicas", 1)
         finish(cluster, GANG)
         cluster.defrag("run", "--once")
@@ -121,6 +126,7 @@ def test_release_gives_the_workers_back_without_room_only_if_asked(cluster):
     with operators.kuberay(cluster):
         [lent, *_] = shrunk(offline_ray(["n1"] * 4, enableInTreeAutoscaling=True))
         del lent["metadata"]["resourceVersion"]
+        lent["spec"]["headGroupSpec"] = ray(minimum=0)["spec"]["headGroupSpec"]
         cluster.create(lent)
 
         for flags, sizes in (([], (2, 2)), (["--workers"], (4, 10))):
@@ -131,8 +137,7 @@ def test_release_gives_the_workers_back_without_room_only_if_asked(cluster):
 
 def elastic_jobs():
     policy = {"minReplicas": 2, "maxReplicas": 6, "metrics": [{"type": "Resource"}]}
-    pytorch = frameworks.training_job({"Worker": frameworks.role(4, 2)}, elasticPolicy=policy)
-    yield changed(pytorch, metadata={"name": "torch"})
+    yield operators.training_job("torch", {"Worker": (4, 2)}, elasticPolicy=policy)
     job = volcano.job("volcano", 2, 4)
     job["spec"]["minAvailable"] = job["spec"]["tasks"][0]["minAvailable"] = 2
     yield job

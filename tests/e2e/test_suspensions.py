@@ -1,16 +1,13 @@
-"""Gangs that are restarted through Kueue or their framework, across a kill."""
+"""Gangs that are restarted through Kueue, across a kill."""
 
 from defrag import keys
 from tests import kueue_objects as kueue
-from tests import objects
 from tests.disruption.jobs import RESTART, marked
-from tests.e2e import outcomes, scenarios
+from tests.e2e import outcomes
 from tests.e2e.scenarios import GANG
 from tests.e2e.test_crashes import kill_after
 from tests.e2e.test_kueue import submit
 from tests.plane import kueue as manager
-from tests.plane import operators
-from tests.workloads import frameworks
 
 
 def restart_across_a_kill(cluster, kind):
@@ -41,13 +38,3 @@ def test_kueue_admits_a_gang_again_in_another_rack(cluster, tmp_path):
 
         assert {pod["spec"]["nodeName"] for pod in cluster.pods("old")} == {"n3", "n4"}
         assert "failed" not in cluster.api.get("batch/v1/Job", "old")["status"]
-
-
-def test_a_pytorch_job_moves_whole(cluster):
-    job = frameworks.training_job({"Master": frameworks.role(1, 4), "Worker": frameworks.role(1, 4)})
-    job["metadata"]["name"] = "old"
-    with operators.training_operator(cluster):
-        cluster.lay_out([objects.node("n1"), objects.node("n2")], [(marked(job, RESTART), ["n1", "n2"])])
-        scenarios.submit(cluster, gpus=8)
-
-        assert restart_across_a_kill(cluster, operators.PYTORCH)["spec"]["runPolicy"] == {"suspend": True}

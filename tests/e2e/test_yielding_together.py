@@ -51,8 +51,8 @@ def test_the_daemon_lends_workers_once_beside_headroom_and_gives_them_back(clust
             daemon.wait()
             remove_ours(cluster)
 
-    assert (outcomes.phases(cluster), len(outcomes.evicted(cluster))) == (["Succeeded"], 1)
-    assert ray_sizes(cluster) == (4, 10)
+        assert (outcomes.phases(cluster), len(outcomes.evicted(cluster))) == (["Succeeded"], 1)
+        assert ray_sizes(cluster) == (4, 10)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class Cluster:
     def __init__(self, plane, folder):
         self.plane, self.api, self.kubelet, self.kubectl = plane, plane.api, plane.kubelet, plane.kubectl
         self.processes = []
-        self._folder = folder
+        self.folder = folder
         self._created = []
         self._audit_offset = audit.end_of(plane.audit_log)
         self.kubeconfig = self.kubeconfig_of("defrag", HOME)
@@ -94,7 +94,7 @@ class Cluster:
 
     def start(self, *command):
         env = {name: value for name, value in os.environ.items() if not name.startswith("DEFRAG_")}
-        self.processes.append(Process(command, self._folder / f"process-{len(self.processes)}", env))
+        self.processes.append(Process(command, self.folder / f"process-{len(self.processes)}", env))
         return self.processes[-1]
 
     def defrag(self, command, *flags, status=0, kubeconfig=None):

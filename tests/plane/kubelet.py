@@ -9,6 +9,7 @@ from urllib3.exceptions import HTTPError
 from tests.plane.client import ApiError
 
 RETRY_SECONDS = 0.2
+SIGTERM_EXIT_CODE = 143
 
 
 def nobody(pod):
@@ -98,6 +99,8 @@ class Kubelet:
         conditions = [{"type": "Ready", "status": str(ready), "lastTransitionTime": now}]
         status = {"phase": phase, "startTime": pod["status"].get("startTime", now), "conditions": conditions}
         status["podIP"] = "10." + ".".join(map(str, bytes.fromhex(metadata["uid"][:6])))
+        if phase != "Running":
+            status["containerStatuses"] = [_exited(each, phase, now) for each in pod["spec"]["containers"]]
         # The UID keeps a late report off a StatefulSet's next pod of the same name.
         change = {"metadata": {"uid": metadata["uid"]}, "status": status}
         path = self._api.path("Pod", metadata["name"], metadata["namespace"]) + "/status"
@@ -108,6 +111,13 @@ class Kubelet:
         except ApiError as error:
             if not _outdated(error):
                 raise
+
+
+def _exited(container, phase, now):
+    """Failure policies and restart policies may go by the exit code."""
+    code, reason = (0, "Completed") if phase == "Succeeded" else (SIGTERM_EXIT_CODE, "Error")
+    state = {"terminated": {"exitCode": code, "reason": reason, "finishedAt": now}}
+    return {"name": container["name"], "image": container["image"], "ready": False, "state": state}
 
 
 def _outdated(error):

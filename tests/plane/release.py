@@ -24,11 +24,15 @@ AS_SHIPPED += ("RoleBinding", "PriorityClass", "ConfigMap", "Secret", *WEBHOOKS)
 
 
 @contextmanager
-def installed(plane, folder, variable):
-    """Yields the `Release` whose manifests `variable` names. Afterwards only its namespaces are left."""
+def installed(plane, folder, variable, ports=()):
+    """Yields the `Release` whose manifests `variable` names. Afterwards only its namespaces are left.
+
+    `ports` maps the webhook Service of a program that has no flag for its port to that port.
+    """
     text = Path(os.environ[variable]).read_text()
     (folder := folder / variable.lower()).mkdir()
     release = Release(plane, folder, [each for each in yaml.load_all(text, yaml.CSafeLoader) if each])
+    release.ports.update(ports)
     try:
         release.install()
         yield release
@@ -60,7 +64,7 @@ class Release:
 
     def _route_to_loopback(self, configs):
         services = {config["service"]["name"]: config["service"]["namespace"] for config in configs}
-        self.ports |= zip(services, free_ports(len(services)), strict=True)
+        self.ports = dict(zip(services, free_ports(len(services)), strict=True)) | self.ports
         for name, namespace in services.items():
             spec = {"type": "ExternalName", "externalName": "127.0.0.1"}
             metadata = {"name": name, "namespace": namespace}
