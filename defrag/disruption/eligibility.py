@@ -25,7 +25,7 @@ from defrag.state.context import Context
 from defrag.workloads.adapter import Controller, Requeue, Successor, is_winding_down
 from defrag.workloads.apps import deployment_of
 from defrag.workloads.owners import refuse_unseen
-from defrag.workloads.registry import KINDS, replicas_of
+from defrag.workloads.registry import KINDS, priority_of, replicas_of
 from planner import Limit
 
 _EXEMPT_FROM_FENCE = "kube-system"
@@ -142,8 +142,7 @@ class Eligibility:
     def homing(self, pod: Pod, replacement: Pod, requeue: Requeue | None) -> Terms | Refusal:
         """Says whether and how the replacement can be sent to a node of our choice, leaving limits out."""
         queued = bool(requeue and requeue.chooses_node)
-        outranks = self._snapshot.priority(replacement) > self._lowest_priority
-        untainted = queued or (outranks and replacement.spec.preemption_policy != "Never")
+        untainted = queued or self._would_displace(replacement)
         refusal = self._refuse_replacement(replacement) or self._refuse_unsteerable(
             pod, replacement, untainted
         )
@@ -161,10 +160,17 @@ class Eligibility:
         traps = frozenset[str]() if is_steered else self.homes.traps(replacement, homes)
         if isinstance(traps, Refusal):
             return traps
-        priority = self._snapshot.priority(pod)
+        priority = priority_of(self._snapshot, pod)
         if gang := self.context.state.gang_of.get(pod.uid):
             priority = max(priority, self.context.state.priority(gang, [pod]))
         return Terms(replacement, (), untainted, queued, priority, homes, is_steered, traps)
+
+    def _would_displace(self, replacement: Pod) -> bool:
+        """True if its scheduler would stop other pods for it while a taint hides its home."""
+        if scheduler_of(replacement).stops_pods_for_any and may_bind(replacement):
+            return True
+        outranks = self._snapshot.priority(replacement) > self._lowest_priority
+        return outranks and replacement.spec.preemption_policy != "Never"
 
     def _owner(self, pod: Pod) -> Controller | Refusal:
         owner, ref = self._snapshot.owner(pod), pod.controller

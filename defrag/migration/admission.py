@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from defrag.migration.record import MigrationPlan, Success
-from defrag.migration.steering import picks_own_node
+from defrag.migration.steering import has_late_rivals, picks_own_node
 from defrag.migration.tracking import lingering_victims
 from defrag.migration.validate import place_gang, with_replacements
 from defrag.reasons import Reason, Refusal
@@ -50,6 +50,8 @@ def _without_spare_nodes(plan: MigrationPlan, demand: Demand, context: Context) 
     if status.opened or not (
         all(plan.progress(m).stopped for m in moves) and lingering_victims(plan, context.snapshot)
     ):
+        return plan
+    if has_late_rivals(plan, context):
         return plan
     homes = (move.destination for move in plan.unhoused())
     needed = {*plan.slot, *status.admitted.values(), *homes, *status.barred}

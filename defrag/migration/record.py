@@ -238,6 +238,8 @@ class Status(Struct):
     """The pods whose namespace/name has one of these stems bind only to reserved nodes, bar those listed."""
     steered_until: datetime | None = None
     """After this the fence steers nobody, so that a process that has died keeps no pod from starting."""
+    filled_at: datetime | None = None
+    """The gang and every replacement were then first seen to be bound. Only a wait for rivals notes it."""
     fence_down_since: datetime | None = None
     review: Review = Review.NONE
     unused: tuple[str, ...] = ()

@@ -93,6 +93,13 @@ def gang_passes(plan: MigrationPlan, demand: Demand, context: Context) -> Iterat
     if not homes:
         return
     scheduler = scheduler_of(homes[0][0])
+    if scheduler.stops_partial_gangs:
+        # With every toleration written first, its scheduler can finish the gang if we die between bindings.
+        nodes = admitted_to(plan, demand)
+        yield from (Pass(pod, nodes[pod.key]) for pod, _ in homes)
+        if not demand.gang.hold and _scheduler_could_miss(homes, plan, demand, context):
+            yield from (Pass(pod, (node,), node) for pod, node in homes)
+        return
     sizes = {frozenset(pod.requests.items()) for pod, _ in homes}
     bind = (
         any(
@@ -168,7 +175,8 @@ def steer(
 ) -> tuple[MigrationPlan, list[Effect]]:
     """The lists are in the record, so all of them take effect together, and before any of the effects."""
     fence = {
-        n: tuple(each.pod.key for each in passes if n in each.nodes) for n in reservation.held_nodes(plan)
+        node: tuple(dict.fromkeys(each.pod.key for each in passes if node in each.nodes))
+        for node in reservation.held_nodes(plan)
     }
     effects, awaited = list[Effect](), list[str]()
     occupancy = context.actual.copy() if passes else context.actual
@@ -191,6 +199,17 @@ def steer(
     if steered and not (until and until - now > _STEERING_LEASE / 2):
         until = now + _STEERING_LEASE
     return plan.with_status(fence=fence, steered=steered, steered_until=until), effects
+
+
+def has_late_rivals(plan: MigrationPlan, context: Context) -> bool:
+    """True if a scheduler may yet send a binding to room that we have filled since it chose."""
+    own = {*plan.status.admitted}
+    own |= {key(move.pod.namespace, plan.progress(move).replacement) for move in plan.spec.moves}
+    return any(
+        scheduler_of(pod).binds_late and (plan.status.untainted or ignores_our_taint(pod))
+        for pod in context.snapshot.all(Pod)
+        if pod.pending and pod.key not in own
+    )
 
 
 def _tolerate(plan: MigrationPlan, allowed: Pass) -> Tolerate | None:
@@ -232,5 +251,21 @@ def _taints_cannot_steer(pod: Pod, plan: MigrationPlan) -> bool:
 
 def _could_strand_the_rest(pod: Pod, demand: Demand, context: Context) -> bool:
     """True if the pod could land on free room outside the gang's domain."""
-    near = any(each.kind is AffinityKind.NEAR for each in context.fit.neighbours.constraints(pod))
-    return len(demand.pods) > 1 and (near or bool(demand.gang.confinements))
+    return len(demand.pods) > 1 and (_seeks_company(pod, context) or bool(demand.gang.confinements))
+
+
+def _seeks_company(pod: Pod, context: Context) -> bool:
+    return any(each.kind is AffinityKind.NEAR for each in context.fit.neighbours.constraints(pod))
+
+
+def _scheduler_could_miss(
+    homes: Sequence[tuple[Pod, str]], plan: MigrationPlan, demand: Demand, context: Context
+) -> bool:
+    """True if a scheduler that places the gang whole could choose wrong nodes, or give these to a rival."""
+    untainted = set(plan.status.untainted).intersection(plan.nodes)
+    return (
+        any(tolerant_pending(context.state))
+        or any(each.only_ours for each in demand.gang.confinements)
+        or any(node in untainted or _seeks_company(pod, context) for pod, node in homes)
+        or any(not context.fit.refusal(pod, node, context.actual) for pod, _ in homes for node in untainted)
+    )

@@ -38,6 +38,7 @@ from defrag.state.demand import Demand
 
 FENCE_PATIENCE = timedelta(seconds=45)
 """A policy that was just installed is inert for a while."""
+_LATE_BINDINGS = timedelta(seconds=10)
 
 Step = tuple[MigrationPlan, list[Effect]]
 
@@ -101,7 +102,7 @@ class _Step:
 
     def take(self) -> Step:
         if self.plan.status.phase is not Phase.UNWINDING and (why := self.seen.refused or self._advance()):
-            self.plan = self.plan.unwinding(why)
+            self._end(why)
         status = self.plan.status
         late = self.now >= status.deadline
         if status.phase is Phase.UNWINDING:
@@ -121,6 +122,20 @@ class _Step:
             victims = (self.snapshot.get(Pod, move.pod.name, move.pod.namespace) for move in plan.spec.moves)
             effects += retrack(filter(None, victims))
         return plan, [*self.evictions, *self.notices, *effects, *reservation.mark(plan, self.snapshot)]
+
+    def _end(self, why: Success | Refusal) -> None:
+        """The fence stays up for late bindings, since a kubelet fails a pod that overfills its node."""
+        plan, status = self.plan, self.plan.status
+        if (
+            isinstance(why, Success)
+            and self.now < status.deadline
+            and steering.has_late_rivals(plan, self.context)
+        ):
+            filled_at = None if plan.unhoused() else status.filled_at or self.now
+            self._update(filled_at=filled_at)
+            if filled_at is None or self.now < filled_at + _LATE_BINDINGS:
+                return
+        self.plan = self.plan.unwinding(why)
 
     def _stop_holding(self) -> MigrationPlan:
         plan = self.plan.with_status(phase=Phase.RELEASING, fence={}, steered={})

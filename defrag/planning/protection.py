@@ -1,6 +1,6 @@
 """Checks that a plan's room could be held until the right pods have it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
 from defrag.disruption.kinds import changed_by
@@ -43,6 +43,7 @@ def refuse_unprotected(demand: Demand, result: Result, context: Context) -> Refu
         or _refuse_open_to_queue(result, context)
         or _refuse_tolerant_reservation(demand, result, context)
         or _refuse_misplaced_volume(demand, result, context)
+        or _refuse_split_rival(demand, result, context)
     )
 
 
@@ -99,3 +100,34 @@ def _refuse_tolerant_reservation(demand: Demand, result: Result, context: Contex
         if any(not context.fit.refusal(pod, victim.node, emptied) for victim in victims):
             return Refusal(Reason.NO_FENCE, f"{ref} tolerates our taint, and could take the room")
     return None
+
+
+def _refuse_split_rival(demand: Demand, result: Result, context: Context) -> Refusal | None:
+    """The fence would refuse only a part of a gang that is placed both on reserved nodes and on others."""
+    untainted = {move.destination for move in result.moves if move.victim.terms.needs_untainted_home}
+    for gang in context.state.gangs:
+        if gang.key == demand.gang.key or gang.hold or (needed := gang.still_needed) < 2:
+            continue
+        pods = [pod for pod in gang.members if pod.pending and scheduler_of(pod).stops_partial_gangs]
+        if len(pods) < needed:
+            continue
+        reachable = result.nodes if any(map(ignores_our_taint, pods)) else untainted
+        if not reachable.isdisjoint(victim.pod.node for victim in result.victims):
+            others = sorted(context.settled.nodes.keys() - result.nodes)
+            used = _first_fit(pods, [*others, *sorted(reachable)], _emptied(result, context), context)
+            if 0 < sum(node not in reachable for node in used) < needed <= len(used):
+                detail = f"{gang.ref} would start in part, and its scheduler would then delete those pods"
+                return Refusal(Reason.NO_FENCE, detail)
+    return None
+
+
+def _first_fit(
+    pods: Sequence[Pod], nodes: Sequence[str], occupancy: Occupancy, context: Context
+) -> list[str]:
+    """Returns the node of each pod that finds one."""
+    used = []
+    for pod in pods:
+        if node := next((each for each in nodes if not context.fit.refusal(pod, each, occupancy)), None):
+            occupancy.add(pod, node)
+            used.append(node)
+    return used

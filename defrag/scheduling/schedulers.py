@@ -18,6 +18,12 @@ class Scheduler:
     """A node that refuses one pod is ruled out for all pods of that role, so all need the same entries."""
     counts_refused_pods: bool = False
     """A rival that the fence keeps refusing still takes up its room in this scheduler's accounts."""
+    binds_late: bool = False
+    """A binding may still be sent seconds after it chose the node, whatever we have bound there since."""
+    stops_pods_for_any: bool = False
+    """For a pod that it finds no room for, it may stop running pods of any priority."""
+    stops_partial_gangs: bool = False
+    """It deletes the running pods of a gang that stays below its minimum."""
 
 
 SCHEDULERS = {
@@ -26,7 +32,13 @@ SCHEDULERS = {
     "gke.io/optimize-utilization-scheduler": Scheduler(accepts_our_binding=True),
     "volcano": Scheduler(accepts_our_binding=True, filters_by_role=True, counts_refused_pods=True),
     "yunikorn": Scheduler(retries_refused_binding=False),
-    "kai-scheduler": Scheduler(),
+    "kai-scheduler": Scheduler(
+        accepts_our_binding=True,
+        counts_refused_pods=True,
+        binds_late=True,
+        stops_pods_for_any=True,
+        stops_partial_gangs=True,
+    ),
     "koord-scheduler": Scheduler(),
     "scheduler-plugins-scheduler": Scheduler(),
 }

@@ -21,7 +21,7 @@ from defrag.workloads.adapter import Gang
 from defrag.workloads.autoscaling import PodEvent
 from defrag.workloads.elastic import Workers
 from defrag.workloads.kueue.objects import Workload
-from defrag.workloads.registry import find_gangs, find_workers
+from defrag.workloads.registry import find_gangs, find_workers, priority_of
 
 _STUCK_AFTER = timedelta(minutes=5)
 
@@ -172,7 +172,9 @@ class ClusterState:
         return any(users > 1 for (_, limit), users in Counter(used).items() if limit in limited)
 
     def priority(self, gang: Gang, pods: Sequence[Pod]) -> int:
-        return min(map(self.snapshot.priority, pods)) if gang.priority is None else gang.priority
+        return (
+            min(priority_of(self.snapshot, pod) for pod in pods) if gang.priority is None else gang.priority
+        )
 
     def device(self, *pods: Pod) -> str | None:
         """Returns the first GPU resource that any of the pods asks for."""

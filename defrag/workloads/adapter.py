@@ -243,6 +243,8 @@ class Adapter:
     """This is asked about every pod, whoever owns it, so it should be quick."""
     replicas: Callable[[Snapshot, Pod], Replicas | None] | None = None
     """This overrules the pod's controller, which may see only a part of the workload."""
+    priority: Callable[[Snapshot, Pod], int | None] = lambda snapshot, pod: None
+    """Its scheduler ranks the pod by this, and not by the pod's own priority."""
     switches: Mapping[type[Resource], Switch] = field(default_factory=dict)
     """These kinds can be suspended and resumed without harm."""
     excused_by_suspension: Collection[Reason] = ()

@@ -9,6 +9,7 @@ import msgspec
 
 from defrag.kube.objects import Kind, Ref, Resource, Struct
 from defrag.kube.pods import Pod, PodSpec
+from defrag.kube.policies import PriorityClass
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Adapter, Confinement, Gang, grouped
@@ -20,7 +21,12 @@ _SUBGROUP = "kai.scheduler/subgroup-name"
 _DEFAULT_SUBGROUP = "default"
 _HELPERS = "kai-resource-reservation"
 _NON_PREEMPTIBLE_FROM = 100
-_QUOTA_REASONS = ("OverLimit", "NonPreemptibleOverQuota", "QueueDoesNotExist")
+_NUMA_ZONES = "kai.scheduler/numa-placement-predicted"
+_OVER_LIMIT = "OverLimit"
+_HOLDS = {
+    **dict.fromkeys((_OVER_LIMIT, "NonPreemptibleOverQuota", "QueueDoesNotExist"), Reason.QUOTA),
+    "PreemptionDelayNotElapsed": Reason.PENDING_BRIEFLY,
+}
 
 
 class Topology(Resource):
@@ -49,6 +55,7 @@ class PodGroupSpec(Struct):
     topology_constraint: Constraint = Constraint()
     preemptibility: str = ""
     priority_class_name: str = ""
+    queue: str = ""
 
     def minimums(self) -> dict[str, int]:
         """Only subgroups without children hold pods, and their minimums replace the group's own minimum."""
@@ -132,15 +139,27 @@ _Domains = Callable[[Constraint], Mapping[str, str] | None]
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     domains_for = cache(partial(_domains, snapshot))
-    for (namespace, name), members in grouped(snapshot.all(Pod), _group_name).items():
-        if not (group := snapshot.get(PodGroup, name, namespace)):
+    found = [
+        (namespace, name, snapshot.get(PodGroup, name, namespace), members)
+        for (namespace, name), members in grouped(snapshot.all(Pod), _group_name).items()
+    ]
+    full_queues = {
+        group.spec.queue: Refusal(Reason.QUOTA, f"{group.ref} waits for the quota that it would give up")
+        for _, _, group, members in found
+        if group and any(each.reason == _OVER_LIMIT for each in _explanations(group, members))
+    }
+    for namespace, name, group, members in found:
+        if not group:
             yield absent(PodGroup.KIND, namespace, name, members)
         else:
             try:
                 stages = _stages(group, members, domains_for)
             except RecursionError:
                 stages = [malformed(group.ref, members, "its subgroups are nested too deeply")]
-            yield from stages if len(stages) > 1 else filter(binds_its_pods, stages)
+            if (full := full_queues.get(group.spec.queue)) and any(pod.placed for pod in members):
+                yield from (replace(gang, requeue=full) for gang in stages)
+            else:
+                yield from stages if len(stages) > 1 else filter(binds_its_pods, stages)
 
 
 def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
@@ -152,7 +171,17 @@ def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
         return Refusal(Reason.GANG_MEMBER, f"KAI evicts all of {group.ref} if it stays below its minimum")
     if not _is_preemptible(group.spec, snapshot):
         return Refusal(Reason.OPTED_OUT, f"{group.ref} is non-preemptible")
+    if _NUMA_ZONES in pod.metadata.annotations:
+        return Refusal(Reason.UNMODELLED_RULE, "KAI has placed it by NUMA zones")
     return None
+
+
+def priority(snapshot: Snapshot, pod: Pod) -> int | None:
+    """A group takes its class from a label or from its owner's kind, while its pods may have none."""
+    name = _group_name(pod)
+    group = snapshot.get(PodGroup, name, pod.namespace) if name else None
+    named = snapshot.get(PriorityClass, group.spec.priority_class_name) if group else None
+    return named.value if named else None
 
 
 def _group_name(pod: Pod) -> str | None:
@@ -181,7 +210,7 @@ def _stages(group: PodGroup, members: tuple[Pod, ...], domains_for: _Domains) ->
             confinements.append(Confinement(domain_of, partial(spec.is_within, subgroup)))
     if (tree := _Tree(spec, pods)).asks_too_much:
         return [malformed(group.ref, members, "a minSubGroup is above the number of subgroups")]
-    required, over_quota = tree.required(), _quota_hold(group, members)
+    required, hold = tree.required(), _reported_hold(group, members)
     optional = {
         name: Part(f"subgroup {name}", missing, [pod for pod in pods[name] if pod.pending])
         for name, missing in tree.missing.items()
@@ -201,7 +230,7 @@ def _stages(group: PodGroup, members: tuple[Pod, ...], domains_for: _Domains) ->
     for name, part in optional.items():
         if part.pods:
             stages.append(replace(of_parts(_ref_of(group, name), [part]), hold=later))
-    return [replace(gang, hold=gang.hold or over_quota) for gang in stages]
+    return [replace(gang, hold=gang.hold or hold) for gang in stages]
 
 
 def _ref_of(group: PodGroup, subgroup: str) -> Ref:
@@ -222,12 +251,15 @@ def _domains(snapshot: Snapshot, constraint: Constraint) -> Mapping[str, str] | 
     return domains(snapshot, labels, labels.index(level) + 1) if level in labels else None
 
 
-def _quota_hold(group: PodGroup, members: tuple[Pod, ...]) -> Refusal | None:
+def _explanations(group: PodGroup, members: Sequence[Pod]) -> Sequence[Explanation]:
     conditions = group.status.scheduling_conditions
-    if conditions and any(pod.pending for pod in members):
-        for each in conditions[-1].reasons:
-            if each.reason in _QUOTA_REASONS:
-                return Refusal(Reason.QUOTA, f"KAI reports {each.reason}: {each.message}")
+    return conditions[-1].reasons if conditions and any(pod.pending for pod in members) else ()
+
+
+def _reported_hold(group: PodGroup, members: Sequence[Pod]) -> Refusal | None:
+    for each in _explanations(group, members):
+        if reason := _HOLDS.get(each.reason):
+            return Refusal(reason, f"KAI reports {each.reason}: {each.message}")
     return None
 
 
@@ -246,10 +278,11 @@ ADAPTER = Adapter(
     kinds=(PodGroup, Topology),
     gangs=gangs,
     refuse_move=refuse_move,
+    priority=priority,
     vocabulary=Vocabulary(
-        keys=(_GROUP,),
+        keys=(_GROUP, _NUMA_ZONES),
         words={_SUBGROUP: _DEFAULT_SUBGROUP},
-        terms=_QUOTA_REASONS,
+        terms=tuple(_HOLDS),
         namespaces=(_HELPERS,),
         enums=("preemptibility",),
         fields={

@@ -61,6 +61,11 @@ def replicas_of(snapshot: Snapshot, pod: Pod, owner: Controller) -> Replicas | N
     return owner.replicas(pod)
 
 
+def priority_of(snapshot: Snapshot, pod: Pod) -> int:
+    stated = (adapter.priority(snapshot, pod) for adapter in ADAPTERS)
+    return next((each for each in stated if each is not None), snapshot.priority(pod))
+
+
 def find_workers(snapshot: Snapshot) -> Iterator[Workers]:
     for kind, workers_of in SHRINKABLE.items():
         for job in snapshot.all(kind):

@@ -82,7 +82,7 @@ def test_siblings_on_different_models_each_keep_their_own():
     assert {move["from"]: move["to"] for move in moves} == {"h": "h2", "t": "t2"}
 
 
-@pytest.mark.parametrize(("options", "fenced"), [({"schedulerName": "kai-scheduler"}, True), ({}, False)])
+@pytest.mark.parametrize(("options", "fenced"), [({"schedulerName": "another-scheduler"}, True), ({}, False)])
 def test_a_replacement_that_we_cannot_steer_stays_while_an_unsuitable_node_has_room(options, fenced):
     items = [*from_to(H100, H100, **options), node("t4", 2, labels=T4)]
 

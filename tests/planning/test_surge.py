@@ -63,7 +63,7 @@ NO_SECOND_COPY = {
     "full quota": (cluster(quota({GPUS: "3"}, {GPUS: "2"})), "for a second copy"),
     "one to a zone": (cluster(affinity=apart(WEB, ZONE)), "anti-affinity"),
     "spread by another scheduler": (
-        cluster(schedulerName="kai-scheduler", topologySpreadConstraints=spread(WEB, ZONE)),
+        cluster(schedulerName="another-scheduler", topologySpreadConstraints=spread(WEB, ZONE)),
         "spread",
     ),
 }

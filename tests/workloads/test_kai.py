@@ -2,7 +2,7 @@ import pytest
 
 from defrag.kube.pods import Pod
 from defrag.workloads.registry import refuse_move
-from tests.objects import node, pod, resource, running
+from tests.objects import TOLERATE_ALL, node, pod, resource, running
 from tests.offline import codes, plan, plan_all, snapshot, why_it_stays
 
 MEMBER = {"annotations": {"pod-group-name": "g"}}
@@ -15,8 +15,8 @@ def racks(*places):
     return [TOPOLOGY, *(node(f"n{i}", labels={"block": b, "rack": r}) for i, (b, r) in enumerate(places))]
 
 
-def group(status=None, **spec):
-    return resource("scheduling.run.ai/v2alpha2", "PodGroup", "g", namespace="ml", spec=spec, status=status)
+def group(status=None, name="g", **spec):
+    return resource("scheduling.run.ai/v2alpha2", "PodGroup", name, namespace="ml", spec=spec, status=status)
 
 
 def member(name, subgroup="", gpus=8):
@@ -103,6 +103,7 @@ def reported(*reasons):
         ([group(subGroups=[{"name": "default"}, {"name": "empty"}])], "MissingMembers"),
         ([group(minSubGroup=2, subGroups=[{"name": "default", "minMember": 2}])], "BadGang"),
         ([group(reported("OverLimit"), minMember=2)], "Quota"),
+        ([group(reported("PreemptionDelayNotElapsed"), minMember=2)], "PendingBriefly"),
     ],
 )
 def test_a_gang_that_room_would_not_start_is_held(items, code):
@@ -127,8 +128,61 @@ def test_only_the_latest_condition_counts():
 )
 def test_who_stays(spec, reason):
     build = resource("scheduling.k8s.io/v1", "PriorityClass", "build", value=100)
+    items = [node("n1"), build, group(**spec), *running("a", "n1", **MEMBER)]
 
-    assert why_it_stays([node("n1"), build, group(**spec), *running("a", "n1", **MEMBER)], "a") == reason
+    assert why_it_stays(items, "a", gang_priority=100) == reason
+
+
+@pytest.mark.parametrize(("queue", "reason"), [("team", "Quota"), ("other", None)])
+def test_a_pod_stays_while_another_waits_for_the_quota_that_it_would_give_up(queue, reason):
+    waiting = [group(reported("OverLimit"), "h", queue=queue), pod("b", annotations={"pod-group-name": "h"})]
+    items = [node("n1"), group(queue="team"), *running("a", "n1", **MEMBER), *waiting]
+
+    assert why_it_stays(items, "a") == reason
+
+
+def test_a_pod_that_kai_placed_by_numa_zones_stays():
+    annotations = MEMBER["annotations"] | {"kai.scheduler/numa-placement-predicted": "[]"}
+
+    assert why_it_stays([node("n1"), group(), *running("a", "n1", annotations=annotations)], "a") == (
+        "UnmodelledRule"
+    )
+
+
+@pytest.mark.parametrize(("of_gang", "verdict"), [("low", "impossible"), ("high", "planned")])
+def test_the_groups_classes_say_who_outranks_whom(of_gang, verdict):
+    classes = [
+        resource("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+        for name, value in {"low": 50, "high": 75}.items()
+    ]
+    victim = [
+        group(name="h", priorityClassName="high"),
+        *running("a", "n1", annotations={"pod-group-name": "h"}),
+    ]
+    items = [node("n1"), node("n2", 1), *classes, *victim, group(priorityClassName=of_gang), member("b")]
+
+    assert plan(items)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("tolerations", "spare", "pods", "expected"),
+    [
+        pytest.param(TOLERATE_ALL, 4, 3, "skipped", id="one would start"),
+        pytest.param([], 4, 3, "planned", id="the taint keeps it out"),
+        pytest.param(TOLERATE_ALL, 3, 2, "planned", id="all would be refused"),
+        pytest.param(TOLERATE_ALL, 4, 4, "planned", id="too large anyway"),
+    ],
+)
+def test_no_room_is_made_that_would_half_start_another_gang(tolerations, spare, pods, expected):
+    options = {"schedulerName": "kai-scheduler", "tolerations": tolerations, **MEMBER}
+    rivals = [group(minMember=pods), *(pod(f"rival-{n}", 4, **options) for n in range(pods))]
+    home = node("n2", 1, labels={"home": "a"})
+    nodes = [node("n1"), home, node("n3", spare)]
+    items = [*nodes, *running("a", "n1", nodeSelector={"home": "a"}), pod("large", 8, priority=1), *rivals]
+
+    [entry, _] = plan_all(items)
+
+    assert (entry["verdict"], "NoFence" in codes(entry)) == (expected, expected == "skipped")
 
 
 def test_the_holder_of_a_shared_gpu_stays():

@@ -13,7 +13,7 @@ from defrag.kube.pods import Pod, Template
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import Controller, Gang, Successor, is_winding_down
 from defrag.workloads.owners import refuse_unseen
-from defrag.workloads.registry import EXCUSED_BY_SUSPENSION, IDENTITY_LABELS
+from defrag.workloads.registry import EXCUSED_BY_SUSPENSION, IDENTITY_LABELS, priority_of
 from defrag.workloads.switches import switch_of
 
 
@@ -33,7 +33,8 @@ def assess_stop(
         return refusal
     if closed := context.fit.left_out.get(pod.node):
         return closed.about(f"node {pod.node}")
-    own = max(snapshot.priority(pod), context.state.priority(gang, [pod])) if gang else snapshot.priority(pod)
+    own = priority_of(snapshot, pod)
+    own = max(own, context.state.priority(gang, [pod])) if gang else own
     if refusal := eligibility.refuse_outranking(pod, own, priority):
         return refusal
     if isinstance(harm := eligibility.harm(pod, owner), Refusal):
