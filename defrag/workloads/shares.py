@@ -12,7 +12,7 @@ from defrag.kube.snapshot import Snapshot
 from defrag.workloads import volcano
 from defrag.workloads.kueue.objects import ClusterQueue, Workload
 from defrag.workloads.kueue.queues import Queues
-from defrag.workloads.volcano_queues import Queue
+from defrag.workloads.volcano_queues import Queue, divide
 
 
 @dataclass(frozen=True)
@@ -62,26 +62,21 @@ class Shares:
         """Volcano ranks queues by what they use over what they deserve."""
         device, spec = self._device, queue.spec
         used = sum(pod.requests[device] for pod in self._volcano_pods.get(queue.name, ()) if pod.node)
-        limit = amounts(spec.capability).get(device)
+        limit = queue.capability.get(device)
         deserved = amounts(spec.deserved).get(device, self._weighted.get(queue.name, 0))
         deserved = deserved if limit is None else min(deserved, limit)
-        deserved = max(deserved, amounts(spec.guarantee.resource).get(device, 0))
+        deserved = max(deserved, queue.guarantee.get(device, 0))
         return Share(f"Queue {queue.name}", used, deserved, limit, used / max(deserved, 1) - 1)
 
     @cached_property
     def _weighted(self) -> Mapping[str, float]:
-        """Divides the cluster by weight. What one does not want, or may not have, goes to others."""
-        device, weights, wanted = self._device, dict[str, int](), dict[str, int]()
-        for queue in self._snapshot.all(Queue):
+        device, queues, wanted = self._device, self._snapshot.all(Queue), dict[str, int]()
+        for queue in queues:
             asked = sum(pod.requests[device] for pod in self._volcano_pods.get(queue.name, ()))
-            wanted[queue.name] = min(asked, amounts(queue.spec.capability).get(device, asked))
-            weights[queue.name] = max(queue.spec.weight, 1)
-        left: float = sum(node.allocatable.get(device, 0) for node in self._snapshot.all(Node))
-        parts, weight_left = dict[str, float](), sum(weights.values())
-        for name in sorted(wanted, key=lambda name: wanted[name] / weights[name]):
-            parts[name] = min(wanted[name], left * weights[name] / weight_left)
-            left, weight_left = left - parts[name], weight_left - weights[name]
-        return parts
+            wanted[queue.name] = min(asked, queue.capability.get(device, asked))
+        return divide(
+            sum(node.allocatable.get(device, 0) for node in self._snapshot.all(Node)), wanted, queues
+        )
 
     @cached_property
     def _volcano_pods(self) -> Mapping[str, Sequence[Pod]]:

@@ -3,10 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from defrag.kube.objects import Kind, Ref, Resource, Struct
+from defrag.kube.objects import Kind, Ref, Struct
 from defrag.kube.pods import Container, Pod, PodSpec, Present, Resources, Template
-from defrag.kube.quantities import Quantity
-from defrag.kube.selectors import Selector
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.workloads.adapter import (
@@ -17,58 +15,18 @@ from defrag.workloads.adapter import (
     OverTotals,
     Successor,
     capped,
-    grouped,
 )
 from defrag.workloads.elastic import Workers, last_index_first
 from defrag.workloads.groups import absent
-from defrag.workloads.hypernodes import HyperNode, Network, NetworkTopology, Pattern
+from defrag.workloads.hypernodes import HyperNode, Network, Pattern
 from defrag.workloads.vocabulary import Vocabulary
-from defrag.workloads.volcano_queues import Queue, QueueUsage, refuse_closed
+from defrag.workloads.volcano_groups import GROUP, Phase, PodGroup, PodGroupSpec, is_implicit
+from defrag.workloads.volcano_queues import Queue, QueueUsage, refuse_closed, usage_of
 
-_GROUP = "scheduling.k8s.io/group-name"
 _TASK = "volcano.sh/task-spec"
 _INDEX = "volcano.sh/task-index"
-_IMPLICIT = "podgroup-"
-"""This starts the name of a group that Volcano made for pods that had none. It outlives them."""
 _LEADING_TASKS = ("master", "mpimaster", "chief", "head", "launcher", "driver", "ps")
 _NOT_READY, _NODES_TRIED = "pod group is not ready", "nodes are unavailable"
-
-
-class SubGroupPolicy(Struct):
-    sub_group_size: int = 1
-    min_sub_groups: int = 0
-    label_selector: Selector = Selector()
-    match_label_keys: tuple[str, ...] = ()
-    network_topology: NetworkTopology = NetworkTopology()
-
-    def sub_group_of(self, pod: Pod) -> tuple[str, ...]:
-        values = tuple(pod.labels.get(key, "") for key in self.match_label_keys)
-        return values if all(values) and self.label_selector.matches(pod.labels) else ()
-
-
-class PodGroupSpec(Struct):
-    min_member: int = 0
-    min_task_member: dict[str, int] = {}
-    min_resources: dict[str, Quantity] = {}
-    queue: str = "default"
-    network_topology: NetworkTopology = NetworkTopology()
-    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
-
-
-class Phase(Struct):
-    phase: str = ""
-
-
-class PodGroup(Resource):
-    KIND = Kind("scheduling.volcano.sh", "PodGroup", "podgroups", ("v1beta1",), optional=True)
-
-    spec: PodGroupSpec = PodGroupSpec()
-    status: Phase = Phase()
-
-    @property
-    def unadmitted(self) -> bool:
-        """A group that lacks only room is `Inqueue`."""
-        return self.status.phase == "Pending"
 
 
 class Task(Struct):
@@ -78,6 +36,7 @@ class Task(Struct):
     policies: tuple[Present, ...] = ()
     min_available: int | None = None
     partition_policy: Present | None = None
+    depends_on: Present | None = None
 
 
 class JobSpec(Struct):
@@ -111,10 +70,11 @@ class Job(Controller):
             return Refusal(Reason.NOT_REPLACED, f"{self.ref} has no task for it")
         if refusal := self.refuse_losing(task):
             return refusal
-        for group in snapshot.all(PodGroup):
-            # Without its pod the job's group must be admitted again, and until then no pod is made.
-            if group.unadmitted and group.spec.queue == self.spec.queue and not _is_implicit(group.name):
-                return Refusal(Reason.QUOTA, f"{group.ref} could take its place in queue {self.spec.queue}")
+        if task.depends_on and (self.status.failed or any(p.pending for p in snapshot.pods_of(self.uid))):
+            return Refusal(Reason.NOT_REPLACED, f"its task depends on others, and {self.ref} lacks a pod")
+        # Without its pod the job's group must be admitted again, and until then no pod is made.
+        if refusal := usage_of(snapshot).refuse_readmission(self.spec.queue, pod):
+            return refusal
         labels = {key: pod.labels[key] for key in (_TASK, _INDEX) if key in pod.labels}
         return Successor(task.template, labels)
 
@@ -127,18 +87,15 @@ class Job(Controller):
 
 def gangs(snapshot: Snapshot) -> Iterator[Gang]:
     groups = snapshot.all(PodGroup)
-    pods = grouped(snapshot.all(Pod), lambda pod: pod.metadata.annotations.get(_GROUP))
-    members = {group.key: pods.pop((group.namespace, group.name), ()) for group in groups}
-    usage = QueueUsage(snapshot, ((group.spec.queue, members[group.key]) for group in groups))
-    network = Network(snapshot)
+    usage, network = QueueUsage(snapshot), Network(snapshot)
     groups_of = Counter(group.controller.uid for group in groups if group.controller)
     for group in groups:
         owner = snapshot.owner(group)
         ids = {group.uid, *(ref.uid for ref in [group.controller] if ref and groups_of[ref.uid] == 1)}
         named = owner if isinstance(owner, Job) else group
-        yield from _describe(group, named.ref, frozenset(ids - {""}), members[group.key], usage, network)
-    for (namespace, name), strays in pods.items():
-        if not _is_implicit(name):
+        yield from _describe(group, named.ref, frozenset(ids - {""}), usage.members(group), usage, network)
+    for (namespace, name), strays in usage.pods.items():
+        if not (is_implicit(name) or snapshot.get(PodGroup, name, namespace)):
             yield absent(PodGroup.KIND, namespace, name, strays)
 
 
@@ -162,7 +119,7 @@ def workers(job: Job, snapshot: Snapshot) -> Iterator[Workers]:
 
 
 def queue_of(pod: Pod, snapshot: Snapshot) -> str:
-    name = pod.metadata.annotations.get(_GROUP)
+    name = pod.metadata.annotations.get(GROUP)
     return group.spec.queue if name and (group := snapshot.get(PodGroup, name, pod.namespace)) else ""
 
 
@@ -180,7 +137,7 @@ def _describe(
         return usage.refuse(spec.queue, starting) or (unadmitted if group.unadmitted else None)
 
     if not pods:
-        if group.unadmitted and not _is_implicit(group.name):
+        if group.unadmitted and not is_implicit(group.name):
             not_created = _stand_ins(group)
             yield Gang(ref, len(not_created), not_created=not_created, ids=ids, hold=hold(not_created[:1]))
         return
@@ -195,11 +152,9 @@ def _describe(
     first = sorted(pending, key=lambda pod: pod.uid not in essential)
     due = sum(pod.uid in essential for pod in pending)
     size = max(spec.min_member, len(placed) + due if due else len(essential), 1)
-    refusal = (
-        (hold(first[: max(size - len(placed), 1)]) or shortage or _refuse_untried(pending, confinements))
-        if pending
-        else None
-    )
+    # Volcano reports a failure among HyperNodes in other words.
+    untried = None if confinements else _refuse_untried(pending, usage)
+    refusal = (hold(first[: max(size - len(placed), 1)]) or shortage or untried) if pending else None
     yield Gang(
         ref,
         size,
@@ -216,12 +171,11 @@ _SubGroups = Mapping[int, Mapping[tuple[str, ...], Sequence[Pod]]]
 """Sub-groups are keyed by the index of their policy, then by the values of its labels."""
 
 
-def _refuse_untried(pending: Sequence[Pod], confinements: Sequence[Confinement]) -> Refusal | None:
-    """We do not compute weighted shares, but Volcano tries no node for a pod that is over its share."""
+def _refuse_untried(pending: Sequence[Pod], usage: QueueUsage) -> Refusal | None:
+    """Volcano tries no node for a pod that is over its share, which its plugins may set lower than we do."""
     verdicts = [pod.status.condition("PodScheduled").message for pod in pending]
-    refused = any(_NOT_READY in each for each in verdicts)
-    # It reports a failure among HyperNodes in other words.
-    if refused and not confinements and not any(_NODES_TRIED in each for each in verdicts):
+    untried = any(_NOT_READY in each for each in verdicts) and not any(_NODES_TRIED in v for v in verdicts)
+    if untried and not usage.may_look_full(pending):
         return OverTotals(
             Reason.QUOTA, "Volcano refused it without trying a node, as it does beyond a queue's share"
         )
@@ -292,10 +246,6 @@ def _role(pod: Pod) -> str:
     return pod.metadata.annotations.get(_TASK) or pod.labels.get(_TASK, "")
 
 
-def _is_implicit(name: str) -> bool:
-    return name.startswith(_IMPLICIT)
-
-
 # A Job has no switch, because Volcano counts a resumption as a retry.
 ADAPTER = Adapter(
     kinds=(Job, PodGroup, Queue, HyperNode),
@@ -303,7 +253,7 @@ ADAPTER = Adapter(
     refuse_move=refuse_move,
     workers={Job: workers},
     vocabulary=Vocabulary(
-        keys=(_GROUP, _TASK),
+        keys=(GROUP, _TASK),
         settings=(_INDEX,),
         phrases=(_NOT_READY, _NODES_TRIED),
         enums=("mode", "state"),

@@ -84,7 +84,8 @@ class Release:
 
     def kubeconfig(self, deployment):
         shipped = self.shipped("Deployment", deployment)
-        account = shipped["spec"]["template"]["spec"]["serviceAccountName"]
+        pod = shipped["spec"]["template"]["spec"]
+        account = pod.get("serviceAccountName") or pod["serviceAccount"]
         return self.cluster.kubeconfig_of(account, shipped["metadata"]["namespace"])
 
     def start(self, variable, deployment, *flags, **env):

@@ -1,37 +1,54 @@
 """Volcano on the test plane: the real one where the environment names it, and otherwise a stand-in.
 
-VOLCANO_SCHEDULER and VOLCANO_CONTROLLER_MANAGER name its programs, and VOLCANO_CRDS the folder of its CRDs.
-The stand-in is a second kube-scheduler called `volcano`, which knows nothing of gangs or queues, and a played
-controller that makes each Job's PodGroup, and keeps its pods to the tasks' sizes.
+VOLCANO_MANIFESTS names its installer's YAML, and VOLCANO_SCHEDULER, VOLCANO_CONTROLLER_MANAGER and
+VOLCANO_WEBHOOK_MANAGER its programs. The stand-in is a second kube-scheduler called `volcano`, which knows
+nothing of gangs, shares or HyperNodes. The rest is played: groups are made and admitted, and a Job has its
+pods only while its group is admitted.
 """
 
 import json
 import os
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import yaml
 
 from tests import objects
 from tests.e2e.crds import crd
-from tests.plane import binaries
+from tests.plane import binaries, release
 from tests.plane.cluster import Cluster
+from tests.plane.kubelet import condition
 from tests.plane.playing import keep_exactly, playing
-from tests.plane.process import Process
+from tests.plane.waiting import wait_for
 
 BATCH, SCHEDULING = "batch.volcano.sh/v1alpha1", "scheduling.volcano.sh/v1beta1"
+TOPOLOGY = "topology.volcano.sh/v1alpha1"
+JOB, POD_GROUP, QUEUE = f"{BATCH}/Job", f"{SCHEDULING}/PodGroup", f"{SCHEDULING}/Queue"
 GROUP, TASK = "scheduling.k8s.io/group-name", "volcano.sh/task-spec"
-# Those of Volcano's own Helm chart.
-PLUGINS = ("priority gang conformance", "overcommit drf predicates proportion nodeorder binpack")
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+OVERCOMMIT = 1.2
+UNTRIED = "pod group is not ready, 1 Pending, 1 minAvailable; Pending: 1 Unschedulable"
+TRIED = "0/3 nodes are unavailable: 3 Insufficient nvidia.com/gpu."
 
 
 def job(name, gpus, pods=1, *, queue="default", **options):
-    """With its defaults written out, since Volcano's webhooks do not run here."""
+    """The minimums are written out as Volcano's webhook would, so that files can use it too."""
     template = objects.template(gpus, labels={"app": name}, restartPolicy="Never", **options)
-    template["spec"]["schedulerName"] = "volcano"
+    del template["spec"]["schedulerName"]  # Its pods take the Job's.
     tasks = [{"name": "worker", "replicas": pods, "minAvailable": pods, "template": template}]
-    spec = {"schedulerName": "volcano", "queue": queue, "minAvailable": pods, "maxRetry": 3, "tasks": tasks}
+    spec = {"schedulerName": "volcano", "queue": queue, "minAvailable": pods, "tasks": tasks}
     return objects.resource(BATCH, "Job", name, namespace=objects.NAMESPACE, spec=spec)
+
+
+def deployment(name, gpus, replicas=1, *, queue="default", annotations=None, **options):
+    annotations = {QUEUE_NAME: queue, **(annotations or {})}
+    options |= {"schedulerName": "volcano", "annotations": annotations}
+    return objects.deployment(name, gpus, replicas, **options)
+
+
+def hypernode(name, tier, tier_name, kind, *selectors):
+    members = [{"type": kind, "selector": selector} for selector in selectors]
+    spec = {"tier": tier, "tierName": tier_name, "members": members}
+    return objects.resource(TOPOLOGY, "HyperNode", name, spec=spec)
 
 
 def queue(name, gpus=None, **spec):
@@ -44,16 +61,19 @@ def group_of(job):
     wanted = {
         "minMember": spec["minAvailable"],
         "minTaskMember": {task["name"]: task["minAvailable"] for task in spec["tasks"]},
-        "queue": spec["queue"],
+        "minResources": {objects.GPU: str(sum(map(_gpus, list(pods_of(job))[: spec["minAvailable"]])))},
+        **{key: spec[key] for key in ("queue", "networkTopology") if key in spec},
     }
-    name = f"{metadata['name']}-{metadata['uid']}"
     return objects.resource(
-        SCHEDULING, "PodGroup", name, namespace=metadata["namespace"], owner=job, spec=wanted
+        SCHEDULING, "PodGroup", _group_name(job), namespace=metadata["namespace"], owner=job, spec=wanted
     )
 
 
+def _group_name(job):
+    return "{name}-{uid}".format(**job["metadata"])
+
+
 def pods_of(job):
-    group = group_of(job)["metadata"]["name"]
     for task in job["spec"]["tasks"]:
         for index in range(task["replicas"]):
             yield objects.resource(
@@ -63,41 +83,72 @@ def pods_of(job):
                 namespace=job["metadata"]["namespace"],
                 owner=job,
                 labels=task["template"]["metadata"]["labels"] | {TASK: task["name"]},
-                annotations={GROUP: group, TASK: task["name"]},
-                spec=task["template"]["spec"],
+                annotations=task["template"]["metadata"].get("annotations", {})
+                | {GROUP: _group_name(job), TASK: task["name"]},
+                spec={"schedulerName": job["spec"]["schedulerName"], **task["template"]["spec"]},
             )
 
 
+def lay_out(cluster, nodes, placed):
+    """Is `Cluster.lay_out`. Volcano admits by totals, which come from two nodes that fit no pod."""
+    cluster.create(objects.node("no-cpu", 999, cpu="0"), objects.node("no-gpu", 0, cpu="999"))
+    cluster.lay_out(nodes, placed)
+    for name in ("no-cpu", "no-gpu"):
+        cluster.api.delete("Node", name)
+
+
+def forget_groups(api):
+    """The garbage collector takes half a minute to learn of new kinds, and a stale group holds quota."""
+    api.delete(JOB)
+    for kind in ("Deployment", "ReplicaSet"):
+        api.delete(kind)
+    api.delete(POD_GROUP)
+
+
 @contextmanager
-def running(plane, folder):
-    installed = Cluster(plane, folder)
+def running(plane, folder, *plugins):
+    """The real scheduler has its shipped configuration, and these plugins as well."""
     with ExitStack() as cleanup:
-        cleanup.callback(installed.clean)
-        if "VOLCANO_SCHEDULER" in os.environ:
-            _start_real(installed, folder)
+        if "VOLCANO_MANIFESTS" in os.environ:
+            _start_real(cleanup.enter_context(release.installed(plane, folder, "VOLCANO_MANIFESTS")), plugins)
         else:
+            installed = Cluster(plane, folder)
+            cleanup.callback(installed.clean)
             _start_stand_in(installed, folder)
             cleanup.enter_context(playing(lambda: _reconcile(plane.api)))
         yield
 
 
-def _start_real(cluster, folder):
-    paths = sorted(Path(os.environ["VOLCANO_CRDS"]).glob("*.yaml"))
-    definitions = [yaml.safe_load(path.read_text()) for path in paths]
-    cluster.create(*(each | {"status": {}} for each in definitions), queue("default"))
-    tiers = [{"plugins": [{"name": name} for name in tier.split()]} for tier in PLUGINS]
-    config = folder / "config" / "scheduler.conf"  # Alone, because Volcano watches the whole folder.
-    config.parent.mkdir()
-    config.write_text(yaml.safe_dump({"actions": "enqueue, allocate, backfill", "tiers": tiers}))
-    # With metrics and health checks off, neither listens. One plugin reads KUBECONFIG and ignores the flag.
-    kubeconfig = cluster.plane.admin_kubeconfig
-    shared = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--enable-healthz=false"]
-    for variable, flags in {
-        "VOLCANO_SCHEDULER": [f"--scheduler-conf={config}", "--enable-metrics=false"],
-        "VOLCANO_CONTROLLER_MANAGER": [],
-    }.items():
-        command = [os.environ[variable], *shared, *flags]
-        cluster.processes.append(Process(command, folder / variable.lower(), {"KUBECONFIG": str(kubeconfig)}))
+def _start_real(volcano, plugins):
+    def start(variable, deployment, *flags):
+        [container] = volcano.shipped("Deployment", deployment)["spec"]["template"]["spec"]["containers"]
+        shipped = [flag for flag in container["args"] if flag.startswith("--")]
+        ours = [f"--kubeconfig={volcano.kubeconfig(deployment)}", "--enable-healthz=false", "-v=3", *flags]
+        env = {"DEBUG_SOCKET_DIR": str(volcano.folder), "KUBE_POD_NAMESPACE": "volcano-system"}
+        volcano.start(variable, deployment, *shipped, *ours, **env)
+
+    certificate, [port] = volcano.certificates / "tls.crt", volcano.ports.values()
+    start(
+        *("VOLCANO_WEBHOOK_MANAGER", "volcano-admission", "--listen-address=127.0.0.1", f"--port={port}"),
+        *(f"--tls-cert-file={certificate}", f"--ca-cert-file={certificate}", "--admission-conf="),
+        f"--tls-private-key-file={certificate.with_suffix('.key')}",
+    )
+    volcano.wait_until_admitted(queue("root"))
+    [shipped] = volcano.shipped("ConfigMap", "volcano-scheduler-configmap")["data"].values()
+    config = yaml.safe_load(shipped)
+    config["tiers"][-1]["plugins"] += ({"name": name} for name in plugins)
+    path = volcano.folder / "config" / "scheduler.conf"  # Alone, because Volcano watches the whole folder.
+    path.parent.mkdir()
+    path.write_text(yaml.safe_dump(config))
+    start("VOLCANO_SCHEDULER", "volcano-scheduler", f"--scheduler-conf={path}", "--enable-metrics=false")
+    start("VOLCANO_CONTROLLER_MANAGER", "volcano-controllers", "--enable-metrics=false")
+    volcano.wait_until_admitted(job("probe", 1))
+
+
+def create_queues(cluster, *queues):
+    """The webhook refuses a Job until its queue is open."""
+    cluster.create(*queues)
+    wait_for(lambda: all(each.get("status", {}).get("state") == "Open" for each in cluster.api.list(QUEUE)))
 
 
 def _start_stand_in(cluster, folder):
@@ -105,6 +156,7 @@ def _start_stand_in(cluster, folder):
         crd(BATCH, "Job", "jobs"),
         crd(SCHEDULING, "PodGroup", "podgroups"),
         crd(SCHEDULING, "Queue", "queues", namespaced=False),
+        crd(TOPOLOGY, "HyperNode", "hypernodes", namespaced=False),
         queue("default"),
     )
     start_scheduler(cluster, folder, "volcano")
@@ -126,8 +178,66 @@ def start_scheduler(cluster, folder, name):
 
 
 def _reconcile(api):
-    for each in api.list(f"{BATCH}/Job"):
-        group = group_of(each)
-        if not api.exists(f"{SCHEDULING}/PodGroup", group["metadata"]["name"]):
-            api.create(group)
-        keep_exactly(api, each, pods_of(each))
+    for each in api.list(QUEUE):
+        if "status" not in each:
+            api.patch(QUEUE, each["metadata"]["name"], {"status": {"state": "Open"}})
+    jobs, pods = api.list(JOB), [pod for pod in api.list("Pod") if pod["spec"]["schedulerName"] == "volcano"]
+    groups = {each["metadata"]["name"]: each for each in api.list(POD_GROUP)}
+    for wanted in (*map(group_of, jobs), *(_adopt(api, pod) for pod in pods if not _group_of_pod(pod))):
+        if wanted["metadata"]["name"] not in groups:
+            groups[wanted["metadata"]["name"]] = api.create(wanted | {"status": {"phase": "Pending"}})
+    total = sum(int(node["status"]["allocatable"].get(objects.GPU, 0)) for node in api.list("Node"))
+    _admit(api, groups, pods, total)
+    _report_untried(api, pods, total)
+    for each in jobs:
+        if groups[_group_name(each)]["status"]["phase"] != "Pending":
+            keep_exactly(api, each, pods_of(each))
+
+
+def _adopt(api, pod):
+    """Gives a pod that has no group the group of its owner, and returns that."""
+    metadata = pod["metadata"]
+    name = f"podgroup-{metadata.get('ownerReferences', [metadata])[0]['uid']}"
+    api.patch("Pod", metadata["name"], {"metadata": {"annotations": {GROUP: name}}})
+    queue = metadata.get("annotations", {}).get(QUEUE_NAME, "default")
+    spec = {"minMember": 1, "minResources": {objects.GPU: str(_gpus(pod))}, "queue": queue}
+    return objects.resource(SCHEDULING, "PodGroup", name, namespace=metadata["namespace"], spec=spec)
+
+
+def _admit(api, groups, pods, total):
+    """A group that falls below its minimum must be admitted again, behind those that are `Inqueue`."""
+    bound = [pod for pod in pods if "nodeName" in pod["spec"]]
+    live = [_group_of_pod(pod) for pod in bound if "deletionTimestamp" not in pod["metadata"]]
+    asks = {name: int(group["spec"]["minResources"][objects.GPU]) for name, group in groups.items()}
+    for name, group in groups.items():
+        was = group["status"]["phase"]
+        waiting = sum(asks[each] for each in groups if groups[each]["status"]["phase"] == "Inqueue")
+        has_room = sum(map(_gpus, bound)) + waiting + asks[name] <= total * OVERCOMMIT
+        if live.count(name) >= group["spec"]["minMember"]:
+            phase = "Running"
+        else:
+            phase = "Inqueue" if was == "Inqueue" or (was == "Pending" and has_room) else "Pending"
+        if phase != was:
+            groups[name] = api.patch(POD_GROUP, name, {"status": {"phase": phase}})
+
+
+def _report_untried(api, pods, total):
+    """Volcano tries no node for a pod that the cluster's total cannot cover, and says so in other words."""
+    live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+    free = total - sum(_gpus(pod) for pod in live if "nodeName" in pod["spec"])
+    for pod in live:
+        verdict = condition(pod, "PodScheduled")
+        if verdict.get("status") == "False" and (_gpus(pod) > free) != (verdict["message"] == UNTRIED):
+            verdict["message"] = UNTRIED if _gpus(pod) > free else TRIED
+            change = {"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}}
+            api.patch(
+                "Pod", pod["metadata"]["name"], change | {"status": pod["status"]}, subresource="status"
+            )
+
+
+def _group_of_pod(pod):
+    return pod["metadata"].get("annotations", {}).get(GROUP)
+
+
+def _gpus(pod):
+    return int(pod["spec"]["containers"][0]["resources"]["requests"].get(objects.GPU, 0))

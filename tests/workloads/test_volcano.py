@@ -2,13 +2,14 @@
 
 import pytest
 
+from defrag import keys
 from defrag.reasons import Reason
 from defrag.state.demand import find_demands
 from tests import objects, offline
 from tests.objects import GPU, NAMESPACE
 from tests.offline import changed, codes
 from tests.plane import volcano
-from tests.plane.volcano import GROUP, SCHEDULING, TASK
+from tests.plane.volcano import GROUP, SCHEDULING, TASK, hypernode
 
 # Emptying n1 and n3 takes two evictions. Either rack takes three.
 LAYOUT = {"n1": [1], "n2": [1, 1], "n3": [1], "n4": [1, 1], "spare": [1, 1, 1, 1]}
@@ -128,12 +129,6 @@ def test_pods_whose_group_is_absent_are_not_planned_for():
     assert codes(offline.plan([*cluster(), member("a", 8)])) == ["BadGang"]
 
 
-def hypernode(name, tier, tier_name, kind, *selectors):
-    members = [{"type": kind, "selector": selector} for selector in selectors]
-    spec = {"tier": tier, "tierName": tier_name, "members": members}
-    return objects.resource("topology.volcano.sh/v1alpha1", "HyperNode", name, spec=spec)
-
-
 N3 = {"labelMatch": {"matchLabels": {"kubernetes.io/hostname": "n3"}}}
 NETWORK = [
     hypernode("r1", 1, "rack", "Node", {"regexMatch": {"pattern": "n[12]"}}),
@@ -215,3 +210,91 @@ def test_a_gang_that_volcano_refused_without_trying_a_node_waits_for_its_share(s
     pods = [judged("a", "pod group is not ready, 2 Pending, 2 minAvailable"), judged("b", second)]
 
     assert offline.plan([*cluster(), group("train", 2), *pods])["verdict"] == verdict
+
+
+def untried_gang():
+    refused = {"type": "PodScheduled", "status": "False", "message": volcano.UNTRIED}
+    return [group("train", 2), *(changed(member(name, 8), status={"conditions": [refused]}) for name in "ab")]
+
+
+def test_volcano_may_try_no_node_only_because_a_plan_is_under_way():
+    reserved = objects.node("n5", annotations={keys.RESERVATION: "{}"})
+    gangs = offline.context([*cluster(), reserved, *untried_gang()]).state.gangs
+    assert [each.hold for each in gangs] == [None]
+
+
+def test_volcano_may_try_no_node_only_because_the_cluster_is_full():
+    full = [objects.node("n1"), group("other", 1, "Running"), member("c", 4, "n1", of="other")]
+    assert [each.hold for each in offline.context([*full, *untried_gang()]).state.gangs] == [None]
+
+
+def two_queues(wanted, team=None, rest=None):
+    """The cluster has 40 GPUs. The gang of `team` wants 24, and a pod of `rest` waits for `wanted`."""
+    return [
+        *cluster(),
+        *(volcano.queue("team", **team or {}), volcano.queue("rest", **rest or {})),
+        *(group("train", 3, queue="team"), *(member(name, 8) for name in "abc")),
+        *(group("other", 1, queue="rest"), member("d", wanted, of="other")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("items", "held"),
+    [
+        pytest.param(two_queues(16), False, id="what-the-other-leaves"),
+        pytest.param(two_queues(17), True, id="the-other-wants-more"),
+        pytest.param(two_queues(40, {"weight": 2}), False, id="weight"),
+        pytest.param(two_queues(40, rest={"gpus": 16}), False, id="the-others-capability"),
+        pytest.param(two_queues(40, {"guarantee": {"resource": {GPU: 24}}}), False, id="own-guarantee"),
+        pytest.param(two_queues(1, rest={"guarantee": {"resource": {GPU: 17}}}), True, id="its-guarantee"),
+        pytest.param(two_queues(40, rest={"deserved": {GPU: 20}}), False, id="capacity-lends"),
+    ],
+)
+def test_a_gang_waits_if_its_queues_share_covers_only_some_of_its_pods(items, held):
+    [train] = (each for each in offline.context(items).state.gangs if each.ref.name == "train")
+    assert (train.hold and train.hold.reason) == (Reason.QUOTA if held else None)
+
+
+def test_nothing_is_evicted_for_a_gang_over_its_share():
+    assert {entry["gang"]["name"]: codes(entry) for entry in offline.plan_all(two_queues(17))}["train"] == [
+        "Quota"
+    ]
+
+
+def waiting(phase, gpus, queue="default"):
+    return group(f"{queue}-{gpus}", 1, phase, queue=queue, minResources={GPU: str(gpus)})
+
+
+@pytest.mark.parametrize(
+    ("others", "stays"),
+    [
+        # Of the 40 GPUs, 11 are in use, and Volcano admits up to 48.
+        pytest.param([waiting("Inqueue", 37)], False, id="within-the-overcommit"),
+        pytest.param([waiting("Inqueue", 38)], True, id="beyond-it"),
+        pytest.param([waiting("Running", 30), waiting("Inqueue", 11)], True, id="beyond-the-cluster"),
+        pytest.param([volcano.queue("b"), waiting("Pending", 8, "b")], True, id="another-queue-waits"),
+        pytest.param([volcano.queue("b", 4), waiting("Pending", 8, "b")], False, id="for-its-own-quota"),
+        pytest.param(replicas("Pending", None), True, id="a-deployment-waits"),
+        pytest.param(replicas("Pending"), False, id="a-deployment-has-gone"),
+    ],
+)
+def test_a_jobs_pod_stays_unless_volcano_would_admit_the_job_again(others, stays):
+    reason = offline.why_it_stays([*cluster(), *running_job(), *others], "tune-worker-0")
+    assert reason == (Reason.QUOTA if stays else None)
+
+
+@pytest.mark.parametrize(("capability", "reason"), [(9, None), (8, Reason.QUOTA)])
+def test_a_jobs_pod_stays_if_its_queue_has_since_been_made_too_small(capability, reason):
+    job, its_group, pod = running_job(queue="team")
+    queue = [volcano.queue("team", capability), waiting("Inqueue", 8, "team")]
+    items = [*cluster(), job, changed(its_group, status={"phase": "Running"}), pod, *queue]
+    assert offline.why_it_stays(items, "tune-worker-0") == reason
+
+
+@pytest.mark.parametrize(("failed", "reason"), [(0, None), (1, Reason.NOT_REPLACED)])
+def test_a_pod_stays_if_the_task_that_it_depends_on_may_have_failed(failed, reason):
+    job, *rest = running_job()
+    job["spec"]["tasks"][0]["dependsOn"] = {"name": ["prepare"]}
+    job["spec"]["tasks"].append({"name": "prepare", "replicas": 1})
+    items = [*cluster(), changed(job, status={"failed": failed}), *rest]
+    assert offline.why_it_stays(items, "tune-worker-0") == reason
