@@ -49,9 +49,10 @@ def test_a_cluster_that_has_run_and_now_waits_to_grow_is_not_suspended_as_half_s
             return condition(ray, "RayClusterProvisioned").get("status") == "True"
 
         wait_for(is_provisioned)
-        set_ray(cluster, "replicas", 3)
+        for key in ("replicas", "minReplicas"):
+            set_ray(cluster, key, 3)
         cluster.wait_until_refused("ray", 2)
         cluster.wait_until_refused("a")
         recorded.save(cluster, "kuberay-growing")
 
-        assert [move for plan in cluster.plans("--break-deadlocks") for move in plan["moves"]] == []
+        assert [plan["verdict"] for plan in cluster.plans("--break-deadlocks")] == ["impossible"] * 2

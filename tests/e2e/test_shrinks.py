@@ -84,7 +84,6 @@ def test_ray_gives_up_two_workers_despite_its_autoscaler_and_gets_them_back_as_r
         wait_for(lambda: ray_sizes(cluster) == (4, 10), "the autoscaler to undo a plain change")
 
         shrink_across_a_kill(cluster, "ray")
-        recorded.save(cluster, "kuberay-shrunk")
         assert writes_of_a_cycle(cluster) == []
         assert ray_sizes(cluster) == (2, 2)
 
