@@ -5,7 +5,7 @@ from defrag.disruption.quotas import refuse_over_quota
 from defrag.kube.pods import Pod
 from defrag.planning import scale_ups
 from defrag.reasons import Reason, Refusal
-from defrag.scheduling.occupancy import nominated_node
+from defrag.scheduling.occupancy import Occupancy, nominated_node
 from defrag.settings import Settings, spoken
 from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
@@ -90,19 +90,29 @@ def _refuse_nominated(demand: Demand, state: ClusterState) -> Refusal | None:
     """A nomination leads nowhere if a pod hangs in its room, or if it serves only a part of the gang."""
     occupancy, with_room = state.actual, 0
     for pod in demand.pods:
-        if (node := nominated_node(pod)) not in occupancy.nodes:
+        if not (node := nominated_node(pod)) or occupancy.node_of(pod) != node:
             continue
         is_draining = any(each.node == node for each in state.leaving)
         if all(occupancy.free(node, resource) >= 0 for resource in pod.requests):
             with_room += 1
         elif pod.uid in state.devices.holdings:
             continue  # Its claim ties it to the node, and nobody is making room there.
+        elif not is_draining and _fits_without_the_rest(pod, node, demand, occupancy):
+            continue  # A gang's pods are nominated for the same room in turn, while each waits for the rest.
         # The scheduler may nominate a pod before it has deleted the victims.
         elif is_draining or not any(each.node == node for each in state.stuck):
             return Refusal(Reason.PREEMPTING, f"pod {pod.key}: the scheduler is making room for it on {node}")
     if with_room == len(demand.pods):
         return Refusal(Reason.PREEMPTING, "the scheduler has found room for it, and has yet to bind it")
     return None
+
+
+def _fits_without_the_rest(pod: Pod, node: str, demand: Demand, occupancy: Occupancy) -> bool:
+    rest = [each for each in demand.pods if each is not pod and nominated_node(each) == node]
+    return all(
+        occupancy.free(node, resource) + sum(each.requests.get(resource, 0) for each in rest) >= 0
+        for resource in pod.requests
+    )
 
 
 def most_evictions(demand: Demand, settings: Settings) -> tuple[int, str]:

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
+from defrag import keys
 from defrag.kube.nodes import Node
 from defrag.kube.pods import Pod
 from defrag.kube.quantities import Amounts
@@ -25,7 +26,19 @@ class Occupancy:
         self._room: dict[str, Amounts] = {}
         for pod in (*snapshot.all(Pod), *devices.stand_ins):
             if not pod.finished:
-                self.add(pod, pod.node or pod.status.nominated_node_name)
+                self.add(pod, pod.node or self._nomination(pod))
+
+    def _nomination(self, pod: Pod) -> str:
+        """From 1.35, a scheduler also nominates a pod that it is about to bind.
+
+        On a node that we have reserved that holds no room: the fence refuses it, or a plan counts it already.
+        """
+        name = pod.status.nominated_node_name
+        node = self.nodes.get(name)
+        if not node or keys.RESERVATION not in node.metadata.annotations or pod.uid in self.devices.holdings:
+            return name
+        could_be_bound = all(pod.tolerates(taint) for taint in node.spec.taints if taint.key == keys.TAINT)
+        return "" if could_be_bound else name
 
     def copy(self) -> "Occupancy":
         twin = copy.copy(self)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from defrag import keys
 from tests import objects, offline
 from tests.objects import fragmented, node, pod
 from tests.offline import SIMPLE, ago, changed, codes, plan, plan_all, waiting_job
@@ -78,3 +79,28 @@ def test_a_seat_takes_the_place_of_a_nomination():
     occupancy.add(nominee, "n2")
 
     assert occupancy.free("spare", objects.GPU) == 4
+
+
+def test_members_that_are_nominated_for_the_same_room_in_turn_preempt_nobody():
+    *items, second = half_nominated()
+
+    entry = plan([*items, nominated(second, "spare")])
+
+    assert (entry["verdict"], entry["evictions"]) == ("planned", 2)
+
+
+@pytest.mark.parametrize(
+    ("tainted", "tolerations", "free"),
+    [
+        pytest.param(True, objects.TOLERATE_ALL, 8, id="the-fence-will-refuse-it"),
+        pytest.param(False, [], 8, id="the-slot-is-open-to-a-queue"),
+        pytest.param(True, [], 7, id="it-was-nominated-before-the-taint"),
+    ],
+)
+def test_a_rival_that_is_about_to_be_bound_holds_no_room_on_a_reserved_node(tainted, tolerations, free):
+    taints = [{"key": keys.TAINT, "value": "v", "effect": "NoSchedule"}] if tainted else []
+    reserved = node("n1", annotations={keys.RESERVATION: "{}"}, taints=taints)
+
+    state = offline.context([reserved, nominated(pod("rival", tolerations=tolerations), "n1")]).state
+
+    assert state.actual.free("n1", objects.GPU) == free
