@@ -10,6 +10,7 @@ class Reason(StrEnum):
     NODE_CORDONED = "NodeCordoned"
     NODE_LEAVING = "NodeLeaving"
     NODE_PRESSURE = "NodePressure"
+    NODE_LOAD = "NodeLoad"
     NODE_RESERVED = "NodeReserved"
     SHARED_GPUS = "SharedGpus"
     DYNAMIC_RESOURCES = "DynamicResources"

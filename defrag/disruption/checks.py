@@ -17,6 +17,8 @@ _OPT_OUTS: dict[str, Callable[[str], bool]] = {
     "descheduler.alpha.kubernetes.io/prefer-no-eviction": lambda value: True,
     "kai.scheduler/preemptibility": lambda value: value == "non-preemptible",
     "karpenter.sh/do-not-evict": lambda value: value == "true",
+    "quota.scheduling.koordinator.sh/preemptible": lambda value: value == "false",
+    "scheduling.koordinator.sh/disable-preemptible": lambda value: value == "true",
     "scheduling.koordinator.sh/eviction-cost": lambda value: value == "2147483647",
     "volcano.sh/preemptable": lambda value: value.lower() not in ("true", "t", "1"),
     "yunikorn.apache.org/allow-preemption": lambda value: value == "false",

@@ -160,6 +160,7 @@ class Eligibility:
         traps = frozenset[str]() if is_steered else self.homes.traps(replacement, homes)
         if isinstance(traps, Refusal):
             return traps
+        homes = self.homes.not_too_busy(homes, replacement)  # A busy node is no trap.
         priority = priority_of(self._snapshot, pod)
         if gang := self.context.state.gang_of.get(pod.uid):
             priority = max(priority, self.context.state.priority(gang, [pod]))

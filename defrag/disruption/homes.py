@@ -17,6 +17,7 @@ from defrag.scheduling.occupancy import places
 from defrag.scheduling.schedulers import ignores_our_taint
 from defrag.state.cliques import CLIQUE, has_channel
 from defrag.state.context import Context
+from defrag.workloads import node_load
 from planner import Limit
 
 _SCHEDULER_RULES = (node_rules.refuse_taints, node_rules.refuse_selector, node_rules.refuse_affinity)
@@ -95,6 +96,14 @@ class Homes:
                 and not needs.refuse(self._hardware[name], node)
                 and not (cards and cards.refuse(need, name, self._context.settled))
             )
+        return self._suitable[key]
+
+    def not_too_busy(self, homes: frozenset[str], replacement: Pod) -> frozenset[str]:
+        if not (load := node_load.estimate([replacement])):
+            return homes
+        if (key := (homes, frozenset(load.items()))) not in self._suitable:
+            snapshot = self._context.snapshot
+            self._suitable[key] = frozenset(n for n in homes if not node_load.refuse(snapshot, n, load))
         return self._suitable[key]
 
     def refuse_more_shares(self, pod: Pod, replacement: Pod) -> Refusal | None:

@@ -12,6 +12,7 @@ from defrag.kube.snapshot import Snapshot
 from defrag.kube.unreadable import Unreadable
 from defrag.reasons import Reason, Refusal
 from defrag.scheduling.dra.claims import Claims
+from defrag.workloads import elastic_quotas
 from planner import Limit
 
 
@@ -37,6 +38,9 @@ def quota_limits(snapshot: Snapshot, victim: Pod, replacement: Pod) -> Iterator[
 
 def surge_limits(snapshot: Snapshot, replacement: Pod, detached: Sequence[Pod]) -> Iterator[Limit | Refusal]:
     """Both copies count for a while. The share of the pods that are already `detached` will come back."""
+    if elastic := elastic_quotas.unclaimed(snapshot, replacement):
+        for name, left in elastic.left.items():
+            yield _second_copies(elastic.name, name, left // replacement.requests[name])
     for quota in snapshot.within(Quota, replacement.namespace):
         if not _covers(quota, replacement):
             continue
@@ -45,10 +49,14 @@ def surge_limits(snapshot: Snapshot, replacement: Pod, detached: Sequence[Pod]) 
         )
         taken, (used, hard) = _with_claims(replacement, snapshot), _account(quota)
         for name in (name for name in hard if taken[name]):
-            if (copies := (hard[name] - used.get(name, 0) + returned[name]) // taken[name]) < 1:
-                yield Refusal(Reason.NO_SURGE, f"{quota.ref} has too little {name} left for a second copy")
-            else:
-                yield Limit(f"second copies within {quota.ref} {name}", copies)
+            left = hard[name] - used.get(name, 0) + returned[name]
+            yield _second_copies(str(quota.ref), name, left // taken[name])
+
+
+def _second_copies(quota: str, resource: str, copies: int) -> Limit | Refusal:
+    if copies < 1:
+        return Refusal(Reason.NO_SURGE, f"{quota} has too little {resource} left for a second copy")
+    return Limit(f"second copies within {quota} {resource}", copies)
 
 
 def refuse_over_quota(snapshot: Snapshot, pods: Sequence[Pod]) -> Refusal | None:

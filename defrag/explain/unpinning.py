@@ -10,7 +10,7 @@ from defrag.explain.lifts import ANY_NODE, accepting, lifts, setting
 from defrag.explain.trial import Change, Draft, Remedy, Trial, by_degrees
 from defrag.kube.pods import Pod
 from defrag.kube.selectors import Selector
-from defrag.planning.diagnosis import refuse_other_hardware
+from defrag.planning.diagnosis import refuse_homes
 from defrag.reasons import Reason, Refusal
 
 _MOST_EVICTIONS = 1024
@@ -32,7 +32,7 @@ def unpinning(trial: Trial, *, may_destroy: bool) -> Iterator[Change]:
     for pod in pods:
         if isinstance(verdict := eligibility.for_gang(pod, priority), Refusal):
             pinned[verdict.reason].append(pod)
-        elif refuse_other_hardware(pod, context.settled, eligibility):
+        elif (why := refuse_homes(pod, context.settled, eligibility)) and why.reason is not Reason.NODE_LOAD:
             needing_other_hardware.append(pod)
     for reason, alike in pinned.items():
         if may_destroy or reason not in _LIFTED_AT_A_LOSS:

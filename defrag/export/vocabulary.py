@@ -125,6 +125,7 @@ _ELIGIBILITY = Vocabulary(
     ),
     settings=(
         *(local_data.SAFE_TO_EVICT, "scheduling.koordinator.sh/eviction-cost"),
+        "scheduling.koordinator.sh/disable-preemptible",
         *("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict", "kai.scheduler/preemptibility"),
         *("volcano.sh/preemptable", "yunikorn.apache.org/allow-preemption"),
     ),

@@ -17,6 +17,7 @@ from defrag.scheduling.occupancy import Occupancy, places
 from defrag.state.context import Context
 from defrag.state.deadlock import devices_on, idle_devices, refuse_deadlocked
 from defrag.state.demand import Demand
+from defrag.workloads import node_load
 
 ALWAYS_THERE = (Reason.DAEMON_SET, Reason.STATIC_POD, Reason.OWN_POD)
 _MOST_EXAMINED = 100
@@ -104,7 +105,7 @@ def obstacles(
     residents = (pod for node in homes for pod in occupancy.residents(node) if context.state.gpus(pod))
     movable = islice((pod for pod in residents if pod.node and pod.uid not in ineligible), _MOST_EXAMINED)
     yield from summary(
-        ((pod.key, why) for pod in movable if (why := refuse_other_hardware(pod, occupancy, eligibility))),
+        ((pod.key, why) for pod in movable if (why := refuse_homes(pod, occupancy, eligibility))),
         "pod",
     )
     first = demand.pods[0]
@@ -119,8 +120,8 @@ def obstacles(
         yield from _kept_off(demand, context, occupancy)
 
 
-def refuse_other_hardware(pod: Pod, occupancy: Occupancy, eligibility: Eligibility) -> Refusal | None:
-    """Says so if the pod may move, and only nodes with other hardware have room for it."""
+def refuse_homes(pod: Pod, occupancy: Occupancy, eligibility: Eligibility) -> Refusal | None:
+    """Says so if the pod may move, and only busy nodes or those with other hardware have room for it."""
     if not isinstance(victim := eligibility.verdict(pod), Candidate) or victim.terms.homes is None:
         return None
     new, homes = victim.terms.replacement, victim.terms.homes
@@ -136,6 +137,8 @@ def refuse_other_hardware(pod: Pod, occupancy: Occupancy, eligibility: Eligibili
             is_lifted = not lenient.refuse(hardware_of(machine), machine)
             remedy = f" ({keys.ACCEPTS}=other-hardware allows it)" if is_lifted else ""
             return Refusal(refusal.reason, f"{node} has room for it, but {refusal.detail}{remedy}")
+        if refusal := node_load.refuse(occupancy.snapshot, node, node_load.estimate([new])):
+            return Refusal(refusal.reason, f"{node} has room for it, but {refusal.detail}")
     return None
 
 

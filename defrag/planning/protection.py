@@ -1,5 +1,6 @@
 """Checks that a plan's room could be held until the right pods have it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
@@ -12,6 +13,7 @@ from defrag.scheduling.schedulers import ignores_our_taint, scheduler_of
 from defrag.state.cluster_state import ClusterState
 from defrag.state.context import Context
 from defrag.state.demand import Demand
+from defrag.workloads import node_load
 from defrag.workloads.reservations import Reservation
 
 
@@ -44,6 +46,7 @@ def refuse_unprotected(demand: Demand, result: Result, context: Context) -> Refu
         or _refuse_tolerant_reservation(demand, result, context)
         or _refuse_misplaced_volume(demand, result, context)
         or _refuse_split_rival(demand, result, context)
+        or _refuse_overload(result, context)
     )
 
 
@@ -82,6 +85,18 @@ def _refuse_misplaced_volume(demand: Demand, result: Result, context: Context) -
             if node != home and not context.fit.refusal(pod, node, emptied):
                 detail = f"no taint would keep the new volume of pod {pod.key} off reserved node {node}"
                 return Refusal(Reason.UNSTEERABLE, detail)
+    return None
+
+
+def _refuse_overload(result: Result, context: Context) -> Refusal | None:
+    """The search knows nothing of the load that several pods bring to one node, or that victims leave."""
+    arrivals = defaultdict[str, list[Pod]](list)
+    for pod, node in (*((m.victim.replacement, m.destination) for m in result.moves), *result.placements):
+        arrivals[node].append(pod)
+    victims = {victim.pod.key for victim in result.victims}
+    for node, pods in arrivals.items():
+        if refusal := node_load.refuse(context.snapshot, node, node_load.estimate(pods), victims):
+            return refusal.about(f"node {node}")
     return None
 
 

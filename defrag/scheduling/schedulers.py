@@ -39,6 +39,7 @@ SCHEDULERS = {
         stops_pods_for_any=True,
         stops_partial_gangs=True,
     ),
+    # It picks a pod's cards as it binds it, and would give the cards of a pod that we bound to another.
     "koord-scheduler": Scheduler(),
     "scheduler-plugins-scheduler": Scheduler(),
 }

@@ -16,6 +16,7 @@ from defrag.scheduling.occupancy import Occupancy, nominated_node
 from defrag.scheduling.schedulers import scheduler_of
 from defrag.scheduling.volumes import noting_unbound
 from defrag.state.cluster_state import ClusterState, keep_promises
+from defrag.workloads import elastic_quotas
 from defrag.workloads.adapter import Gang
 from defrag.workloads.batch import Job
 
@@ -147,7 +148,7 @@ def _demands_in(gang: Gang, state: ClusterState) -> Iterator[Demand]:
         pods = tuple(_noted(pod, state) for pod in state.devices.counted_together(pods))
         yield Demand(
             gang.key,
-            _held_if_fractional(gang, pods),
+            _with_holds(gang, pods, state),
             pods,
             device,
             priority,
@@ -184,7 +185,7 @@ def _asks_no_more(pod: Pod, other: Pod) -> bool:
 def _alone(pod: Pod, gang: Gang, state: ClusterState) -> Iterator[Demand]:
     if device := state.device(pod) or _fraction([pod]):
         pods = (_noted(pod, state),)
-        yield Demand(pod.uid, _held_if_fractional(gang, pods), pods, device, state.priority(gang, pods))
+        yield Demand(pod.uid, _with_holds(gang, pods, state), pods, device, state.priority(gang, pods))
 
 
 def _fraction(pods: Sequence[Pod]) -> str | None:
@@ -195,9 +196,9 @@ def _noted(pod: Pod, state: ClusterState) -> Pod:
     return state.fit.shared.noting_wait(noting_unbound(state.snapshot, pod))
 
 
-def _held_if_fractional(gang: Gang, pods: Sequence[Pod]) -> Gang:
+def _with_holds(gang: Gang, pods: Sequence[Pod], state: ClusterState) -> Gang:
     """Nothing searches, asks for nodes or gives way for a gang that is held."""
     for pod in pods:
         if refusal := sharing.refuse_pod(pod):
             return replace(gang, hold=refusal.about(f"pod {pod.key}"))
-    return gang
+    return elastic_quotas.charged(gang, pods, state.snapshot)

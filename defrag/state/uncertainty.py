@@ -17,6 +17,9 @@ from defrag.kube.unreadable import Unreadable
 from defrag.reasons import Refusal
 from defrag.scheduling.dra.claims import Claims
 from defrag.workloads.adapter import Gang
+from defrag.workloads.elastic_quotas import ElasticQuota
+from defrag.workloads.node_load import NodeMetric
+from defrag.workloads.reservations import SCHEDULER
 
 _Name = tuple[str, str, str]
 """It holds a kind, a namespace and a name."""
@@ -80,6 +83,8 @@ class Uncertainty:
             if claim := self._snapshot.get(Claim, name, pod.namespace):
                 yield PersistentVolume.KIND.name, "", claim.spec.volume_name
         yield from self._devices(pod)
+        if pod.spec.scheduler_name == SCHEDULER:
+            yield from ((kind.KIND.name, "", _ANY) for kind in (ElasticQuota, NodeMetric))
         for value in (*pod.labels.values(), *pod.metadata.annotations.values()):
             yield from ((kind, pod.namespace, value) for kind in _JOINED_BY_NAME)
         if gang := self._gang_of.get(pod.uid):

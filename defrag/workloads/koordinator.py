@@ -8,7 +8,7 @@ from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
 from defrag.union_find import UnionFind
-from defrag.workloads import reserved_room
+from defrag.workloads import elastic_quotas, node_load, reserved_room
 from defrag.workloads.adapter import Adapter, Gang, grouped
 from defrag.workloads.coscheduling import PodGroupSpec
 from defrag.workloads.groups import Part, absent, binds_its_pods, malformed, of_parts
@@ -23,6 +23,8 @@ _NAME = "gang.scheduling.koordinator.sh/name"
 _MINIMUM = "gang.scheduling.koordinator.sh/min-available"
 _GROUPS = "gang.scheduling.koordinator.sh/groups"
 _TOPOLOGY = "gang.scheduling.koordinator.sh/network-topology-spec"
+_POLICIES = ("gang.scheduling.koordinator.sh/match-policy", "pod-group.scheduling.sigs.k8s.io/match-policy")
+_ONLY_WAITING = "only-waiting"
 
 
 class PodGroup(Resource):
@@ -96,6 +98,10 @@ def _annotated(gang: Gang, source: Resource) -> _Declared:
     except ValueError as error:
         fault = f"{_GROUPS} or {_TOPOLOGY} of {source.ref} is malformed: {error}"
         return _Declared(malformed(gang.ref, gang.members, fault))
+    policy = next(filter(None, map(annotations.get, _POLICIES)), "")
+    if policy == _ONLY_WAITING and gang.size > 1 and any(pod.pending for pod in gang.members):
+        # The members that run do not count towards the minimum.
+        gang = replace(gang, size=gang.size + sum(pod.placed for pod in gang.members))
     if any(rule.strategy == "MustGather" or rule.pod_count_multiple > 1 for rule in rules):
         hold = Refusal(Reason.UNMODELLED_RULE, "it must gather in Koordinator's network topology")
         gang = replace(gang, hold=hold)
@@ -111,14 +117,20 @@ def _joined(present: Sequence[Gang], missing: Sequence[str]) -> Gang:
     return replace(whole, hold=holds[0]) if holds else whole
 
 
+def refuse_move(snapshot: Snapshot, pod: Pod) -> Refusal | None:
+    return reserved_room.refuse_move(snapshot, pod) or elastic_quotas.refuse_move(snapshot, pod)
+
+
 ADAPTER = Adapter(
-    kinds=(PodGroup, Reservation),
+    kinds=(PodGroup, Reservation, elastic_quotas.ElasticQuota, node_load.NodeMetric),
     gangs=gangs,
-    refuse_move=reserved_room.refuse_move,
-    vocabulary=Vocabulary(
+    refuse_move=refuse_move,
+    vocabulary=elastic_quotas.VOCABULARY
+    | node_load.VOCABULARY
+    | Vocabulary(
         keys=(_GROUP_LABEL, _NAME_LABEL, _NAME),
         settings=(_MINIMUM_LABEL, _MINIMUM, IGNORED),
-        words={reserved_room.CREATED_BY: reserved_room.DESCHEDULER},
+        words={reserved_room.CREATED_BY: reserved_room.DESCHEDULER} | dict.fromkeys(_POLICIES, _ONLY_WAITING),
         documents={_GROUPS: tuple[str, ...], _TOPOLOGY: NetworkTopology, AFFINITY: ReservationAffinity},
         terms=("MustGather", "Scheduled"),
         enums=("allocate_policy", "ttl"),

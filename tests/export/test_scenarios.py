@@ -11,6 +11,7 @@ from tests.export.checks import check_export
 from tests.planning import test_availability, test_homes, test_loss
 from tests.scheduling.test_plans_replay import random_cluster
 from tests.workloads import (
+    test_elastic_quotas,
     test_jobset,
     test_kai,
     test_koordinator,
@@ -18,6 +19,7 @@ from tests.workloads import (
     test_kueue,
     test_leaderworkerset,
     test_native,
+    test_node_load,
     test_ray,
     test_reservations,
     test_volcano,
@@ -27,7 +29,7 @@ from tests.workloads import (
 MODULES = (
     *(test_jobset, test_kai, test_koordinator, test_kubeflow, test_kueue),
     *(test_leaderworkerset, test_native, test_ray, test_reservations, test_volcano, test_yunikorn),
-    *(test_availability, test_homes, test_loss),
+    *(test_elastic_quotas, test_node_load, test_availability, test_homes, test_loss),
 )
 
 

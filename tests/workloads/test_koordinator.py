@@ -69,3 +69,13 @@ def test_a_gang_that_room_would_not_start_is_held(declared, code):
 @pytest.mark.parametrize(("minimum", "reason"), [(1, None), (2, "GangMember")])
 def test_a_minimum_of_one_is_no_gang(minimum, reason):
     assert why_it_stays([*NODES, *running("a", "n1", annotations=marks("g", minimum))], "a") == reason
+
+
+def test_under_only_waiting_the_members_that_run_do_not_count():
+    def half_started(policy, *waiting):
+        declared = {"annotations": marks("g", 2, match_policy=policy)}
+        return plan([*NODES, pod("a", 8, "n0", **declared), *(pod(name, 8, **declared) for name in waiting)])
+
+    assert placed(half_started("waiting-and-running", "b")) == ["ml/b"]
+    assert codes(half_started("only-waiting", "b")) == ["MissingMembers"]
+    assert placed(half_started("only-waiting", "b", "c")) == ["ml/b", "ml/c"]
