@@ -139,28 +139,37 @@ class QueueUsage:
         """Says why the pod's group might not be admitted to this queue again, once the pod has stopped."""
         if group := self._contenders.get(name) or self._contenders.get(None):
             return Refusal(Reason.QUOTA, f"{group.ref} could be admitted in its place")
-        for quota in (*self._cluster_left(name), *self._capabilities_left(name, self._admitted)):
+        for quota in (*self._cluster_left(name, pod), *self._capabilities_left(name, self._admitted)):
             if short := sorted(r for r, asked in pod.requests.items() if asked and quota.left.get(r, 0) < 0):
-                detail = f"Volcano would not admit its job again: {quota.name} is short of {short[0]}"
+                detail = f"Volcano might not admit its job again: {quota.name} is short of {short[0]}"
                 return Refusal(Reason.QUOTA, detail)
         return None
 
-    def _cluster_left(self, name: str) -> Iterator[QuotaLeft]:
-        """These are the limits of Volcano's `overcommit` and `proportion`."""
+    def _cluster_left(self, name: str, stopping: Pod) -> Iterator[QuotaLeft]:
+        """These are the limits of Volcano's `overcommit` and `proportion`.
+
+        The first counts a pod until it is gone. A group that had to wait for that could lose its place.
+        """
         totals, admitted = self._total.items(), self._admitted.get(name, Counter())
-        yield QuotaLeft("the cluster", {r: int(n * _OVERCOMMIT) - self._committed[r] for r, n in totals})
+        committed = self._committed + Counter(stopping.requests)
+        yield QuotaLeft("the cluster", {r: int(n * _OVERCOMMIT) - committed[r] for r, n in totals})
         yield QuotaLeft("the cluster", {r: n - admitted[r] for r, n in totals})
 
     @cached_property
     def _contenders(self) -> Mapping[str | None, PodGroup]:
         """Maps each queue to a group that waits to be admitted, and None to one that its queue would take."""
         found: dict[str | None, PodGroup] = {}
-        for group in (each for each in self._snapshot.all(PodGroup) if each.unadmitted):
+        for group in (each for each in self._snapshot.all(PodGroup) if self._phase(each) == "Pending"):
             if not is_implicit(group.name) or any(pod.pending for pod in self.members(group)):
                 found.setdefault(group.spec.queue, group)
                 if not self._is_held_by_its_queue(group):
                     found.setdefault(None, group)
         return found
+
+    def _phase(self, group: PodGroup) -> str:
+        """A group whose pod is stopping is `Pending` only until it is admitted to that pod's room."""
+        returns = group.unadmitted and any(pod.node and pod.deleting for pod in self.members(group))
+        return "Inqueue" if returns else group.status.phase
 
     def _is_held_by_its_queue(self, group: PodGroup) -> bool:
         asked, quotas = (
@@ -175,7 +184,7 @@ class QueueUsage:
         """Maps each queue to the minimums of its admitted groups, which are all that admission counts."""
         found = defaultdict[str, Counter[str]](Counter)
         for group in self._snapshot.all(PodGroup):
-            if group.status.phase in ("Inqueue", "Running", "Unknown"):
+            if self._phase(group) in ("Inqueue", "Running", "Unknown"):
                 found[group.spec.queue].update(amounts(group.spec.min_resources))
         return found
 
@@ -184,7 +193,7 @@ class QueueUsage:
         """This is what any scheduler's pods use, and what the admitted groups that wait will use."""
         found = _requests(pod for pod in self._snapshot.all(Pod) if pod.node and pod.live)
         for group in self._snapshot.all(PodGroup):
-            if group.status.phase == "Inqueue":
+            if self._phase(group) == "Inqueue":
                 found.update(amounts(group.spec.min_resources))
         return found
 

@@ -261,6 +261,9 @@ def test_nothing_is_evicted_for_a_gang_over_its_share():
     ]
 
 
+STOPPING = changed(member("e", 2, "n2", of="default-2"), metadata={"deletionTimestamp": objects.LONG_AGO})
+
+
 def waiting(phase, gpus, queue="default"):
     return group(f"{queue}-{gpus}", 1, phase, queue=queue, minResources={GPU: str(gpus)})
 
@@ -268,12 +271,14 @@ def waiting(phase, gpus, queue="default"):
 @pytest.mark.parametrize(
     ("others", "stays"),
     [
-        # Of the 40 GPUs, 11 are in use, and Volcano admits up to 48.
-        pytest.param([waiting("Inqueue", 37)], False, id="within-the-overcommit"),
-        pytest.param([waiting("Inqueue", 38)], True, id="beyond-it"),
+        # Of the 40 GPUs, 11 are in use, the job asks for 1 again, and Volcano admits up to 48.
+        pytest.param([waiting("Inqueue", 36)], False, id="within-the-overcommit"),
+        pytest.param([waiting("Inqueue", 37)], True, id="beyond-it"),
         pytest.param([waiting("Running", 30), waiting("Inqueue", 11)], True, id="beyond-the-cluster"),
         pytest.param([volcano.queue("b"), waiting("Pending", 8, "b")], True, id="another-queue-waits"),
         pytest.param([volcano.queue("b", 4), waiting("Pending", 8, "b")], False, id="for-its-own-quota"),
+        pytest.param([waiting("Pending", 2), STOPPING], False, id="an-earlier-victim"),
+        pytest.param([waiting("Pending", 2), STOPPING, waiting("Inqueue", 35)], True, id="and-its-room"),
         pytest.param(replicas("Pending", None), True, id="a-deployment-waits"),
         pytest.param(replicas("Pending"), False, id="a-deployment-has-gone"),
     ],
