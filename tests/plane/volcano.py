@@ -181,13 +181,14 @@ def _reconcile(api):
     for each in api.list(QUEUE):
         if "status" not in each:
             api.patch(QUEUE, each["metadata"]["name"], {"status": {"state": "Open"}})
-    jobs, pods = api.list(JOB), [pod for pod in api.list("Pod") if pod["spec"]["schedulerName"] == "volcano"]
+    jobs, everyone = api.list(JOB), api.list("Pod")
+    pods = [pod for pod in everyone if pod["spec"]["schedulerName"] == "volcano"]
     groups = {each["metadata"]["name"]: each for each in api.list(POD_GROUP)}
     for wanted in (*map(group_of, jobs), *(_adopt(api, pod) for pod in pods if not _group_of_pod(pod))):
         if wanted["metadata"]["name"] not in groups:
             groups[wanted["metadata"]["name"]] = api.create(wanted | {"status": {"phase": "Pending"}})
     total = sum(int(node["status"]["allocatable"].get(objects.GPU, 0)) for node in api.list("Node"))
-    _admit(api, groups, pods, total)
+    _admit(api, groups, everyone, total)
     _report_untried(api, pods, total)
     for each in jobs:
         if groups[_group_name(each)]["status"]["phase"] != "Pending":
