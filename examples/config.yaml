@@ -1,63 +1,35 @@
 # Every setting, at its default. Read with `--config FILE`; flags and DEFRAG_* variables win over it.
 
-# Leave a gang alone until it has waited this long.
-min-pending: 60s
+## The daemon
 
-# Do not move a pod younger than this.
-min-age: 10m
+# Log the plans, and change nothing.
+dry-run: false
 
-# The most evictions in one plan.
-max-evictions: 64
+# Propose each plan, and run it once approved.
+approval: false
 
-# Planning time for each gang.
-time-limit: 10s
+# A proposal that has not started by then expires.
+proposal-lifetime: 1h
 
-# Planning time that all gangs share.
-cycle-time-limit: 5m
+# Time between cycles.
+interval: 60s
 
-# Do not move a pod that may take longer to stop.
-max-grace: 10m
+# A crontab line, instead of the interval.
+schedule: ""
 
-# The most pods of one owner in one wave; 0 leaves it to budgets.
-max-per-owner: 0
+# Serve probes, metrics and plans here.
+listen: ""
 
-# A plan may lose this many times the gang's GPUs x (its wait + 1h); inf is no limit.
-loss-ratio: 1
+# Delete MigrationPlans that ended this long ago.
+keep-plans: 7d
 
-# The most work that a pod loses if it states no checkpoint.
-assume-checkpoint: never
+# Take the Lease over once its holder has been silent this long.
+lease-duration: 15s
 
-# Never move a workload's only Ready replica.
-protect-only-replicas: false
+# The namespace that the daemon is installed in.
+own-namespace: defrag-system
 
-# Names of emptyDir volumes that may be lost, in any pod; * matches.
-disposable-volumes: []
-
-# More kinds that replace their pods: 'CloneSet=clonesets.apps.kruise.io'.
-owner-kinds: []
-
-# Move pods although an owner of this KIND.GROUP cannot be seen; * matches.
-assume-unmarked: []
-
-# Resources that count as GPUs; * matches.
-gpu-resources:
-  - nvidia.com/gpu
-  - nvidia.com/gpu.shared
-  - nvidia.com/mig-*
-  - amd.com/gpu
-  - habana.ai/gaudi
-  - gpu.intel.com/xe
-  - gpu.intel.com/i915
-  - google.com/tpu
-  - aws.amazon.com/neuron
-  - huawei.com/Ascend910
-  - "*/dra-gpu"
-
-# Do not move a workload again for this long.
-cool-down: 30m
-
-# Leave a gang alone after its plan failed; it doubles.
-back-off: 10m
+## Where to work
 
 # Work only in these namespaces.
 namespaces: []
@@ -77,23 +49,56 @@ node-selector: ""
 # Move only the pods that are marked gpu-defrag.dev/opt-in=true.
 opt-in: false
 
-# Where we are installed.
-own-namespace: defrag-system
+# Resources that count as GPUs; * matches.
+gpu-resources:
+  - nvidia.com/gpu
+  - nvidia.com/gpu.shared
+  - nvidia.com/mig-*
+  - amd.com/gpu
+  - habana.ai/gaudi
+  - gpu.intel.com/xe
+  - gpu.intel.com/i915
+  - google.com/tpu
+  - aws.amazon.com/neuron
+  - huawei.com/Ascend910
+  - "*/dra-gpu"
 
-# Log the plans, and change nothing.
-dry-run: false
+## Who may move
 
-# Time between cycles.
-interval: 60s
+# Do not move a pod younger than this.
+min-age: 10m
 
-# A crontab line, instead of the interval.
-schedule: ""
+# Do not move a pod that may take longer to stop.
+max-grace: 10m
 
-# Start plans only then: 'Mon-Fri 22:00-06:00'.
-windows: []
+# A plan may lose this many times the gang's GPUs x (its wait + 1h); inf is no limit.
+loss-ratio: 1
 
-# Of the schedule and the windows.
-time-zone: UTC
+# The most work that a pod loses if it states no checkpoint.
+assume-checkpoint: never
+
+# Never move a workload's only Ready replica.
+protect-only-replicas: false
+
+# Names of emptyDir volumes that may be lost, in any pod; * matches.
+disposable-volumes: []
+
+# More kinds that replace their pods: 'CloneSet=clonesets.apps.kruise.io'.
+owner-kinds: []
+
+# Move pods although an owner of this KIND.GROUP cannot be seen; * matches.
+assume-unmarked: []
+
+## When, and how much
+
+# Leave a gang alone until it has waited this long.
+min-pending: 60s
+
+# The most evictions in one plan.
+max-evictions: 64
+
+# The most pods of one owner in one wave; 0 leaves it to budgets.
+max-per-owner: 0
 
 # The most plans under way at once.
 max-plans: 8
@@ -101,41 +106,45 @@ max-plans: 8
 # The most evictions in any hour.
 max-evictions-per-hour: 128
 
-# Pause after so many in a row; 0 never does.
+# Do not move a workload again for this long.
+cool-down: 30m
+
+# Leave a gang alone after its plan failed; it doubles.
+back-off: 10m
+
+# Pause after so many failed plans in a row; 0 never does.
 pause-after-failures: 3
 
-# Time for pods to get Ready.
+# Start plans only then: 'Mon-Fri 22:00-06:00'.
+windows: []
+
+# The zone of the schedule and the windows.
+time-zone: UTC
+
+# The time that replacements have to get Ready.
 startup-allowance: 5m
 
-# Delete MigrationPlans that ended this long ago.
-keep-plans: 7d
+# How long to wait for nodes that are being added for a gang.
+scale-up-timeout: 15m
 
-# Time until a silent holder is dead.
-lease-duration: 15s
+# The most other nodes that a plan reserves to keep its gang in one domain.
+max-barred-nodes: 64
 
-# Serve probes, metrics and plans here.
-listen: ""
+## Planning time
 
-# Propose each plan, and run it once approved.
-approval: false
+# Planning time for each gang.
+time-limit: 10s
 
-# A proposal that has not started by then expires.
-proposal-lifetime: 1h
+# Planning time that all gangs share.
+cycle-time-limit: 5m
+
+## More ways to have room
 
 # Keep soft taints that make the scheduler pack.
 packing-hints: false
 
-# Count slots by these node labels, widest first, instead of the known levels.
-level: []
-
-# Count slots of so many GPUs.
-size: [1, 2, 4, 8, 16, 32, 64]
-
 # Suspend a half-started gang so that another can start.
 break-deadlocks: false
-
-# The most other nodes that a plan reserves to keep its gang in one domain.
-max-barred-nodes: 64
 
 # Keep slots free: '2x8 pool=h100', or '1x8x8@rack' for 8 nodes in a rack.
 headroom: []
@@ -149,5 +158,10 @@ placeholder-image: ""
 # Ask for a gang's missing nodes with a ProvisioningRequest of this class.
 provisioning-class: ""
 
-# Evict nothing for so long for a gang whose nodes are being added.
-scale-up-timeout: 15m
+## Counting slots
+
+# Count slots by these node labels, widest first, instead of the known levels.
+level: []
+
+# Count slots of so many GPUs.
+size: [1, 2, 4, 8, 16, 32, 64]

@@ -10,31 +10,46 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from defrag.errors import ClusterError, InputError, Interrupted
 from defrag.text import printable
 
 COMMANDS = {
-    "plan": ("plan", "Print the migration plan of each waiting gang."),
-    "run": ("run", "Carry plans out, on a schedule or once."),
     "slots": ("slots", "Count the free slots in each topology domain."),
+    "plan": ("plan", "Print the migration plan of each waiting gang."),
     "explain": ("explain", "Say why a gang waits, or whether a pod may move."),
     "pinned": ("pinned", "Count the GPUs that may not move, and say what would free them."),
     "report": ("report", "Print one HTML page about the cluster."),
+    "simulate": ("simulate", "Replay a workload with and without defragmentation."),
     "snapshot": ("snapshot", "Print what planning reads of the cluster, as a file for -f."),
+    "check": ("check", "Say whether the cluster is ready for the daemon."),
+    "run": ("run", "Carry plans out, on a schedule or once."),
     "status": ("control", "Show what the daemon is doing."),
     "approve": ("approval", "Let a proposed plan run."),
     "reject": ("approval", "Turn a proposed plan down."),
     "pause": ("control", "Start no new plan."),
     "resume": ("control", "Allow new plans again."),
     "release": ("control", "Cancel plans and free their nodes now."),
-    "check": ("check", "Say whether the cluster is ready for the daemon."),
-    "simulate": ("simulate", "Replay a workload with and without defragmentation."),
 }
 """Each command is the function of its name in this module of `defrag.cli`, and has this line in `--help`."""
+
+
+class _Command(TyperCommand):
+    """Its help lists the options under their headings, which Typer does only when it draws boxes."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for each in self.get_params(ctx):
+            if record := each.get_help_record(ctx):
+                heading = getattr(each, "rich_help_panel", None) or f"{each.param_type_name.title()}s"
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def program(arguments: Sequence[str]) -> typer.Typer:
@@ -46,7 +61,8 @@ def program(arguments: Sequence[str]) -> typer.Typer:
     # No option before the command takes a value.
     asked = next((each for each in arguments if not each.startswith("-")), None)
     for name, (module, summary) in COMMANDS.items():
-        app.command(name, short_help=summary)(_load(module, name) if name == asked else lambda: None)
+        command = _load(module, name) if name == asked else lambda: None
+        app.command(name, cls=_Command, short_help=summary)(command)
     return app
 
 
@@ -69,7 +85,10 @@ def _print_version(asked: bool) -> None:
 def _root(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Opens room for waiting GPU gangs on Kubernetes, with the fewest evictions."""
+    """Opens room for waiting GPU gangs on Kubernetes, with the fewest evictions.
+
+    Start with `defrag plan`. The commands down to `snapshot` change nothing, and need nothing installed.
+    """
 
 
 def main() -> None:

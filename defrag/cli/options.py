@@ -48,7 +48,12 @@ def _qualified(name: str | None) -> str | None:
 Output = Annotated[Format, typer.Option("--output", "-o", help="The format of the result.")]
 Files = Annotated[
     list[Path] | None,
-    typer.Option("--file", "-f", help="Read a file, a folder or - (standard input) instead of the cluster."),
+    typer.Option(
+        "--file",
+        "-f",
+        metavar="PATH",
+        help="Read a file, a folder or - (standard input) instead of the cluster.",
+    ),
 ]
 GangName = Annotated[
     str | None, typer.Option("--gang", metavar="NS/NAME", callback=_qualified, help="Only this gang.")
@@ -113,7 +118,7 @@ def with_invocation(like: str) -> Callable[[Callable[..., None]], Callable[..., 
 def _flag(name: str) -> inspect.Parameter:
     setting = settings.SETTINGS[name]
     if setting.parse is settings.switch:
-        return _option(name, bool, help=setting.help, show_default=False)
+        return _option(name, bool, help=setting.help, show_default=False, rich_help_panel=setting.topic)
     default = setting.default.replace(",", ", ")
     metavar = setting.parse.__name__.removeprefix("positive_").upper()
     return _option(
@@ -121,6 +126,7 @@ def _flag(name: str) -> inspect.Parameter:
         list[str] if setting.separator else str,
         help=setting.help + (f" Default: {default}" if default else ""),
         metavar=metavar,
+        rich_help_panel=setting.topic,
     )
 
 

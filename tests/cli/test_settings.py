@@ -76,3 +76,10 @@ def test_a_mistyped_variable_is_an_error_and_an_unrelated_one_is_not():
     )
     with pytest.raises(InputError, match="did you mean DEFRAG_DRY_RUN"):
         settings.load({}, {"DEFRAG_DRYRUN": "true"}, None)
+
+
+def test_help_lists_each_setting_under_its_heading(defrag):
+    sections = {part.split(":\n")[0]: part for part in defrag("run", "--help").out.split("\n\n")}
+
+    for name, setting in settings.SETTINGS.items():
+        assert f"\n  --{settings.flag(name)} " in sections[setting.topic]
