@@ -3,6 +3,8 @@
 import threading
 from contextlib import contextmanager
 
+from urllib3.exceptions import HTTPError
+
 from tests.plane.waiting import wait_for
 
 
@@ -12,6 +14,13 @@ def fewest_ready(cluster, expected):
     slices, fewest, over = {}, {}, threading.Event()
 
     def follow():
+        try:
+            count()
+        except HTTPError:
+            if not over.is_set():  # Otherwise the control plane has stopped before another event came.
+                raise
+
+    def count():
         for event, each in cluster.api.watch("EndpointSlice"):
             if over.is_set():
                 return
@@ -19,7 +28,7 @@ def fewest_ready(cluster, expected):
             if service in expected:
                 endpoints = () if event == "DELETED" else each.get("endpoints") or ()
                 slices[service, each["metadata"]["name"]] = sum(e["conditions"]["ready"] for e in endpoints)
-                ready = sum(count for (name, _), count in slices.items() if name == service)
+                ready = sum(number for (name, _), number in slices.items() if name == service)
                 if service in fewest or ready == expected[service]:
                     fewest[service] = min(ready, fewest.get(service, ready))
 
