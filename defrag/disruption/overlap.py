@@ -31,8 +31,10 @@ class Overlap:
             yield "it has a second owner"
         if refused := self._context.rate_limits.no_surge.get(pod.namespace):
             yield refused.detail
-        if (gang := self._context.state.gang_of.get(pod.uid)) and (gang.requeue or gang.size > 1):
+        if (gang := self._context.state.gang_of.get(pod.uid)) and gang.size > 1:
             yield f"a second copy would have to be admitted to {gang.ref}"
+        elif gang and gang.requeue:
+            yield "its queue would have to admit a second copy"
         for rule in self._context.fit.neighbours.constraints(terms.replacement):
             if not rule.selector.includes(pod, self._snapshot):
                 continue

@@ -16,9 +16,10 @@ def test_a_refusal_for_topology_is_told_from_one_for_quota():
 
 
 def test_a_pod_with_a_workload_of_its_own_is_evicted_before_it_is_replaced():
-    [move] = plans("managed-pod")["train"]["moves"]
+    plan = plans("managed-pod")["train"]
 
-    assert (move["method"], move["from"], move["to"]) == ("evict", "n1", "n2")
+    assert [(move["method"], move["from"], move["to"]) for move in plan["moves"]] == [("evict", "n1", "n2")]
+    assert plan["reasons"][-1]["message"].endswith("as its queue would have to admit a second copy")
 
 
 def test_the_room_of_a_finished_pod_is_still_booked():
