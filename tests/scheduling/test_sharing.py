@@ -95,7 +95,7 @@ def test_a_victim_keeps_its_shares_although_whole_gpus_are_free():
 
 
 def test_a_victim_that_we_cannot_bind_stays_while_it_could_stray():
-    items = [*two_nodes(nvidia(), nvidia(), schedulerName="kai-scheduler"), node("whole")]
+    items = [*two_nodes(nvidia(), nvidia(), schedulerName="koord-scheduler"), node("whole")]
 
     assert why_it_stays(items, "web") == "Unsteerable"
 
