@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from defrag.disruption.kinds import changed_by
 from defrag.migration.record import MigrationPlan, Success
 from defrag.migration.steering import has_late_rivals, picks_own_node
 from defrag.migration.tracking import lingering_victims
@@ -20,7 +21,8 @@ def admit(
     if status.opened and not queued:
         return plan  # The queue has chosen its nodes.
     if not place_gang(plan, demand, context, with_replacements(plan, context.settled)).placements:
-        return plan if lingering_victims(plan, snapshot) else _slot_taken(plan, context)
+        is_emptying = lingering_victims(plan, snapshot) or _is_booked_for_a_victim(plan, context)
+        return plan if is_emptying else _slot_taken(plan, context)
     plan = _without_spare_nodes(plan, demand, context)
     if plan.is_for_headroom:
         busy = lingering_victims(plan, snapshot) or plan.unhoused()
@@ -66,6 +68,12 @@ def _without_spare_nodes(plan: MigrationPlan, demand: Demand, context: Context) 
 def _opens_first(other: MigrationPlan, plan: MigrationPlan) -> bool:
     """A queue sees no fence, so it is shown one slot at a time, or it would give each to the wrong gang."""
     return other.goes_on and other.spec.queued and (other.status.opened or other.seniority < plan.seniority)
+
+
+def _is_booked_for_a_victim(plan: MigrationPlan, context: Context) -> bool:
+    """A queue keeps a stopped gang's room until its job reports that it has stopped, after its pods have."""
+    stopped = {through.uid for move in plan.spec.moves if (through := changed_by(move.disruption))}
+    return not plan.status.opened and any(stopped & gang.ids for gang in context.promised)
 
 
 def _slot_taken(plan: MigrationPlan, context: Context) -> Refusal:

@@ -1,6 +1,6 @@
 """A whole gang is suspended and resumed through Kueue if that admitted it, else through its job."""
 
-from defrag.kube.objects import Resource
+from defrag.kube.objects import Ref, Resource
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
 from defrag.reasons import Reason, Refusal
@@ -29,11 +29,17 @@ def awaited_pods(switch: Resource, snapshot: Snapshot) -> list[Pod]:
 
     Kubeflow's operator would take an old pod's end for the resumed job's failure or success.
     """
-    job = switch.controller if isinstance(switch, Workload) else switch.ref
-    if not (job and any(job.is_a(each.KIND) for each in TRAINING_JOBS)):
+    if isinstance(switch, TrainingJob):
+        job, will_stop = switch.ref, switch.spec.run_policy.suspend and not switch.over
+    elif isinstance(switch, Workload) and (owner := switch.controller) and _is_kubeflows(owner):
+        job, will_stop = owner, not (switch.spec.active or switch.over)
+    else:
         return []
-    will_stop = isinstance(switch, TrainingJob) and switch.spec.run_policy.suspend and not switch.over
     return [pod for pod in snapshot.pods_of(job.uid) if pod.deleting or (will_stop and pod.live)]
+
+
+def _is_kubeflows(job: Ref) -> bool:
+    return any(job.is_a(each.KIND) for each in TRAINING_JOBS)
 
 
 def workload_of(gang: Gang, snapshot: Snapshot) -> Workload | None:

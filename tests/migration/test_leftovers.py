@@ -42,9 +42,10 @@ def test_a_kubeflow_job_is_resumed_only_if_no_old_pod_could_end_it(job_change, p
 @pytest.mark.parametrize(
     ("items", "expected"), [(pytorch(["n1"]), []), (indexed("old", ["n1"], 2), ["Workload"])]
 )
-def test_a_workload_waits_for_old_pods_only_if_its_job_is_kubeflows(items, expected):
+@pytest.mark.parametrize("metadata", [DELETED, {}], ids=["stopping", "yet-to-be-deleted"])
+def test_a_workload_waits_for_old_pods_only_if_its_job_is_kubeflows(items, expected, metadata):
     job, pod = items
     workload = kueue.workload(objects.job("any"), {}, active=False)
     workload = changed(workload, metadata=OURS | {"ownerReferences": [objects.reference(job)]})
 
-    assert resumed(workload, changed(pod, metadata=DELETED)) == expected
+    assert resumed(workload, changed(pod, metadata=metadata)) == expected
