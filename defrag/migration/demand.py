@@ -1,6 +1,7 @@
 """Finds a plan's gang in a later snapshot, or says what became of it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from defrag.kube.pods import Pod
 from defrag.kube.snapshot import Snapshot
@@ -12,11 +13,18 @@ from defrag.planning.shortage import has_room
 from defrag.reasons import Reason, Refusal
 from defrag.state.context import Context
 from defrag.state.demand import Demand, find_demands
-from defrag.workloads.adapter import Controller
+from defrag.workloads.adapter import Controller, Untried
 
 
 def find_demand(plan: MigrationPlan, context: Context, others: Sequence[MigrationPlan]) -> Demand | None:
-    """Returns None when it no longer waits."""
+    """Returns None when it no longer waits. A hold that the plan itself may have caused is left out."""
+    demand = _find(plan, context, others)
+    if demand and isinstance(demand.gang.hold, Untried) and plan.status.phase is not Phase.PROPOSED:
+        return replace(demand, gang=replace(demand.gang, hold=None))
+    return demand
+
+
+def _find(plan: MigrationPlan, context: Context, others: Sequence[MigrationPlan]) -> Demand | None:
     if plan.is_for_headroom:
         slots = {placement.pod for placement in plan.spec.placements}
         return None if _rival(plan, context) else find_again(slots, context, plan.spec.gang_gpus or 0)

@@ -72,6 +72,10 @@ class OverTotals(Refusal):
     """The gang's scheduler holds it back by totals of the whole cluster, without trying a node."""
 
 
+class Untried(OverTotals):
+    """The scheduler does not say why. It may be a plan's surges, or the rivals that the fence refuses."""
+
+
 @dataclass(frozen=True)
 class Requeue:
     """An evicted member's replacement waits in a queue, which releases it with the member's tolerations."""

@@ -14,6 +14,7 @@ from defrag.workloads.adapter import (
     Gang,
     OverTotals,
     Successor,
+    Untried,
     capped,
 )
 from defrag.workloads.elastic import Workers, last_index_first
@@ -175,8 +176,8 @@ def _refuse_untried(pending: Sequence[Pod], usage: QueueUsage) -> Refusal | None
     """Volcano tries no node for a pod that is over its share, which its plugins may set lower than we do."""
     verdicts = [pod.status.condition("PodScheduled").message for pod in pending]
     untried = any(_NOT_READY in each for each in verdicts) and not any(_NODES_TRIED in v for v in verdicts)
-    if untried and not usage.may_look_full(pending):
-        return OverTotals(
+    if untried and not usage.is_too_full_for(pending):
+        return Untried(
             Reason.QUOTA, "Volcano refused it without trying a node, as it does beyond a queue's share"
         )
     return None

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from defrag import keys
 from defrag.kube.nodes import Node
 from defrag.kube.objects import Kind, Resource, Struct
 from defrag.kube.pods import Pod
@@ -127,13 +126,9 @@ class QueueUsage:
         own = guaranteed.pop(ours.name)
         return max(own, min(int(divide(whole, wanted, queues)[ours.name]), whole - sum(guaranteed.values())))
 
-    def may_look_full(self, pods: Sequence[Pod]) -> bool:
-        """True if the cluster's totals could be why Volcano tries no node for these pods.
-
-        While a plan runs, it counts both pods of each surge, and the rivals that the fence refuses.
-        """
-        reserved = any(keys.RESERVATION in node.metadata.annotations for node in self._snapshot.all(Node))
-        return reserved or not all(QuotaLeft("", self._free).covers([pod]) for pod in pods)
+    def is_too_full_for(self, pods: Sequence[Pod]) -> bool:
+        """True if the cluster's totals could be why Volcano tries no node for these pods."""
+        return not all(QuotaLeft("", self._free).covers([pod]) for pod in pods)
 
     def refuse_readmission(self, name: str, pod: Pod) -> Refusal | None:
         """Says why the pod's group might not be admitted to this queue again, once the pod has stopped."""

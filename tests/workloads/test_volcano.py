@@ -217,10 +217,10 @@ def untried_gang():
     return [group("train", 2), *(changed(member(name, 8), status={"conditions": [refused]}) for name in "ab")]
 
 
-def test_volcano_may_try_no_node_only_because_a_plan_is_under_way():
+def test_another_gangs_plan_is_no_reason_to_evict_for_one_that_volcano_did_not_try():
     reserved = objects.node("n5", annotations={keys.RESERVATION: "{}"})
-    gangs = offline.context([*cluster(), reserved, *untried_gang()]).state.gangs
-    assert [each.hold for each in gangs] == [None]
+
+    assert offline.codes(offline.plan([*cluster(), reserved, *untried_gang()])) == ["Quota"]
 
 
 def test_volcano_may_try_no_node_only_because_the_cluster_is_full():
