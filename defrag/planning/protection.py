@@ -46,7 +46,7 @@ def refuse_unprotected(demand: Demand, result: Result, context: Context) -> Refu
         or _refuse_tolerant_reservation(demand, result, context)
         or _refuse_misplaced_volume(demand, result, context)
         or _refuse_split_rival(demand, result, context)
-        or _refuse_overload(result, context)
+        or next(iter(overloaded(result, context).values()), None)
     )
 
 
@@ -88,16 +88,17 @@ def _refuse_misplaced_volume(demand: Demand, result: Result, context: Context) -
     return None
 
 
-def _refuse_overload(result: Result, context: Context) -> Refusal | None:
+def overloaded(result: Result, context: Context) -> dict[str, Refusal]:
     """The search knows nothing of the load that several pods bring to one node, or that victims leave."""
     arrivals = defaultdict[str, list[Pod]](list)
     for pod, node in (*((m.victim.replacement, m.destination) for m in result.moves), *result.placements):
         arrivals[node].append(pod)
     victims = {victim.pod.key for victim in result.victims}
-    for node, pods in arrivals.items():
-        if refusal := node_load.refuse(context.snapshot, node, node_load.estimate(pods), victims):
-            return refusal.about(f"node {node}")
-    return None
+    return {
+        node: refusal.about(f"node {node}")
+        for node, pods in arrivals.items()
+        if (refusal := node_load.refuse(context.snapshot, node, node_load.estimate(pods), victims))
+    }
 
 
 def _refuse_tolerant_reservation(demand: Demand, result: Result, context: Context) -> Refusal | None:

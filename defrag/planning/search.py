@@ -13,6 +13,7 @@ from defrag.planning.decision import Decision, Verdict
 from defrag.planning.fallbacks import Fallbacks
 from defrag.planning.problem import Result, SlotProblem
 from defrag.planning.projection import Projection
+from defrag.planning.protection import overloaded
 from defrag.planning.queue import most_evictions
 from defrag.planning.timeshare import Timeshare
 from defrag.planning.worth import appraise
@@ -47,7 +48,7 @@ class Search:
             spent = Refusal(Reason.TIME_LIMIT, "the gangs ahead of it used up --cycle-time-limit")
             return Decision(demand, Verdict.UNDECIDED, (spent,))
         if (result := self.best(self._most)).placements:
-            return result
+            return self._off_busy_nodes(result)
         ruled_out = result.plan.verdict is planner.Verdict.IMPOSSIBLE
         if ruled_out and self._max_loss is not None and (result := self._within(None)).placements:
             unaffordable = appraise(result, self._allowance, self._within)
@@ -68,6 +69,20 @@ class Search:
             # That it does not fit as things are says nothing of plans.
             return replace(result, plan=planner.Plan(planner.Verdict.UNDECIDED))
         return self._solve(replace(problem, max_evictions=most, max_loss=self._max_loss))
+
+    def _off_busy_nodes(self, first: Result) -> Result:
+        """Searches again without the nodes that a plan would overload. Failing that, the first stands."""
+        result, busy = first, frozenset[str]()
+        while result.disruptions and (more := overloaded(result, self._context).keys() - busy):
+            busy |= more
+            result = self.best(self._most, busy)
+        if not (busy and result.placements):
+            return first
+        # Only the first search covered every node, so the bound is its.
+        plan = replace(result.plan, lower_bound=min(first.plan.lower_bound, len(result.moves)))
+        return replace(
+            result, plan=plan, proven=first.proven and len(first.dismissed) == len(result.dismissed)
+        )
 
     def _without_evictions(self) -> Result | None:
         """If only we want it in one domain, its scheduler will start it across several, given the room."""

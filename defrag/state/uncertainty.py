@@ -18,7 +18,6 @@ from defrag.reasons import Refusal
 from defrag.scheduling.dra.claims import Claims
 from defrag.workloads.adapter import Gang
 from defrag.workloads.elastic_quotas import ElasticQuota
-from defrag.workloads.node_load import NodeMetric
 from defrag.workloads.reservations import SCHEDULER
 
 _Name = tuple[str, str, str]
@@ -84,7 +83,7 @@ class Uncertainty:
                 yield PersistentVolume.KIND.name, "", claim.spec.volume_name
         yield from self._devices(pod)
         if pod.spec.scheduler_name == SCHEDULER:
-            yield from ((kind.KIND.name, "", _ANY) for kind in (ElasticQuota, NodeMetric))
+            yield ElasticQuota.KIND.name, "", _ANY
         for value in (*pod.labels.values(), *pod.metadata.annotations.values()):
             yield from ((kind, pod.namespace, value) for kind in _JOINED_BY_NAME)
         if gang := self._gang_of.get(pod.uid):

@@ -72,8 +72,12 @@ def estimate(pods: Iterable[Pod]) -> Amounts:
 def refuse(snapshot: Snapshot, name: str, load: Amounts, leaving: Collection[str] = ()) -> Refusal | None:
     """Judges the node with this much more load, and without the pods whose keys are in `leaving`."""
     node, metric = snapshot.get(Node, name), snapshot.get(NodeMetric, name)
-    if not (load and node and metric and metric.status.node_metric):
+    if not (load and node):
         return None
+    if not (metric and metric.status.node_metric):
+        return next(
+            (odd.refusal for odd in snapshot.unreadable if odd.is_a(NodeMetric) and odd.name == name), None
+        )
     usage = Counter(load) + Counter(amounts(metric.status.node_metric.node_usage.resources))
     for pod in metric.status.pods_metric:
         if key(pod.namespace, pod.name) in leaving:

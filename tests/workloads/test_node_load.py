@@ -59,3 +59,21 @@ def test_a_slot_must_not_be_busy_once_its_victims_have_gone():
 
     assert outcome(*items, node_metric("n1", 50, {"web": 20})) == ["n2"]
     assert outcome(*items, node_metric("n1", 50, {"web": 1})) == "NodeLoad"
+
+
+def test_a_plan_that_would_overload_a_node_gives_way_to_one_that_does_not():
+    crowded = [*slot("a", "b", cpu="10"), *home("n2"), node_metric("n2", 30)]
+    roomy = [node("n3"), *running("pinned-n3", "n3", 2, **PINNED)]
+    dearer = [node("n4"), *running("c", "n4", 1, **KOORD), *running("d", "n4", 1, **KOORD)]
+
+    assert outcome(*crowded, *roomy) == ["n3", "n3"]
+    entry = plan([*slot("web"), node_metric("n1", 50), *home("n2"), *dearer])
+    assert (entry["evictions"], entry["optimal"], entry["placements"][0]["node"]) == (2, False, "n4")
+
+
+def test_an_unreadable_metric_rules_out_its_own_node_and_no_other():
+    odd = node_metric("n2", 1)
+    odd["status"]["nodeMetric"]["nodeUsage"]["resources"]["cpu"] = "much"
+
+    assert plan([*slot("web"), *home("n2"), odd])["moves"] == []
+    assert outcome(*slot("web"), *home("n2"), odd, *home("n3")) == ["n3"]
