@@ -158,7 +158,7 @@ placeholder-image: ""
 # Ask for a gang's missing nodes with a ProvisioningRequest of this class.
 provisioning-class: ""
 
-## Counting slots
+## Counting slots, also for the metrics
 
 # Count slots by these node labels, widest first, instead of the known levels.
 level: []

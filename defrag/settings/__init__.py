@@ -73,7 +73,7 @@ _VICTIMS = "Who may move"
 _LIMITS = "When, and how much"
 _PLANNING = "Planning time"
 _EXTRAS = "More ways to have room"
-_SLOTS = "Counting slots"
+_SLOTS = "Counting slots, also for the metrics"
 _DEVICES = (
     "nvidia.com/gpu,nvidia.com/gpu.shared,nvidia.com/mig-*,amd.com/gpu,habana.ai/gaudi,gpu.intel.com/xe,"
     "gpu.intel.com/i915,google.com/tpu,aws.amazon.com/neuron,huawei.com/Ascend910,*/dra-gpu"
