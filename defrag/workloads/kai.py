@@ -23,6 +23,8 @@ _HELPERS = "kai-resource-reservation"
 _NON_PREEMPTIBLE_FROM = 100
 _NUMA_ZONES = "kai.scheduler/numa-placement-predicted"
 _OVER_LIMIT = "OverLimit"
+_NO_CONFIG_MAP = "Missing required configmaps"
+"""KAI tries no node for such a pod, and only its message says so."""
 _HOLDS = {
     **dict.fromkeys((_OVER_LIMIT, "NonPreemptibleOverQuota", "QueueDoesNotExist"), Reason.QUOTA),
     "PreemptionDelayNotElapsed": Reason.PENDING_BRIEFLY,
@@ -260,6 +262,8 @@ def _reported_hold(group: PodGroup, members: Sequence[Pod]) -> Refusal | None:
     for each in _explanations(group, members):
         if reason := _HOLDS.get(each.reason):
             return Refusal(reason, f"KAI reports {each.reason}: {each.message}")
+        if _NO_CONFIG_MAP in each.message:
+            return Refusal(Reason.GATED, "KAI reports that a ConfigMap of its pods is missing")
     return None
 
 
@@ -283,6 +287,7 @@ ADAPTER = Adapter(
         keys=(_GROUP, _NUMA_ZONES),
         words={_SUBGROUP: _DEFAULT_SUBGROUP},
         terms=tuple(_HOLDS),
+        phrases=(_NO_CONFIG_MAP,),
         namespaces=(_HELPERS,),
         enums=("preemptibility",),
         fields={

@@ -44,6 +44,7 @@ def fragment(cluster, *more):
 def submit(cluster, **options):
     cluster.create(kai.job(GANG, 8, pods=2, labels=NON_PREEMPTIBLE, **options))
     cluster.wait_until_refused(GANG, 2)
+    wait_for(lambda: "schedulingConditions" in str(cluster.api.list(f"{kai.GROUPS}/PodGroup")))
     [plan] = cluster.plans("--gang", f"ml/{GANG}")
     return plan
 
@@ -121,3 +122,14 @@ def test_nothing_moves_for_a_gang_over_its_limit_or_from_a_queue_with_one(cluste
 
     assert reasons["next"] == ["Quota"]
     assert {"NoPlan", "Quota"} <= set(reasons[GANG])
+
+
+def test_nothing_moves_for_a_gang_until_its_config_map_exists(cluster):
+    fragment(cluster)
+
+    [container] = objects.template(8)["spec"]["containers"]
+    plan = submit(cluster, containers=[container | {"envFrom": [{"configMapRef": {"name": "recipe"}}]}])
+
+    assert (plan["verdict"], [each["code"] for each in plan["reasons"]]) == ("skipped", ["Gated"])
+    cluster.create(objects.resource("v1", "ConfigMap", "recipe", namespace=objects.NAMESPACE))
+    wait_for(lambda: cluster.plans()[0]["verdict"] == "planned")

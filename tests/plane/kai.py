@@ -171,6 +171,8 @@ class _Cycle:
     def _schedule(self, group, waiting):
         if self._exceeds_limit(group["spec"]["queue"], waiting):
             self._refuse(group, waiting, "OverLimit")
+        elif not all(self.api.exists("ConfigMap", name) for name in _config_maps(waiting[0])):
+            self._refuse(group, waiting, "PodSchedulingErrors", "ConfigMap: Missing required configmaps")
         elif homes := self._place(waiting, self.pods):
             self.homes |= homes
             for name, node in homes.items():
@@ -217,8 +219,8 @@ class _Cycle:
         using = [p for p in self.staying if self.homes[_name(p)] and p["metadata"]["labels"][QUEUE] == name]
         return limit < sum(map(_gpus, [*using, *waiting]))
 
-    def _refuse(self, group, waiting, reason):
-        status = {"schedulingConditions": [{"reasons": [{"reason": reason}]}]}
+    def _refuse(self, group, waiting, reason, message=""):
+        status = {"schedulingConditions": [{"reasons": [{"reason": reason, "message": message}]}]}
         if group.get("status") != status:
             self.api.patch(f"{GROUPS}/PodGroup", _name(group), {"status": status})
         refusal = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
@@ -250,3 +252,7 @@ def _tolerates(pod, node):
     tolerated = {(each.get("key"), each.get("value")) for each in pod["spec"]["tolerations"]}
     taints = {(each["key"], each["value"]) for each in node["spec"].get("taints", ())}
     return (None, None) in tolerated or taints <= tolerated
+
+
+def _config_maps(pod):
+    return [each["configMapRef"]["name"] for each in pod["spec"]["containers"][0].get("envFrom", ())]
