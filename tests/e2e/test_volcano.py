@@ -116,7 +116,8 @@ def send_rivals_while_victims_stop(cluster, tolerations):
 def test_the_gang_gets_two_nodes_and_every_victim_a_home(cluster, victims, rivals):
     placed = [
         (volcano.deployment("serve", 2, tolerations=victims), ["n1"]),
-        (volcano.job("tune", 2, tolerations=victims), ["n2"]),
+        # Volcano can drop a new Job that has the name of one that was just deleted.
+        (volcano.job("tolerant" if victims else "tune", 2, tolerations=victims), ["n2"]),
         (volcano.deployment("large", 4, 2, annotations=PINNED), ["n3", "n4"]),
     ]
     volcano.lay_out(cluster, [objects.node(f"n{index}") for index in range(1, 5)], placed)

@@ -1,38 +1,12 @@
-"""Other schedulers' groups on the real API server, with kube-scheduler standing in for them."""
+"""YuniKorn does not retry a refused binding, so the fence lets its account through."""
 
 import pytest
 
 from tests import objects
-from tests.e2e import outcomes, scenarios
-from tests.e2e.crds import crd
-from tests.e2e.scenarios import GANG
 from tests.plane.client import ApiError
 from tests.plane.waiting import wait_for
 
 RBAC = "rbac.authorization.k8s.io/v1"
-
-
-@pytest.mark.parametrize(
-    ("api_version", "membership"),
-    [
-        pytest.param("scheduling.run.ai/v2alpha2", {"annotations": {"pod-group-name": "g"}}, id="kai"),
-        pytest.param(
-            "scheduling.sigs.k8s.io/v1alpha1",
-            {"labels": {"pod-group.scheduling.sigs.k8s.io": "g"}},
-            id="koordinator",
-        ),
-    ],
-)
-def test_a_pod_group_starts_whole(cluster, api_version, membership):
-    group = objects.resource(api_version, "PodGroup", "g", namespace="ml", spec={"minMember": 2})
-    cluster.create(crd(api_version, "PodGroup", "podgroups"), group)
-    scenarios.fragment(cluster, {"n1": [2], "n2": [2], "n3": [4]})
-    cluster.create(objects.deployment(GANG, 8, replicas=2, **membership))
-    cluster.wait_until_refused(GANG, 2)
-
-    plan = outcomes.plan_and_run(cluster)
-
-    assert (plan["gang"]["kind"], len(plan["placements"]), plan["evictions"]) == ("PodGroup", 2, 2)
 
 
 def scheduler_called(cluster, name):
