@@ -104,9 +104,11 @@ def sweep(
     def find() -> list[Undo]:
         marked = _with_unreadable(api, read(), check)
         live = leftovers.live(marked.all(MigrationPlan)).union(spared)
-        if any(leftovers.leftovers(marked, live)) or any(leftovers.suspended(marked, live)):
-            live = leftovers.live(plans_if_installed(api)).union(spared)
-        stopping[:] = (
+        stopping.clear()
+        if not (any(leftovers.leftovers(marked, live)) or any(leftovers.suspended(marked, live))):
+            return []
+        live = leftovers.live(plans_if_installed(api)).union(spared)
+        stopping.extend(
             (job, f"{job.ref} could fail if it were resumed before pod {pods[0].key} is gone")
             for job, pods in leftovers.suspended(marked, live)
             if pods
