@@ -1,12 +1,9 @@
 """Runs Kueue: the real manager if KUEUE_MANAGER and KUEUE_MANIFESTS are set, and otherwise a stand-in."""
 
 import copy
-import json
 import os
 from collections import Counter
 from contextlib import contextmanager
-
-import yaml
 
 from tests import kueue_objects as kueue
 from tests.e2e.crds import crd
@@ -50,17 +47,7 @@ def defaulted(owner):
 @contextmanager
 def _real(cluster, folder):
     with installed(cluster.plane, folder, "KUEUE_MANIFESTS") as release:
-        [shipped] = release.shipped("ConfigMap", "kueue-manager-config")["data"].values()
-        [port] = release.ports.values()
-        config = yaml.safe_load(shipped) | {
-            "health": {"healthProbeBindAddress": "0"},
-            "metrics": {"bindAddress": "0"},
-            "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(release.certificates)},
-            "leaderElection": {"leaderElect": False},
-            "featureGates": {"VisibilityOnDemand": False},
-        }
-        (path := release.folder / "config.json").write_text(json.dumps(config))
-        release.start("KUEUE_MANAGER", "kueue-controller-manager", f"--config={path}")
+        release.start_manager("kueue", featureGates={"VisibilityOnDemand": False})
         release.mount("kueue-webhook-server-cert")
         release.wait_until_admitted(kueue.job("probe", 1))
         yield

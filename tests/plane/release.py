@@ -5,6 +5,7 @@ its Deployment's service account, so that RBAC and our policies judge it as they
 """
 
 import base64
+import json
 import os
 import subprocess
 from contextlib import contextmanager, suppress
@@ -93,6 +94,20 @@ class Release:
         env = {"KUBECONFIG": str(self.kubeconfig(deployment)), "TMPDIR": str(self.folder), **env}
         self.cluster.processes.append(Process([os.environ[variable], *flags], self.folder / deployment, env))
         return self.cluster.processes[-1]
+
+    def start_manager(self, name, **overrides):
+        """Starts a manager that is laid out as Kueue's is, with its shipped configuration on loopback."""
+        [shipped] = self.shipped("ConfigMap", f"{name}-manager-config")["data"].values()
+        [port] = self.ports.values()
+        config = yaml.safe_load(shipped) | {
+            "health": {"healthProbeBindAddress": "0"},
+            "metrics": {"bindAddress": "0"},
+            "webhook": {"host": "127.0.0.1", "port": port, "certDir": str(self.certificates)},
+            "leaderElection": {"leaderElect": False},
+            **overrides,
+        }
+        (path := self.folder / "config.json").write_text(json.dumps(config))
+        self.start(f"{name.upper()}_MANAGER", f"{name}-controller-manager", f"--config={path}")
 
     def mount(self, secret):
         """Waits until a program has made its own certificate, and hands it over as the kubelet would."""
